@@ -1,0 +1,1 @@
+"""Pure functions from facts to findings: no files, clock or environment. One module a group."""

@@ -1,0 +1,1 @@
+"""Explanations and remedies that several checks share."""

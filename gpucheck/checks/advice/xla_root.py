@@ -1,0 +1,72 @@
+"""Commands that give XLA a usable libdevice and ptxas, without root."""
+
+import posixpath
+import re
+
+from gpucheck.checks.advice.install import login_node_note
+from gpucheck.checks.advice.torch_wheels import pair
+from gpucheck.checks.base import ENVIRONMENT, Remedy
+from gpucheck.facts import Facts
+from gpucheck.facts.frameworks import Search, ToolkitCopy
+from gpucheck.wording import quote
+
+FLAG = "--xla_gpu_cuda_data_dir"
+FLAG_SETTING = re.compile(FLAG + r"""(=("[^"]*"|'[^']*'|\S*))?""")
+INSIDE_ROOT = "nvvm/libdevice/libdevice.10.bc"
+OWN_ROOT = '"$HOME"/.local/share/xla-cuda'
+
+
+def point_at(facts: Facts, search: Search, root: str | None, own_subfolder: str = "") -> str:
+    """Without `root`, the user's own folder. Keeps the other XLA_FLAGS."""
+    if "CUDA_ROOT" in search.obeys:
+        return f"export CUDA_ROOT={quote(root) if root else OWN_ROOT + own_subfolder}"
+    others = FLAG_SETTING.sub("", facts.job.variables.get("XLA_FLAGS", "")).strip()
+    setting = f"{others} {FLAG}=".lstrip()
+    if root is None:
+        return f"export XLA_FLAGS={quote(setting)}{OWN_ROOT}{own_subfolder}"
+    # XLA splits the variable at spaces itself, and has its own quoting.
+    return "export XLA_FLAGS=" + quote(setting + (f'"{root}"' if " " in root else root))
+
+
+def suits(facts: Facts, search: Search, copy: ToolkitCopy) -> bool:
+    """A ptxas of another major version makes code that this build or driver may not load."""
+    package, version = facts.package(search.framework), pair(copy.ptxas_version or "")
+    refused = any(place.path == copy.ptxas and place.state != "ok" for place in search.ptxas)
+    return bool(copy.ptxas and not refused and (not package or package.cuda_major in (None, version[0])))
+
+
+def supply(facts: Facts, search: Search, need_ptxas: bool = False) -> Remedy:
+    copies = facts.xla.copies.value or []
+    with_libdevice = [copy for copy in copies if copy.libdevice]
+    with_ptxas = [copy for copy in copies if suits(facts, search, copy)]
+    if not with_libdevice or (need_ptxas and not with_ptxas):
+        return download(facts, search)
+    source = next((copy for copy in with_libdevice if copy in with_ptxas or not need_ptxas), with_libdevice[0])
+    assert source.libdevice
+    if source.libdevice == posixpath.join(source.root, INSIDE_ROOT) and (source in with_ptxas or not need_ptxas):
+        return Remedy(
+            ENVIRONMENT,
+            f"{source.root} has a usable copy. Add to your job script:",
+            [point_at(facts, search, source.root)],
+        )
+    commands = [
+        f"mkdir -p {OWN_ROOT}/nvvm/libdevice {OWN_ROOT}/bin",
+        f"ln -sf {quote(source.libdevice)} {OWN_ROOT}/{INSIDE_ROOT}",
+    ]
+    commands += [f"ln -sf {quote(copy.ptxas)} {OWN_ROOT}/bin/ptxas" for copy in with_ptxas[:1] if copy.ptxas]
+    fix = "A usable copy exists, but not where XLA wants it. Link it once, and add the last line to your job script:"
+    return Remedy(ENVIRONMENT, fix, [*commands, point_at(facts, search, None)])
+
+
+def download(facts: Facts, search: Search) -> Remedy:
+    package = facts.package(search.framework)
+    major = (package and package.cuda_major) or 12
+    wheel, folder = (
+        ("nvidia-cuda-nvcc", "cu13") if major >= 13 else (f"nvidia-cuda-nvcc-cu{max(major, 11)}", "cuda_nvcc")
+    )
+    # --target works whether or not the environment is writable, and changes none of its packages.
+    install = f"{quote(facts.target.path)} -m pip install --upgrade --target {OWN_ROOT} {wheel}"
+    fix = "No usable copy was found. Fetch NVIDIA's once, and add the last line to your job script." + login_node_note(
+        facts
+    )
+    return Remedy(ENVIRONMENT, fix, [install, point_at(facts, search, None, f"/nvidia/{folder}")])

@@ -1,0 +1,132 @@
+"""cuBLAS outside any framework. Whether it works here as well tells the node's faults from the environment's."""
+
+from typing import Any
+
+from gpucheck.checks import cuda
+from gpucheck.checks.advice.common import (
+    BARE_WORK,
+    capability,
+    driver_major,
+    framework_works_on,
+    no_nvidia_work,
+    tell_staff,
+    too_new_for_driver,
+)
+from gpucheck.checks.advice.occupancy import memory_is_short, occupied
+from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, check, fail, gpu_check, no_answer, passed, seen, skip
+from gpucheck.facts import Facts, Probe
+from gpucheck.facts.gpu import CublasLibrary, Gpu
+from gpucheck.facts.step import Step
+from gpucheck.wording import quote
+
+ARCH_MISMATCH = 8
+OLDEST_GPU = {10: (3, 0), 11: (3, 5), 12: (5, 0), 13: (7, 5)}  # by CUDA major
+FIRST_TOOLKIT = (((10, 0), 12), ((8, 0), 11))  # from this compute capability on, the CUDA major with native code
+# A framework that brought this library fails for the same reason, and its finding has the command.
+FRAMEWORK_FIT = ("torch.build", "torch.device", "tensorflow.devices")
+
+
+def change_library(facts: Facts, library: CublasLibrary, wanted: str) -> Remedy:
+    environment = facts.target.survey.environment.value
+    if library.source == "wheel":
+        return Remedy(ENVIRONMENT, f"It came with a pip package: reinstall that package in a build for {wanted}.")
+    if library.source == "conda" and environment:
+        listing = f"conda list --prefix {quote(environment.prefix)} 'cuda|cublas'"
+        return Remedy(ENVIRONMENT, f"It came from conda: move these packages to {wanted}.", [listing])
+    return Remedy(ENVIRONMENT, f"Load a module for {wanted} (module avail cuda), or put one first on LD_LIBRARY_PATH.")
+
+
+def misfit(facts: Facts, gpu: Gpu, step: Step[Any]) -> tuple[str, str] | None:
+    """Why this library cannot work with this driver or GPU, and what would."""
+    library = facts.cublas.library.value
+    assert library and gpu.device
+    if reason := too_new_for_driver(facts, library.major):
+        return reason, f"CUDA {driver_major(facts)}"
+    supported = facts.cuda.version.value or 0
+    minor = int((facts.cublas.version.value or "0.0").split(".")[1])
+    if library.major == 10 and 10000 + 10 * minor > supported > 0:  # before 11, the minor version counts too
+        return "is newer than this node's driver", "an older CUDA"
+    if gpu.device.capability < OLDEST_GPU.get(library.major, (7, 5)):
+        return f"no longer supports the {capability(gpu)}", "an older CUDA"
+    needed = next((major for first, major in FIRST_TOOLKIT if gpu.device.capability >= first), 0)
+    too_old = library.major < needed or (library.major == 12 and needed == 12 and minor < 8)
+    if too_old or step.code == ARCH_MISMATCH:
+        return f"has no code for the {capability(gpu)}", "a CUDA that supports this GPU"
+    return None
+
+
+def explains_frameworks(facts: Facts, gpu: Gpu) -> bool:
+    """Whether bare cuBLAS failed for a reason that any other cuBLAS on this GPU would meet too."""
+    step = next((step for step in gpu.cublas.steps if not step.ok), None)
+    return bool(step and (step.broke or step.stuck) and not misfit(facts, gpu, step))
+
+
+def explain(facts: Facts, gpu: Gpu, step: Step[Any], cannot: str) -> Result:
+    library = facts.cublas.library.value
+    assert library
+    evidence = [*seen(step, gpu.cublas), f"the library is {library.path}"]
+    name = f"cuBLAS {facts.cublas.version.value}"
+    if found := misfit(facts, gpu, step):
+        result = fail(f"{name} {cannot}: it {found[0]}.", change_library(facts, library, found[1]), *evidence)
+        return result.following(*BARE_WORK, *FRAMEWORK_FIT)
+    if memory_is_short(facts, gpu) or step.code == cuda.UNAVAILABLE:
+        return occupied(facts, gpu, f"{name} {cannot}: the GPU's memory is taken.", *evidence).following(*BARE_WORK)
+    crashes_everywhere = step.state == "crashed" and not any(other.cublas.product.ok for other in facts.gpus)
+    if framework_works_on(facts, gpu) or crashes_everywhere:
+        remedy = change_library(facts, library, f"CUDA {driver_major(facts)}")
+        return fail(f"{name} {cannot}; this copy may be damaged or mixed with another.", remedy, *evidence).following(
+            *BARE_WORK
+        )
+    summary = f"{name} {cannot}, though it fits this driver and GPU and memory is free. That points at the node."
+    return fail(summary, tell_staff("test this GPU"), *evidence).following(*BARE_WORK)
+
+
+@check(
+    "cublas.library",
+    "The cuBLAS that this environment would use loads",
+    needs=[Probe.CUBLAS],
+    after=[cuda.init],
+    unless=no_nvidia_work,
+)
+def library(facts: Facts) -> Result:
+    """Looks in NVIDIA's wheels, the conda environment, LD_LIBRARY_PATH, the system and the CUDA toolkit, for the
+    CUDA version (10 to 13) of the installed framework. With no cuBLAS anywhere, the group is skipped."""
+    task, found = facts.cublas, facts.cublas.library.value
+    if task.library.ok and found is None:
+        return skip("No cuBLAS library is in this environment or on this node.", "not installed")
+    if found and task.version.ok:
+        return passed(f"cuBLAS {task.version.value} is {found.path}.", brief=f"{task.version.value} ({found.source})")
+    step = task.version if found else task.library
+    if not step.broke:
+        return no_answer("Loading cuBLAS", step, task)
+    remedy = change_library(facts, found, f"CUDA {found.major}") if found else Remedy(ENVIRONMENT, "Reinstall cuBLAS.")
+    result = fail(
+        f"{found.path if found else 'cuBLAS'} does not load.", remedy, *seen(step, task), brief="does not load"
+    )
+    off_the_path = bool(found and found.source == "toolkit")  # nothing would load it by itself
+    return result.softened(framework_works_on(facts) or off_the_path).following("torch.import")
+
+
+@gpu_check("cublas.handle", "A cuBLAS handle can be created on each GPU", after=[library, cuda.context])
+def handle(facts: Facts, gpu: Gpu) -> Result:
+    """Calls cublasCreate, and explains a failure from the other facts: memory taken, a library newer than the
+    driver, an unsupported architecture, or the node. Only a warning when the framework's own work succeeds."""
+    step = gpu.cublas.handle if gpu.cublas.context.ok else gpu.cublas.context
+    if step.ok:
+        return passed("cublasCreate succeeded.", brief="handle")
+    if not step.broke:
+        return no_answer("Creating a cuBLAS handle", step, gpu.cublas).following(*BARE_WORK)
+    return explain(facts, gpu, step, "cannot create a handle").softened(framework_works_on(facts, gpu))
+
+
+@gpu_check("cublas.product", "cuBLAS multiplies matrices correctly on each GPU", after=[handle])
+def product(facts: Facts, gpu: Gpu) -> Result:
+    """Multiplies random 48x56 and 56x40 matrices and compares every entry with the CPU's."""
+    step = gpu.cublas.product
+    if step.ok:
+        return passed("The product is right.", brief="matrix product")
+    if step.state == "wrong":
+        return fail("cuBLAS gives wrong results.", tell_staff("test this GPU"), *seen(step)).following(*BARE_WORK)
+    if not step.broke:
+        return no_answer("Multiplying with cuBLAS", step, gpu.cublas)
+    return explain(facts, gpu, step, "cannot multiply matrices").softened(framework_works_on(facts, gpu))

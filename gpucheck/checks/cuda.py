@@ -1,0 +1,189 @@
+"""Real work on every visible GPU through the driver alone."""
+
+from collections import Counter
+from typing import Any
+
+from gpucheck.checks import driver
+from gpucheck.checks.advice.common import no_nvidia_work, tell_staff
+from gpucheck.checks.advice.mask import VARIABLE, Mask, job_mask
+from gpucheck.checks.advice.occupancy import occupied
+from gpucheck.checks.base import (
+    ENVIRONMENT,
+    SITE,
+    Remedy,
+    Result,
+    check,
+    fail,
+    gpu_check,
+    no_answer,
+    passed,
+    seen,
+    skip,
+    warn,
+)
+from gpucheck.facts import Facts, Probe
+from gpucheck.facts.gpu import EXCLUSIVE_MODE, PROHIBITED_MODE, Gpu
+from gpucheck.facts.step import Step
+from gpucheck.wording import count
+
+OUT_OF_MEMORY, UNAVAILABLE, JIT_MISSING, JIT_DISABLED = 2, 46, 221, 223
+NOTHING_VISIBLE = (100, 101)
+PTX_REFUSED = (200, 209, 218, 222)
+MPS_ERRORS = range(805, 811)
+
+
+def mend_mask(facts: Facts) -> Remedy:
+    if facts.job.granted_gpus:
+        fix = (
+            f"The scheduler sets {VARIABLE} for you. Remove the line that overrides it from your job script or profile."
+        )
+        return Remedy(ENVIRONMENT, fix)
+    return Remedy(
+        ENVIRONMENT, "Name GPUs that exist, each once (nvidia-smi -L lists them), or show all:", [f"unset {VARIABLE}"]
+    )
+
+
+def request_gpus(facts: Facts) -> Remedy:
+    line = f"#SBATCH --gres=gpu:{facts.job.gpus}"
+    if facts.job.scheduler == "slurm":
+        return Remedy(ENVIRONMENT, "Request them in the job script, and pass the same to srun:", [line])
+    return Remedy(ENVIRONMENT, f"Run in a job, or on a node, that has {count(facts.job.gpus, 'GPU')}.")
+
+
+def too_few(facts: Facts, shown: int, mask: Mask | None) -> Result:
+    job, reachable = facts.job, facts.nvml.count.value
+    summary = (
+        f"CUDA shows {count(shown, 'GPU')}, and the job needs {job.gpus} ({job.gpus_from})."
+        if shown
+        else "CUDA shows no GPU."
+    )
+    evidence = [f"{mask}: {mask.problem}" if mask.problem else str(mask)] if mask else []
+    evidence += [f"NVML lists {count(reachable, 'GPU')}"] if reachable is not None else []
+    files = driver.gpu_files(driver.node_of(facts))
+    fenced_off = reachable == 0 or (bool(files) and "ok" not in files)
+
+    def because(reason: str, remedy: Remedy) -> Result:
+        return fail(f"{summary} {reason}", remedy, *evidence, brief=f"{shown} of {count(job.gpus, 'GPU')} visible")
+
+    unset_by_slurm = job.scheduler == "slurm" and mask and mask.value in ("", "NoDevFiles")
+    if not job.granted_gpus and (unset_by_slurm or (fenced_off and (job.scheduler or "withheld" in files))):
+        return because("This node has GPUs, but none was requested.", request_gpus(facts))
+    if job.granted_gpus and job.granted_gpus < job.gpus:
+        return because(f"Only {job.granted_gpus} was requested.", request_gpus(facts))
+    if mask and mask.value.count("MIG-") > 1 and shown:
+        return because(
+            "One process can use only one MIG instance.", Remedy(ENVIRONMENT, "Start one process per instance.")
+        )
+    has_mig = any(gpu.mig.value for gpu in facts.nvml_gpus)
+    if job.granted_gpus and reachable is not None and reachable < job.gpus and job.local_ranks == 1 and not has_mig:
+        return because("The driver has fewer than the scheduler granted.", tell_staff("find the missing GPUs"))
+    if (
+        mask
+        and (mask.problem or mask.entries < job.gpus or "MIG-" in mask.value or reachable is None)
+        and reachable != 0
+    ):
+        return because(f"{VARIABLE} hides the {'rest' if shown else 'GPUs'}.", mend_mask(facts))
+    if has_mig and not shown:
+        return because("MIG is on, and no instance is available.", tell_staff("create MIG instances or turn MIG off"))
+    if shown and (reachable is None or reachable < job.gpus or has_mig):
+        return because("That is all there is here.", request_gpus(facts))
+    return because("The driver does not offer this node's GPUs.", tell_staff("check the GPUs and the kernel log"))
+
+
+@check("cuda.init", "CUDA starts", after=[driver.access], unless=no_nvidia_work)
+def init(facts: Facts) -> Result:
+    """Calls cuInit. A driver call that hangs for 60 seconds fails, since the job would hang too."""
+    step = facts.cuda.init if not facts.cuda.version.stuck else facts.cuda.version
+    if step.ok:
+        return passed("cuInit succeeded.")
+    if not step.broke:
+        return no_answer("Starting CUDA", step, facts.cuda)
+    if step.code in NOTHING_VISIBLE:
+        return too_few(facts, 0, job_mask(facts)).following("cuda.visible")
+    remedy = tell_staff("check this one's driver and kernel log")
+    if step.code == OUT_OF_MEMORY and driver.node_of(facts).address_space_limited:
+        fix = (
+            "CUDA reserves far more address space than it uses. Lift the limit, or drop the job's virtual memory limit:"
+        )
+        remedy = Remedy(ENVIRONMENT, fix, ["ulimit -v unlimited"])
+    elif step.code in MPS_ERRORS and "CUDA_MPS_PIPE_DIRECTORY" in facts.job.variables:
+        remedy = Remedy(ENVIRONMENT, "Restart your MPS daemon, or do without it:", ["unset CUDA_MPS_PIPE_DIRECTORY"])
+    how = {"hung": "hangs", "crashed": "crashes"}.get(step.state, "fails")
+    return fail(f"The driver {how} when CUDA starts.", remedy, *seen(step, facts.cuda)).following(
+        "driver.uvm", "driver.fabric"
+    )
+
+
+@check("cuda.visible", "CUDA shows as many GPUs as the job needs", after=[driver.access], unless=no_nvidia_work)
+def visible(facts: Facts) -> Result:
+    """Compares the driver's count with --gpus or the scheduler's grant, and explains a shortfall from
+    CUDA_VISIBLE_DEVICES (empty, out of range, duplicate, UUID, MIG) or the job's request."""
+    step, mask = facts.cuda.init, job_mask(facts)
+    if not step.ok and step.code not in NOTHING_VISIBLE:
+        return skip("CUDA did not start.").following("cuda.init")
+    shown = step.value or 0
+    if shown < facts.job.gpus:
+        return too_few(facts, shown, mask)
+    if mask and shown < mask.entries:
+        reason = mask.problem or "CUDA does not accept them all"
+        return warn(f"{mask} names {mask.entries} GPUs, and CUDA shows {shown}: {reason}.", mend_mask(facts))
+    models = Counter(gpu.name for gpu in facts.gpus if gpu.device)
+    brief = ", ".join(f"{number} x {name}" for name, number in models.items())
+    return passed(f"CUDA shows {count(shown, 'GPU')}.", *([str(mask)] if mask else []), brief=brief or None)
+
+
+def gpu_fault(facts: Facts, gpu: Gpu, step: Step[Any], doing: str) -> Result:
+    """A step of the bare work that did not succeed. No framework is involved, so it is not the user's packages."""
+    if not step.broke:
+        return no_answer(doing, step, gpu.cuda)
+    if step.code == OUT_OF_MEMORY:
+        return occupied(facts, gpu, f"{doing} fails because the GPU's memory is taken.", *seen(step))
+    how = {"hung": "hangs", "crashed": "crashes the process", "wrong": "gives wrong results"}.get(step.state, "fails")
+    where = [f"{gpu.name} at {gpu.device.bus_id}, {gpu.id}"] if gpu.device else []
+    return fail(f"{doing} {how}.", tell_staff("reset or replace this GPU"), *seen(step, gpu.cuda), *where)
+
+
+@gpu_check("cuda.context", "A context can be created on each GPU", needs=[Probe.CUDA], after=[init])
+def context(facts: Facts, gpu: Gpu) -> Result:
+    """Tells a full GPU, an exclusive one that is in use, a prohibited one and a broken one apart."""
+    step = gpu.cuda.context if gpu.device else gpu.cuda.device
+    if step.ok:
+        return passed("A context was created.", brief="context")
+    mode = gpu.device and gpu.device.compute_mode
+    if step.state == "error" and mode == PROHIBITED_MODE:
+        return fail("The GPU's compute mode is Prohibited.", tell_staff("set its compute mode to Default"), *seen(step))
+    if step.code == UNAVAILABLE and mode == EXCLUSIVE_MODE:
+        return occupied(facts, gpu, "The GPU is in exclusive mode, and another process already has it.", *seen(step))
+    if step.state == "hung" and "CUDA_MPS_PIPE_DIRECTORY" in facts.job.variables:
+        fix = "MPS queues a client while another user's server has the GPU. Try again later."
+        return Result("unknown", "The context is still waiting, under MPS.", seen(step), fix=fix)
+    return gpu_fault(facts, gpu, step, "Creating a context")
+
+
+@gpu_check("cuda.memory", "Data survives a copy to each GPU and back", after=[context])
+def memory(facts: Facts, gpu: Gpu) -> Result:
+    """Allocates 4 MiB, copies random bytes there and back, and compares them."""
+    if gpu.cuda.memory.ok:
+        return passed("Random data came back unchanged.", brief="memory")
+    return gpu_fault(facts, gpu, gpu.cuda.memory, "Copying data to the GPU and back")
+
+
+@gpu_check("cuda.kernel", "A small kernel runs on each GPU, with the right result", after=[memory])
+def kernel(facts: Facts, gpu: Gpu) -> Result:
+    """The driver compiles an embedded PTX kernel. A missing or disabled JIT is a warning and blocks nothing."""
+    step = gpu.cuda.kernel
+    if step.ok:
+        return passed("The kernel's output is right.", brief="kernel")
+    if step.code not in (JIT_MISSING, JIT_DISABLED, *PTX_REFUSED):
+        return gpu_fault(facts, gpu, step, "Running a kernel")
+    switches = [name for name in ("CUDA_DISABLE_PTX_JIT", "CUDA_DISABLE_JIT") if name in facts.job.variables]
+    if switches:
+        remedy = Remedy(ENVIRONMENT, "Turn the JIT back on, unless you meant this:", [f"unset {' '.join(switches)}"])
+    elif driver.node_of(facts).container:
+        remedy = Remedy(ENVIRONMENT, "Have the container runtime pass in the host's libnvidia-ptxjitcompiler.")
+    else:
+        remedy = Remedy(SITE, "If your job needs it, ask cluster staff to check the driver's libnvidia-ptxjitcompiler.")
+    summary = (
+        "The driver cannot compile PTX, so no kernel was tried. Code built for this GPU's architecture is unaffected."
+    )
+    return warn(summary, remedy, *seen(step), brief="the driver's PTX JIT is unavailable")

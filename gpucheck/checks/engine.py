@@ -1,0 +1,141 @@
+"""Runs the checks over the facts, and applies the rules that they share: one cause, one failure."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpucheck.checks.base import ENVIRONMENT, Check, Result
+from gpucheck.checks.catalogue import CHECKS
+from gpucheck.checks.selection import Selection
+from gpucheck.facts import Facts
+from gpucheck.facts.gpu import Gpu
+from gpucheck.report.model import Finding
+
+# A result is folded only into one that weighs as much, so that folding never changes the verdict for the better.
+WEIGHT = {"skip": 0, "warn": 1, "unknown": 1, "fail": 2}
+
+
+def blocked(cause: str) -> Result:
+    return Result("skip", f"Not tried: see {cause}.", caused_by=cause)
+
+
+def about(results: list[Result], check_id: str, subject: str | None) -> list[Result]:
+    return [result for result in results if result.id == check_id and result.subject in (None, subject)]
+
+
+def obstacle(check: Check, subject: str | None, results: list[Result]) -> Result | None:
+    for earlier in check.after:
+        for result in about(results, earlier.id, subject):
+            if result.status in ("fail", "unknown") or result.caused_by:
+                return blocked(result.caused_by or earlier.id)
+            if result.status == "skip" and earlier.group == check.group:
+                return result
+    return None
+
+
+def ask(check: Check, *arguments: Facts | Gpu) -> list[Result]:
+    try:
+        answer = check.judge(*arguments)
+        return [answer] if isinstance(answer, Result) else list(answer)
+    except Exception as error:  # one broken check must not cost the others
+        return [Result("unknown", "This check broke, which is a bug in gpucheck.", [repr(error)])]
+
+
+def run_check(check: Check, facts: Facts, earlier: list[Result]) -> Iterator[Result]:
+    if stopped := (check.unless and check.unless(facts)) or obstacle(check, None, earlier):
+        yield stopped
+    elif not check.per_gpu:
+        yield from ask(check, facts)
+    elif not facts.gpus:
+        yield Result("skip", "There is no GPU to try.")
+    else:
+        for gpu in facts.gpus:
+            stopped = obstacle(check, gpu.id, earlier)
+            yield from (
+                replace(result, subject=gpu.id) for result in ([stopped] if stopped else ask(check, facts, gpu))
+            )
+
+
+def select(results: list[Result], selection: Selection) -> Iterator[Result]:
+    """A cause that was not selected is reported by the first selected check that it blocks."""
+    selected = {check.id for check in selection.checks}
+    heirs: dict[tuple[str, str | None], str] = {}
+    for result in (result for result in results if result.id in selected):
+        if result.caused_by is None or result.caused_by in selected:
+            yield result
+            continue
+        cause = next(
+            one for one in about(results, result.caused_by, result.subject) if one.status in ("fail", "unknown")
+        )
+        heir = heirs.setdefault((cause.id, cause.subject), result.id)
+        if heir == result.id:
+            yield replace(cause, id=heir, subject=result.subject, soft=cause.soft or CHECKS[heir].soft)
+        else:
+            yield replace(blocked(heir), id=result.id, subject=result.subject)
+
+
+def soften(result: Result, selection: Selection) -> Result:
+    is_soft = result.status == "fail" and result.soft and not selection.names(CHECKS[result.id])
+    return replace(result, status="warn") if is_soft else result
+
+
+def root_cause(result: Result, results: list[Result]) -> Result | None:
+    """Follows `caused_by` and `follows` to the problem that is reported in this result's place."""
+    if result.status == "pass":
+        return None
+    for cause_id in [result.caused_by] if result.caused_by else result.follows:
+        for cause in about(results, cause_id, result.subject):
+            if cause.status not in ("pass", "skip") and WEIGHT[cause.status] >= WEIGHT[result.status]:
+                return root_cause(cause, [other for other in results if other is not result]) or cause
+    return None
+
+
+def fold_aftermath(results: list[Result]) -> Iterator[Result]:
+    for result in results:
+        cause = root_cause(result, results)
+        if cause and result.status != "skip":
+            summary = f"A consequence of {cause.id}: {result.summary}"
+            yield Result("skip", summary, result.evidence, id=result.id, subject=result.subject, caused_by=cause.id)
+        else:
+            yield replace(blocked(cause.id), id=result.id, subject=result.subject) if cause else result
+
+
+def enforce(results: list[Result], name: str) -> list[Result]:
+    """A required check, or a required group of which nothing ran, fails once."""
+    members = [result for result in results if name in (result.id, CHECKS[result.id].group)]
+    failed = {result.id for result in results if result.status == "fail"}
+    if any(result.id in failed or result.caused_by in failed for result in members):
+        return results
+    lacking = [result for result in members if result.status == "unknown" or result.caused_by]
+    if not lacking and any(result.status != "skip" for result in members):
+        return results
+    first = (lacking or members)[0]
+    summary = f"{name} is required, but could not be checked. {first.summary}"
+    fix = first.fix or f"Provide what is missing, or drop --require {name}."
+    brief = first.brief and f"required, but {first.brief}"
+    failure = replace(first, status="fail", summary=summary, owner=ENVIRONMENT, fix=fix, brief=brief, caused_by=None)
+    return [failure if result is first else result for result in results]
+
+
+def evaluate(facts: Facts, selection: Selection) -> list[Finding]:
+    results: list[Result] = []
+    for check in CHECKS.values():
+        results += [replace(result, id=check.id) for result in run_check(check, facts, results)]
+    results = list(fold_aftermath([soften(result, selection) for result in select(results, selection)]))
+    for name in sorted(selection.require):
+        results = enforce(results, name)
+    return [
+        Finding(
+            id=result.id,
+            status=result.status,
+            subject=result.subject,
+            owner=result.owner,
+            summary=result.summary,
+            evidence=list(result.evidence),
+            fix=result.fix,
+            commands=list(result.commands),
+            caused_by=result.caused_by,
+            brief=result.brief,
+        )
+        for result in results
+        if result.status != "pass" or not CHECKS[result.id].quiet or selection.names(CHECKS[result.id])
+    ]

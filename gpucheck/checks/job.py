@@ -1,0 +1,23 @@
+"""The job's own set-up."""
+
+from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, check, fail, no_answer, passed
+from gpucheck.facts import Facts
+
+
+@check("job.python", "The job's Python starts and can be probed", quiet=True)
+def python(facts: Facts) -> Result:
+    """Frameworks are probed under the job's own interpreter, which must be Python 3.6 or later.
+    When it is not, gpucheck's own Python still checks the node."""
+    target = facts.target
+    remedy = Remedy(ENVIRONMENT, "Activate the job's environment first, or name its interpreter with --python.")
+    if target.too_old:
+        summary = f"{target.path} is Python {target.too_old}, too old to probe: that needs 3.6 or later."
+        if target.chosen_by == "--python":
+            return Result("unknown", summary, fix="Name a newer interpreter to have its frameworks checked.")
+        return fail(summary, remedy, brief=f"Python {target.too_old} is too old to probe").softened()
+    if target.start_failure:
+        return fail(f"{target.path}, the Python on PATH, does not start.", remedy, target.start_failure)
+    environment = target.survey.environment
+    if environment.value is None:
+        return no_answer(f"Starting {target.path}", environment, target.survey)
+    return passed(f"{target.path} is Python {environment.value.version}.")

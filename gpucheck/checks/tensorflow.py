@@ -1,0 +1,197 @@
+"""TensorFlow, 1.14 to current: does it list each GPU, and does work really run there?"""
+
+import re
+
+from gpucheck.checks import cuda, job
+from gpucheck.checks.advice.common import (
+    BARE_WORK,
+    driver_major,
+    framework_works_on,
+    no_nvidia_work,
+    too_new_for_driver,
+)
+from gpucheck.checks.advice.framework import import_failure, work_failure
+from gpucheck.checks.advice.install import login_node_note, replace_package
+from gpucheck.checks.advice.torch_wheels import pair
+from gpucheck.checks.base import (
+    ENVIRONMENT,
+    SITE,
+    Remedy,
+    Result,
+    check,
+    fail,
+    gpu_check,
+    no_answer,
+    passed,
+    seen,
+    skip,
+    warn,
+)
+from gpucheck.facts import Facts, Probe
+from gpucheck.facts.gpu import Gpu
+from gpucheck.facts.python import Package
+from gpucheck.facts.step import Task
+from gpucheck.wording import listed, quote
+
+NOT_LOADED = re.compile(r"Could not (?:dlopen|load dynamic) library '(libcu[^']+)'")
+LAST_FOR_CUDA_11 = "2.14.1"
+FIRST_WITH_CUDA_EXTRA = (2, 14)
+MIN_MULTIPROCESSORS = 8
+
+
+def package_of(facts: Facts) -> Package:
+    package = facts.package("tensorflow")
+    assert package
+    return package
+
+
+def version_of(facts: Facts) -> str:
+    build = facts.tensorflow.imported.build.value
+    return build.version if build else package_of(facts).version or ""
+
+
+def absent(facts: Facts) -> Result | None:
+    missing = facts.target.survey.environment.ok and not facts.package("tensorflow")
+    return skip("TensorFlow is not installed.", "not installed") if missing else None
+
+
+def bad_xla_flags(facts: Facts, task: Task) -> Result | None:
+    """XLA ends the process over an option that it does not know."""
+    for line in task.log:
+        if match := re.search(r"Unknown flags? in ((?:TF_)?XLA_FLAGS).*", line):
+            remedy = Remedy(
+                ENVIRONMENT, "Correct or remove that option, or do without the variable:", [f"unset {match[1]}"]
+            )
+            return fail(f"{match[1]} holds an option that this XLA does not know, which aborts it.", remedy, match[0])
+    return None
+
+
+@check("tensorflow.import", "TensorFlow imports", needs=[Probe.TENSORFLOW], after=[job.python], unless=absent)
+def imports(facts: Facts) -> Result:
+    """Imports TensorFlow under the job's interpreter, with memory growth on so that it never fills a GPU."""
+    task = facts.tensorflow.imported
+    if task.build.value:
+        return passed(f"TensorFlow {version_of(facts)} imports.", brief=version_of(facts))
+    return bad_xla_flags(facts, task) or import_failure(facts, "tensorflow", task.build, task)
+
+
+def gpu_requirement(facts: Facts) -> str:
+    version = version_of(facts)
+    if pair(version) < FIRST_WITH_CUDA_EXTRA:
+        return f"tensorflow{'-gpu' * (pair(version) < (2, 1))}=={version}"
+    return f"tensorflow[and-cuda]=={LAST_FOR_CUDA_11 if driver_major(facts) == 11 else version}"
+
+
+@check(
+    "tensorflow.build",
+    "This TensorFlow is built for CUDA",
+    after=[imports, cuda.init],
+    needs=[Probe.TENSORFLOW_GPU, Probe.CUDA],
+    unless=lambda facts: absent(facts) or no_nvidia_work(facts),
+)
+def build(facts: Facts) -> Result:
+    """Fails for a CPU-only build, which is a warning beside a framework that works on the GPU."""
+    found, package = facts.tensorflow.imported.build.value, package_of(facts)
+    if found and found.cuda:
+        return passed("This is a CUDA build.", brief=package.cuda and f"CUDA {package.cuda}")
+    remedy = replace_package(facts, "tensorflow", "Install the GPU build over it.", [gpu_requirement(facts)])
+    environment = facts.target.survey.environment.value
+    if environment and environment.machine != "x86_64":
+        remedy = Remedy(
+            ENVIRONMENT, "Use NVIDIA's TensorFlow container or the site's module: the wheels for Arm are CPU-only."
+        )
+    summary = f"TensorFlow {version_of(facts)} is a CPU-only build."
+    return fail(summary, remedy, brief=f"{version_of(facts)} is CPU-only").softened(framework_works_on(facts))
+
+
+def add_to_library_path(folders: str) -> str:
+    return f'export LD_LIBRARY_PATH={folders}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
+
+
+def supply_libraries(facts: Facts, gpu: Gpu, missing: list[str]) -> Remedy:
+    package, in_wheels = package_of(facts), gpu.tensorflow.wheel_libraries.value or {}
+    if all(name in in_wheels for name in missing):
+        folders = ":".join(dict.fromkeys(in_wheels[name] for name in missing))
+        return Remedy(
+            ENVIRONMENT, "They are installed where TensorFlow does not look:", [add_to_library_path(quote(folders))]
+        )
+    if pair(version_of(facts)) >= FIRST_WITH_CUDA_EXTRA:
+        return replace_package(
+            facts, "tensorflow", "Install NVIDIA's libraries with it.", [gpu_requirement(facts)], force=False
+        )
+    fix = f"Load modules for CUDA {package.cuda} and cuDNN {package.cudnn}, or install them without root."
+    prefix = f"~/cuda-{package.cuda}"
+    create = f"conda create -y --prefix {prefix} -c conda-forge cudatoolkit={package.cuda} cudnn={package.cudnn}"
+    return Remedy(ENVIRONMENT, fix + login_node_note(facts), [create, add_to_library_path(f"{prefix}/lib")])
+
+
+def not_listed(facts: Facts, gpu: Gpu, listed_types: list[str]) -> Result:
+    log = facts.tensorflow.imported.log + gpu.tensorflow.log
+    names = NOT_LOADED.findall("\n".join(log))
+    missing = [name for name in dict.fromkeys(names) if not name.startswith(("libcupti", "libcuda.so"))]
+    xla_only = "XLA_GPU" in listed_types
+    summary = "TensorFlow lists XLA_GPU but no GPU" if xla_only else "TensorFlow lists no GPU and would run on the CPU"
+    no_cure = " XLA_GPU needs only the driver; renaming the device in your code is no cure." if xla_only else ""
+    brief = f"{version_of(facts)} lists {'XLA_GPU but ' * xla_only}no GPU"
+    if reason := too_new_for_driver(facts, package_of(facts).cuda_major):
+        remedy = replace_package(
+            facts, "tensorflow", "Install a release that fits the driver.", [gpu_requirement(facts)], force=False
+        )
+        return fail(f"{summary}: it {reason}.", remedy, brief=brief)
+    if missing:
+        evidence = f"could not load {listed(missing)}"
+        return fail(
+            f"{summary}, because CUDA libraries would not load.{no_cure}",
+            supply_libraries(facts, gpu, missing),
+            evidence,
+            brief=brief,
+        )
+    complaints = [line for line in log if re.search(r"Ignoring|Skipping|failed|Could not|Cannot", line)][-3:]
+    if not facts.nvml.init.ok:
+        remedy = Remedy(SITE, "Recent TensorFlow needs NVML: see driver.nvml.")
+        return fail(f"{summary}, and NVML does not work.", remedy, *complaints, *seen(facts.nvml.init), brief=brief)
+    remedy = Remedy(ENVIRONMENT, "CUDA works outside TensorFlow. Use a TensorFlow release that supports this GPU.")
+    return fail(f"{summary}.{no_cure}", remedy, *complaints, brief=brief)
+
+
+@gpu_check("tensorflow.devices", "TensorFlow lists each GPU", after=[build, cuda.context])
+def devices(facts: Facts, gpu: Gpu) -> Result:
+    """Names the CUDA libraries that would not load when a GPU is missing from the list, or appears only as XLA_GPU."""
+    task = gpu.tensorflow
+    if task.devices.broke:
+        remedy = Remedy(ENVIRONMENT, "Reinstall TensorFlow and its CUDA libraries.")
+        return bad_xla_flags(facts, task) or work_failure(
+            facts, gpu, "tensorflow", "list its devices", task.devices, task, remedy
+        )
+    if task.devices.value is None:
+        return no_answer("Listing TensorFlow's devices", task.devices, task).following(
+            *BARE_WORK, "cublas.handle", "cublas.product"
+        )
+    if "GPU" not in task.devices.value:
+        return not_listed(facts, gpu, task.devices.value)
+    sizes = [other.device.multiprocessors for other in facts.gpus if other.device]
+    small = gpu.device and gpu.device.multiprocessors < min(MIN_MULTIPROCESSORS, max(sizes))
+    if small and "TF_MIN_GPU_MULTIPROCESSOR_COUNT" not in facts.job.variables:
+        remedy = Remedy(ENVIRONMENT, "To use it anyway:", ["export TF_MIN_GPU_MULTIPROCESSOR_COUNT=1"])
+        return warn("TensorFlow ignores a GPU this small when a larger one is visible.", remedy)
+    return passed(f"TensorFlow lists {listed(task.devices.value)}.")
+
+
+@gpu_check(
+    "tensorflow.op", "A TensorFlow op runs on each GPU, with the right result", needs=[Probe.CUBLAS], after=[devices]
+)
+def op(facts: Facts, gpu: Gpu) -> Result:
+    """Multiplies matrices with soft placement off, and reads the executed graph to prove that the GPU did it."""
+    task = gpu.tensorflow
+    if task.op.ok:
+        return passed("A matrix product ran on the GPU, and is right.", brief="matmul")
+    package = package_of(facts)
+    fix = f"It is built for CUDA {package.cuda} and cuDNN {package.cudnn}. Use those, or a release made for this GPU."
+    remedy = Remedy(ENVIRONMENT, fix)
+    if too_new_for_driver(facts, package.cuda_major):
+        remedy = replace_package(
+            facts, "tensorflow", "It is too new for the driver.", [gpu_requirement(facts)], force=False
+        )
+    return bad_xla_flags(facts, task) or work_failure(
+        facts, gpu, "tensorflow", "multiply matrices", task.op, task, remedy
+    )

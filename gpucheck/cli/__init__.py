@@ -1,0 +1,1 @@
+"""The command line: arguments only, one module a command. Heavy imports wait until a command runs."""

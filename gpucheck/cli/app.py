@@ -1,0 +1,36 @@
+"""Puts the commands together, and turns every error into one line and an exit status."""
+
+import sys
+
+import typer
+
+from gpucheck.cli.check import check
+from gpucheck.cli.checks import checks
+from gpucheck.cli.show import show
+from gpucheck.errors import UsageError
+from gpucheck.wording import harmless
+
+USAGE, UNDECIDED, INTERRUPTED = 2, 3, 130
+
+app = typer.Typer(pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]})
+app.callback(invoke_without_command=True)(check)
+app.command()(checks)
+app.command()(show)
+
+
+def complain(message: str, status: int) -> int:
+    print(f"gpucheck: {harmless(message)}", file=sys.stderr)
+    return status
+
+
+def run() -> int:
+    try:
+        return int(app(prog_name="gpucheck", standalone_mode=False) or 0)
+    except UsageError as error:
+        return complain(str(error), USAGE)
+    except typer.TyperException as error:
+        return complain(error.format_message(), USAGE)
+    except (typer.Abort, KeyboardInterrupt):
+        return INTERRUPTED
+    except Exception as error:
+        return complain(f"internal error, so nothing is decided: {error!r}", UNDECIDED)

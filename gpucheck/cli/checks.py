@@ -1,0 +1,34 @@
+"""`gpucheck checks`: list the checks, or describe some."""
+
+from typing import Annotated
+
+import typer
+
+from gpucheck.cli import options
+
+
+def checks(
+    context: typer.Context,
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[ID]", help="A check or a group to describe.", autocompletion=options.complete_check_name
+        ),
+    ] = None,
+    output_format: options.OutputFormat = options.Format.text,
+    as_json: options.Json = False,
+) -> None:
+    """List the checks, or describe one."""
+    from gpucheck.checks.catalogue import CHECKS
+    from gpucheck.checks.selection import known_name
+    from gpucheck.cli import output, reference
+
+    wanted = name and known_name(name)
+    chosen = [check for check in CHECKS.values() if not wanted or wanted in (check.id, check.group)]
+    match options.chosen_format(context, output_format, as_json):
+        case options.Format.json:
+            output.write(reference.as_json(chosen))
+        case options.Format.markdown:
+            output.write(reference.as_markdown(chosen))
+        case options.Format.text:
+            output.write(reference.as_text(chosen, output.terminal_style(), describe=bool(wanted)))

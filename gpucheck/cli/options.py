@@ -1,0 +1,74 @@
+"""The options that commands share. Each can also be set as GPUCHECK_<NAME>."""
+
+from enum import Enum
+from typing import Annotated, Any
+
+import typer
+
+
+class Format(str, Enum):
+    text = "text"
+    json = "json"
+    markdown = "markdown"
+
+
+def complete_check_name(incomplete: str) -> list[str]:
+    from gpucheck.checks.catalogue import CHECKS, GROUPS
+
+    done, comma, last = incomplete.rpartition(",")
+    return [done + comma + name for name in (*GROUPS, *CHECKS) if name.startswith(last)]
+
+
+def option(name: str, panel: str, description: str, *aliases: str, **settings: Any) -> Any:
+    variable = f"GPUCHECK_{name.upper()}"
+    return typer.Option(
+        f"--{name}", *aliases, help=description, envvar=variable, show_envvar=False, rich_help_panel=panel, **settings
+    )
+
+
+def names_option(name: str, description: str) -> Any:
+    return option(name, WHAT, description, metavar="NAMES", autocompletion=complete_check_name)
+
+
+WHAT, OUTPUT = "What to check", "Output"
+
+Python = Annotated[
+    str | None,
+    option("python", WHAT, "The job's interpreter or environment folder. Default: python on PATH.", metavar="PATH"),
+]
+Gpus = Annotated[
+    int | None,
+    option(
+        "gpus",
+        WHAT,
+        "GPUs that the job needs here; 0 for none. Default: the scheduler's count, else 1.",
+        min=0,
+        metavar="N",
+    ),
+]
+Only = Annotated[list[str] | None, names_option("only", "Run only these groups or checks, comma-separated.")]
+Skip = Annotated[list[str] | None, names_option("skip", "Leave these out.")]
+Require = Annotated[list[str] | None, names_option("require", "Fail if these cannot run or have a problem.")]
+Strict = Annotated[bool, option("strict", WHAT, "Fail on a warning or an undecided check.")]
+Deep = Annotated[bool, option("deep", WHAT, "Add the slower checks.")]
+Timeout = Annotated[float, option("timeout", WHAT, "Bound on the whole run.", metavar="SECONDS")]
+
+OutputFormat = Annotated[
+    Format, option("format", OUTPUT, "text, json or markdown.", metavar="FORMAT", case_sensitive=False)
+]
+Json = Annotated[bool, option("json", OUTPUT, "The same as --format json.")]
+Save = Annotated[str | None, option("save", OUTPUT, "Also write the JSON report to this file.", metavar="FILE")]
+Quiet = Annotated[bool, option("quiet", OUTPUT, "Show only the problems and the verdict.", "-q")]
+Verbose = Annotated[bool, option("verbose", OUTPUT, "Show every check and all its evidence.", "-v")]
+
+
+def typed(context: typer.Context, parameter: str) -> bool:
+    source = context.get_parameter_source(parameter)
+    return source is not None and source.name == "COMMANDLINE"
+
+
+def chosen_format(context: typer.Context, output_format: Format, as_json: bool) -> Format:
+    """A typed --format outranks GPUCHECK_JSON."""
+    return (
+        Format.json if as_json and (typed(context, "as_json") or not typed(context, "output_format")) else output_format
+    )

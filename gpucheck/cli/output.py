@@ -1,0 +1,64 @@
+"""Writes to the terminal, or to whatever stands in its place."""
+
+import contextlib
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from gpucheck.cli.options import Format
+from gpucheck.report import files, markdown, text
+from gpucheck.report.model import Report
+
+LOG_WIDTH, WIDEST = 100, 120
+
+
+def terminal_style(verbosity: int = 0) -> text.Style:
+    if not (sys.stdout and sys.stdout.isatty()):
+        return text.Style(LOG_WIDTH, verbosity=verbosity)
+    # Under LANG=C Python switches itself to UTF-8, which says nothing about the terminal.
+    unicode = sys.stdout.encoding.lower() == "utf-8" and not (sys.flags.utf8_mode and "PYTHONUTF8" not in os.environ)
+    colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return text.Style(min(shutil.get_terminal_size().columns, WIDEST), unicode, colour, verbosity)
+
+
+def write(content: str) -> None:
+    """A closed pipe, as after `| head`, must not change the exit status."""
+    if sys.stdout is None:
+        return
+    try:
+        sys.stdout.buffer.write(content.encode("utf-8", "replace"))
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            print(f"gpucheck: cannot write the output: {error.strerror}", file=sys.stderr)
+
+
+def render(report: Report, output_format: Format, verbosity: int) -> str:
+    if output_format is Format.json:
+        return files.to_json(report)
+    if output_format is Format.markdown:
+        return markdown.render(report, verbosity)
+    return text.render(report, terminal_style(verbosity))
+
+
+@contextlib.contextmanager
+def progress_line(wanted: bool) -> Iterator[Callable[[list[str]], None] | None]:
+    if not (wanted and sys.stderr and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
+        yield None
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.spinner import Spinner
+
+    spinner, started = Spinner("dots" if terminal_style().unicode else "line"), time.monotonic()
+    # Refreshed by the caller rather than by a thread: this process starts others.
+    with Live(spinner, console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False) as live:
+
+        def update(running: list[str]) -> None:
+            spinner.update(text=f"checking {', '.join(running)} ({time.monotonic() - started:.0f} s)")
+            live.refresh()
+
+        yield update

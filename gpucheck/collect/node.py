@@ -1,0 +1,73 @@
+"""Collects the facts that need no framework: CPU, driver, CUDA and cuBLAS."""
+
+import asyncio
+
+from gpucheck.collect.session import Session
+from gpucheck.facts import Probe
+from gpucheck.facts.cpu import Cpu
+from gpucheck.facts.gpu import Cublas, CublasGpu, CudaGpu, CudaStart, Gpu, Nvml, NvmlGpu
+from gpucheck.facts.node import NodeTask
+from gpucheck.facts.step import Task
+
+OCCUPANCY_WAIT = 10.0
+
+
+async def cpu(session: Session) -> None:
+    contention = Probe.CONTENTION in session.wanted
+    granted = session.facts.job.granted_cores
+    session.facts.cpu = await session.start(None).call(Cpu, "cpu.measure", granted=granted, contention=contention)
+
+
+async def nvml(session: Session) -> None:
+    facts, probe = session.facts, session.start(None)
+    try:
+        await probe.call(Task, "nvml.prepare")
+        facts.nvml = await probe.fork(Nvml, "nvml.system")
+        indices = range(facts.nvml.count.value or 0)
+        facts.nvml_gpus = list(await asyncio.gather(*(probe.fork(NvmlGpu, "nvml.gpu", index=i) for i in indices)))
+    finally:
+        session.occupancy_read.set()
+
+
+async def cuda(session: Session) -> None:
+    facts, probe = session.facts, session.in_target()
+
+    async def exercise(gpu: Gpu) -> None:
+        await session.head_start(session.occupancy_read.wait(), OCCUPANCY_WAIT)
+        gpu.cuda = await probe.fork(CudaGpu, "cuda.exercise", index=gpu.index)
+
+    try:
+        facts.system, facts.cuda = await asyncio.gather(
+            session.start(None).call(NodeTask, "node.observe"), probe.fork(CudaStart, "cuda.start")
+        )
+        if Probe.CUDA in session.wanted:
+            facts.gpus = [Gpu(index) for index in range(facts.cuda.init.value or 0)]
+            session.bare_work = {gpu.index: asyncio.ensure_future(exercise(gpu)) for gpu in facts.gpus}
+    finally:
+        session.gpus_counted.set()
+    await asyncio.gather(*session.bare_work.values())
+
+
+async def cublas(session: Session) -> None:
+    facts = session.facts
+    await session.gpus_counted.wait()
+    if not facts.cuda.init.value:
+        return
+    packages = {name: facts.package(name) for name in ("torch", "tensorflow", "jax")}
+    majors = {name: package.cuda_major for name, package in packages.items() if package and package.cuda_major}
+    user = next(iter(majors), None)
+    probe = session.in_target()
+    facts.cublas = await probe.call(
+        Cublas,
+        "cublas.load",
+        wanted=majors[user] if user else None,
+        wheels_first=user != "tensorflow",
+        driver_major=(facts.cuda.version.value or 0) // 1000,
+    )
+
+    async def exercise(gpu: Gpu) -> None:
+        done = await session.on_gpu(gpu, lambda: probe.fork(CublasGpu, "cublas.exercise", index=gpu.index))
+        gpu.cublas = done or gpu.cublas
+
+    if facts.cublas.version.ok:
+        await session.each_gpu(exercise)

@@ -1,0 +1,90 @@
+"""Runs the wanted probes in order: the CPU before our own load distorts it, then all the rest side by side."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from gpucheck.collect import frameworks, node
+from gpucheck.collect.job import printable
+from gpucheck.collect.session import Session
+from gpucheck.errors import UsageError
+from gpucheck.facts import Facts, Probe
+from gpucheck.facts.python import Survey
+
+Collector = Callable[[Session], Awaitable[None]]
+Progress = Callable[[list[str]], None]
+
+CPU_WAIT, TARGET_WAIT = 10.0, 60.0
+GPU_PROBES = {Probe.DRIVER, Probe.CUDA, Probe.CUBLAS, Probe.TORCH_GPU, Probe.TENSORFLOW_GPU, Probe.XLA_COMPILE}
+# Each runs if any of its probes is wanted.
+NODE_COLLECTORS: tuple[tuple[str, Collector, set[Probe]], ...] = (
+    ("driver", node.nvml, {Probe.DRIVER}),
+    ("cuda", node.cuda, {Probe.DRIVER}),
+    ("cublas", node.cublas, {Probe.CUBLAS}),
+)
+TARGET_COLLECTORS: tuple[tuple[str, Collector, set[Probe]], ...] = (
+    ("torch", frameworks.torch, {Probe.TORCH}),
+    ("tensorflow", frameworks.tensorflow, {Probe.TENSORFLOW, Probe.XLA_COMPILE}),
+    ("jax", frameworks.jax, {Probe.XLA_COMPILE}),
+    ("libdevice", frameworks.xla_search, {Probe.XLA_SEARCH}),
+    ("network", frameworks.network, {Probe.NETWORK}),
+)
+
+
+async def survey_target(session: Session) -> None:
+    target = session.facts.target
+    probe = session.start(target.path)
+    target.survey = await probe.call(Survey, "packages.survey")
+    target.too_old, target.start_failure = probe.too_old, probe.start_failure
+    session.target_usable = target.survey.environment.ok
+    if target.start_failure and target.chosen_by == "--python":
+        raise UsageError(f"--python {target.path} is not a working Python: {target.start_failure}")
+
+
+async def gather(session: Session) -> None:
+    started: list[asyncio.Future[None]] = []
+
+    def begin(label: str, collector: Collector) -> asyncio.Future[None]:
+        async def labelled() -> None:
+            with session.doing(label):
+                await collector(session)
+
+        started.append(asyncio.ensure_future(labelled()))
+        return started[-1]
+
+    if Probe.CPU in session.wanted:
+        await session.head_start(begin("cpu", node.cpu), CPU_WAIT)
+    if Probe.DRIVER not in session.wanted:
+        session.gpus_counted.set()
+    survey = begin("python", survey_target)
+    await session.head_start(survey, TARGET_WAIT)
+    for collectors in (NODE_COLLECTORS, TARGET_COLLECTORS):
+        if survey.done() or collectors is TARGET_COLLECTORS:
+            await survey
+        for label, collector, probes in collectors:
+            if probes & session.wanted:
+                begin(label, collector)
+    await asyncio.gather(*started)
+
+
+async def report_progress(session: Session, progress: Progress) -> None:
+    while True:
+        progress(session.running)
+        await asyncio.sleep(0.1)
+
+
+def collect(facts: Facts, wanted: set[Probe], seconds: float, progress: Progress | None = None) -> None:
+    """Fills `facts`, giving up on every probe after `seconds`."""
+
+    async def main() -> None:
+        session = Session(facts, wanted if facts.job.gpus else wanted - GPU_PROBES, time.monotonic() + seconds)
+        ticker = asyncio.ensure_future(report_progress(session, progress)) if progress else None
+        try:
+            await gather(session)
+        finally:
+            if ticker:
+                ticker.cancel()
+            await session.close()
+
+    asyncio.run(main())
+    facts.target.path = printable(facts.target.path)

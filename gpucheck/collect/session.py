@@ -1,0 +1,81 @@
+"""What the probes of one run share: the facts so far, the deadline, and access to the GPUs."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TypeVar
+
+from gpucheck.collect.process import ProbeProcess
+from gpucheck.facts import Facts, Probe
+from gpucheck.facts.gpu import EXCLUSIVE_MODE, Gpu
+from gpucheck.facts.step import Task
+
+T = TypeVar("T", bound=Task)
+
+# cuBLAS, torch and TensorFlow each need a context and their libraries' kernels on the GPU.
+ROOM_TO_SHARE = 6 << 30
+
+
+class Session:
+    def __init__(self, facts: Facts, wanted: set[Probe], deadline: float) -> None:
+        self.facts = facts
+        self.wanted = wanted
+        self.deadline = deadline
+        self.budget = deadline - time.monotonic()
+        self.target_usable = False
+        self.running: list[str] = []  # for the progress line
+        self.occupancy_read = asyncio.Event()
+        self.gpus_counted = asyncio.Event()
+        self.bare_work: dict[int, asyncio.Future[None]] = {}
+        self._turns: dict[int, asyncio.Lock] = {}
+        self._hung: set[int] = set()
+        self._processes: list[ProbeProcess] = []
+
+    def start(self, python: str | None) -> ProbeProcess:
+        self._processes.append(ProbeProcess(python, self.deadline))
+        return self._processes[-1]
+
+    def in_target(self) -> ProbeProcess:
+        """When the target cannot run probes, gpucheck's own Python still checks the node."""
+        return self.start(self.facts.target.path if self.target_usable else None)
+
+    @contextlib.contextmanager
+    def doing(self, label: str) -> Iterator[None]:
+        self.running.append(label)
+        try:
+            yield
+        finally:
+            self.running.remove(label)
+
+    async def head_start(self, work: Awaitable[object], seconds: float) -> None:
+        """Waits for work that should come first, but not so long that a hang in it costs the rest."""
+        await asyncio.wait([asyncio.ensure_future(work)], timeout=min(seconds, self.budget / 3))
+
+    async def usable(self, gpu: Gpu) -> bool:
+        if gpu.index not in self.bare_work:  # an AMD GPU, which only torch can try
+            return True
+        await self.bare_work[gpu.index]
+        return gpu.cuda.context.ok and not gpu.cuda.stuck and gpu.index not in self._hung
+
+    async def on_gpu(self, gpu: Gpu, work: Callable[[], Awaitable[T]]) -> T | None:
+        """Does the work once the GPU is known to answer, taking turns where it cannot be shared."""
+        if not await self.usable(gpu):
+            return None
+        memory = gpu.cuda.context.value
+        exclusive = gpu.device and gpu.device.compute_mode == EXCLUSIVE_MODE
+        alone = exclusive or (memory and memory.free < ROOM_TO_SHARE)
+        async with self._turns.setdefault(gpu.index, asyncio.Lock()) if alone else contextlib.nullcontext():
+            if gpu.index in self._hung:
+                return None
+            task = await work()
+            if task.stuck:
+                self._hung.add(gpu.index)
+            return task
+
+    async def each_gpu(self, work: Callable[[Gpu], Awaitable[None]]) -> None:
+        await self.gpus_counted.wait()
+        await asyncio.gather(*map(work, self.facts.gpus))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(process.close() for process in self._processes))

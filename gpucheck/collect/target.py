@@ -1,0 +1,31 @@
+"""Chooses the interpreter whose environment is checked."""
+
+import os
+import shutil
+import sys
+
+from gpucheck.errors import UsageError
+from gpucheck.facts.python import Target
+
+
+def choose_target(requested: str | None) -> Target:
+    if requested is None:
+        on_path = shutil.which("python") or shutil.which("python3")
+        return Target(os.path.abspath(on_path), "PATH") if on_path else Target(sys.executable, "fallback")
+
+    path = os.path.expanduser(requested)
+    if os.path.isdir(path):
+        inside = (os.path.join(path, folder, name) for folder in ("bin", "") for name in ("python", "python3"))
+        found = next(filter(os.path.isfile, inside), None)
+        if found is None:
+            raise UsageError(f"--python {requested}: this folder has no bin/python")
+        path = found
+    elif os.sep not in path:
+        path = shutil.which(path) or path
+    if not os.path.exists(path):
+        problem = "is a link to a file that is gone" if os.path.islink(path) else "no such file or command"
+        raise UsageError(f"--python {requested}: {problem}")
+    if not os.access(path, os.X_OK):
+        raise UsageError(f"--python {requested}: not an executable file")
+    # Links are not resolved: a virtual environment is known by the path of its link.
+    return Target(os.path.abspath(path), "--python")

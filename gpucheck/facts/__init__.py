@@ -1,0 +1,66 @@
+"""The typed record of what the probes saw. Checks read nothing else."""
+
+from enum import Enum, auto
+
+from msgspec import Struct, field
+
+from gpucheck.facts.cpu import Cpu
+from gpucheck.facts.frameworks import Jax, Rpc, TensorFlow, Torch, XlaSearch
+from gpucheck.facts.gpu import Cublas, CudaStart, Gpu, Nvml, NvmlGpu
+from gpucheck.facts.job import Job
+from gpucheck.facts.node import NodeTask
+from gpucheck.facts.python import Package, Target
+
+VERSION = 1
+
+
+class Probe(Enum):
+    """What a check can ask to have collected."""
+
+    CPU = auto()
+    CONTENTION = auto()
+    DRIVER = auto()
+    CUDA = auto()
+    CUBLAS = auto()
+    TORCH = auto()
+    TORCH_GPU = auto()
+    RPC = auto()
+    RPC_OPTIMIZER = auto()
+    NETWORK = auto()
+    TENSORFLOW = auto()
+    TENSORFLOW_GPU = auto()
+    XLA_SEARCH = auto()
+    XLA_COMPILE = auto()
+
+
+class Facts(Struct, omit_defaults=True):
+    version: int
+    job: Job
+    target: Target
+    system: NodeTask = field(default_factory=NodeTask)
+    nvml: Nvml = field(default_factory=Nvml)
+    nvml_gpus: list[NvmlGpu] = []
+    cuda: CudaStart = field(default_factory=CudaStart)
+    gpus: list[Gpu] = []
+    cublas: Cublas = field(default_factory=Cublas)
+    torch: Torch = field(default_factory=Torch)
+    rpc: Rpc = field(default_factory=Rpc)
+    tensorflow: TensorFlow = field(default_factory=TensorFlow)
+    jax: Jax = field(default_factory=Jax)
+    xla: XlaSearch = field(default_factory=XlaSearch)
+    cpu: Cpu = field(default_factory=Cpu)
+
+    def package(self, name: str) -> Package | None:
+        environment = self.target.survey.environment.value
+        return environment.packages.get(name) if environment else None
+
+    def telemetry(self, gpu: Gpu) -> NvmlGpu | None:
+        """NVML numbers GPUs differently from CUDA."""
+        return next(
+            (seen for seen in self.nvml_gpus if seen.identity.value and seen.identity.value.uuid == gpu.id), None
+        )
+
+    @property
+    def amd_node(self) -> bool:
+        node = self.system.node.value
+        return bool(node and node.has_amd_gpu and not node.nvidia_gpus and not self.cuda.init.ok)

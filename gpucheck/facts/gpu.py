@@ -1,0 +1,114 @@
+"""The driver's libraries, and what happened on each GPU."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from gpucheck.facts.frameworks import TensorFlowGpu, TorchGpu
+from gpucheck.facts.step import NOT_RUN, Step, Task
+
+PROHIBITED_MODE, EXCLUSIVE_MODE = 2, 3
+
+
+class Library(Struct):
+    path: str
+    real_path: str
+    named_by: str | None = None  # the variable that led the loader to it
+
+
+class Memory(Struct):
+    free: int
+    total: int
+
+
+class Nvml(Task):
+    library: Step[Library] = NOT_RUN
+    init: Step[None] = NOT_RUN
+    driver_version: Step[str] = NOT_RUN
+    count: Step[int] = NOT_RUN
+
+
+class NvmlIdentity(Struct):
+    uuid: str
+    name: str
+
+
+class GpuProcess(Struct):
+    pid: int
+    bytes: int | None = None
+    mine: bool | None = None  # None when the process cannot be seen from here
+    name: str | None = None
+
+
+class NvmlGpu(Task):
+    """Read before gpucheck's own work touches the GPU."""
+
+    identity: Step[NvmlIdentity] = NOT_RUN
+    memory: Step[Memory] = NOT_RUN
+    processes: Step[list[GpuProcess]] = NOT_RUN
+    mig: Step[bool] = NOT_RUN
+
+
+class CudaStart(Task):
+    library: Step[Library] = NOT_RUN
+    version: Step[int] = NOT_RUN  # 12020 is 12.2
+    init: Step[int] = NOT_RUN  # the number of visible GPUs
+
+
+class Device(Struct):
+    name: str
+    uuid: str | None
+    bus_id: str
+    bytes: int
+    major: int
+    minor: int
+    multiprocessors: int
+    compute_mode: int
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        return self.major, self.minor
+
+
+class CudaGpu(Task):
+    device: Step[Device] = NOT_RUN
+    context: Step[Memory] = NOT_RUN
+    memory: Step[None] = NOT_RUN
+    kernel: Step[None] = NOT_RUN
+
+
+class CublasLibrary(Struct):
+    source: Literal["wheel", "conda", "LD_LIBRARY_PATH", "system", "toolkit"]
+    major: int
+    path: str
+
+
+class Cublas(Task):
+    library: Step[CublasLibrary] = NOT_RUN
+    version: Step[str] = NOT_RUN
+
+
+class CublasGpu(Task):
+    context: Step[Memory] = NOT_RUN
+    handle: Step[None] = NOT_RUN
+    product: Step[None] = NOT_RUN
+
+
+class Gpu(Struct, omit_defaults=True):
+    index: int  # as CUDA numbers it in this job
+    cuda: CudaGpu = field(default_factory=CudaGpu)
+    cublas: CublasGpu = field(default_factory=CublasGpu)
+    torch: TorchGpu = field(default_factory=TorchGpu)
+    tensorflow: TensorFlowGpu = field(default_factory=TensorFlowGpu)
+
+    @property
+    def device(self) -> Device | None:
+        return self.cuda.device.value
+
+    @property
+    def id(self) -> str:
+        return (self.device and self.device.uuid) or f"cuda:{self.index}"
+
+    @property
+    def name(self) -> str:
+        return self.device.name if self.device else self.torch.device.value or "GPU"

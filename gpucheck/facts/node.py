@@ -1,0 +1,42 @@
+"""The kernel's view of the node."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gpucheck.facts.step import NOT_RUN, Step, Task
+
+
+class PciDevice(Struct):
+    address: str
+    vendor: Literal["nvidia", "amd"]
+    gpu: bool  # otherwise an NVSwitch
+    driver: str | None = None
+
+
+class Node(Struct):
+    pci: list[PciDevice] = []
+    module_version: str | None = None
+    uvm_loaded: bool = False
+    # "denied" by file mode, or "withheld" by the job's device cgroup
+    device_files: dict[str, Literal["ok", "denied", "withheld"]] = {}
+    container: str | None = None
+    address_space_limited: bool = False
+    tegra: bool = False
+
+    @property
+    def nvidia_gpus(self) -> list[PciDevice]:
+        return [device for device in self.pci if device.vendor == "nvidia" and device.gpu]
+
+    @property
+    def has_amd_gpu(self) -> bool:
+        return "/dev/kfd" in self.device_files or any(device.driver == "amdgpu" for device in self.pci)
+
+    @property
+    def has_standard_driver(self) -> bool:
+        """WSL and Jetson reach the GPU without the usual kernel modules and device files."""
+        return not self.tegra and "/dev/dxg" not in self.device_files
+
+
+class NodeTask(Task):
+    node: Step[Node] = NOT_RUN

@@ -1,0 +1,44 @@
+"""The interpreter that the job will use."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from gpucheck.facts.step import NOT_RUN, Step, Task
+
+
+class Package(Struct, omit_defaults=True):
+    folder: str
+    writable: bool = True
+    distribution: str | None = None
+    version: str | None = None
+    installer: str | None = None
+    build: Literal["cuda", "rocm", "cpu"] | None = None
+    cuda: str | None = None
+    cudnn: str | None = None
+    toolkit_path: str | None = None
+    xla_folder: str | None = None
+
+    @property
+    def cuda_major(self) -> int | None:
+        return int(self.cuda.split(".")[0]) if self.cuda and self.cuda[0].isdigit() else None
+
+
+class Environment(Struct):
+    version: str
+    prefix: str
+    machine: str
+    conda: bool
+    packages: dict[str, Package]
+
+
+class Survey(Task):
+    environment: Step[Environment] = NOT_RUN
+
+
+class Target(Struct, omit_defaults=True):
+    path: str
+    chosen_by: Literal["--python", "PATH", "fallback"]
+    too_old: str | None = None  # its version
+    start_failure: str | None = None
+    survey: Survey = field(default_factory=Survey)

@@ -1,0 +1,54 @@
+"""The outcome of one step of a probe: its value, or why there is none."""
+
+from typing import Any, Generic, Literal, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+T_co = TypeVar("T_co", covariant=True)
+
+State = Literal[
+    "ok",
+    "error",
+    "wrong",  # ran, with a wrong result
+    "crashed",
+    "hung",  # outlasted the step's own limit
+    "timed_out",  # still running when the whole run had to end
+    "not_run",
+]
+
+
+class Step(Struct, Generic[T_co], frozen=True, omit_defaults=True):
+    state: State = "not_run"
+    value: T_co | None = None
+    message: str = ""
+    code: int | None = None  # a C library's return code
+
+    @property
+    def ok(self) -> bool:
+        return self.state == "ok"
+
+    @property
+    def broke(self) -> bool:
+        return self.state in ("error", "wrong", "crashed", "hung")
+
+    @property
+    def stuck(self) -> bool:
+        return self.state in ("hung", "timed_out")
+
+
+NOT_RUN: Step[Any] = Step()
+
+
+class Task(Struct, omit_defaults=True):
+    """The steps that one process took, in order, and the end of what it printed."""
+
+    log: list[str] = []
+
+    @property
+    def steps(self) -> list[Step[Any]]:
+        return [value for value in astuple(self) if isinstance(value, Step)]
+
+    @property
+    def stuck(self) -> bool:
+        return any(step.stuck for step in self.steps)

@@ -1,0 +1,1 @@
+"""Findings, the verdict, and the ways to show them."""

@@ -1,0 +1,67 @@
+"""The report. Its fields are a public format: add to them, never rename or remove."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+SCHEMA = 1
+
+Status = Literal["pass", "warn", "fail", "skip", "unknown"]
+Owner = Literal["code", "environment", "site"]
+Verdict = Literal["pass", "warn", "fail", "undecided"]
+
+EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "warn": 0, "fail": 1, "undecided": 3}
+
+
+class Finding(Struct, kw_only=True):
+    id: str
+    status: Status
+    subject: str | None = None
+    owner: Owner | None = None
+    summary: str
+    evidence: list[str] = []
+    fix: str | None = None
+    commands: list[str] = []
+    caused_by: str | None = None
+    brief: str | None = None  # a few words for the group's line
+
+    @property
+    def group(self) -> str:
+        return self.id.partition(".")[0]
+
+
+class GpuEntry(Struct):
+    index: int
+    id: str  # the `subject` of its findings
+    name: str
+
+
+class Interpreter(Struct):
+    path: str
+    version: str | None = None
+
+
+class Report(Struct, kw_only=True):
+    schema: int
+    kind: Literal["node"]
+    gpucheck: str
+    verdict: Verdict
+    host: str
+    started: str
+    seconds: float
+    job: str | None = None
+    python: Interpreter | None = None
+    gpus: list[GpuEntry] = []
+    notes: list[str] = []  # limits of the verdict
+    findings: list[Finding]
+    facts: dict[str, Any] = {}
+
+
+def verdict_of(findings: Sequence[Finding], strict: bool) -> Verdict:
+    seen = {finding.status for finding in findings}
+    if "fail" in seen or (strict and seen & {"warn", "unknown"}):
+        return "fail"
+    if "unknown" in seen or seen <= {"skip"}:
+        return "undecided"
+    return "warn" if "warn" in seen else "pass"

@@ -1,0 +1,102 @@
+"""The report for a terminal or a job's log: one screen, with the problems last."""
+
+import textwrap
+from dataclasses import dataclass
+
+from gpucheck.report import digest
+from gpucheck.report.model import Report, Status, Verdict
+from gpucheck.wording import harmless
+
+MARKS: dict[Status, tuple[str, str, str]] = {  # Unicode, ASCII, colour
+    "pass": ("✓", "+", "32"),
+    "warn": ("!", "!", "33"),
+    "fail": ("✗", "x", "31"),
+    "unknown": ("?", "?", "35"),
+    "skip": ("–", "-", "2"),
+}
+VERDICT_LOOKS: dict[Verdict, Status] = {"pass": "pass", "warn": "warn", "fail": "fail", "undecided": "unknown"}
+BOLD, DIM, COMMAND = "1", "2", "36"
+USUAL_EVIDENCE = 6
+
+
+@dataclass(frozen=True)
+class Style:
+    width: int = 100
+    unicode: bool = False
+    colour: bool = False
+    verbosity: int = 0  # -1: problems and verdict only; 1: every finding
+
+
+class Page:
+    def __init__(self, style: Style) -> None:
+        self.style = style
+        self.lines: list[str] = []
+        self.separator = " · " if style.unicode else " | "
+
+    def clean(self, text: str) -> str:
+        text = harmless(text)
+        return text if self.style.unicode else text.encode("ascii", "backslashreplace").decode()
+
+    def paint(self, text: str, colour: str) -> str:
+        return f"\x1b[{colour}m{text}\x1b[0m" if self.style.colour and colour else text
+
+    def mark(self, status: Status) -> str:
+        fancy, plain, colour = MARKS[status]
+        return self.paint(fancy if self.style.unicode else plain, colour)
+
+    def add(self, text: str, indent: int = 0, lead: str = "", colour: str = "") -> None:
+        """`lead` takes the place of the first line's indent. Paths are never split."""
+        room = max(20, self.style.width - indent)
+        parts = textwrap.wrap(self.clean(text), room, break_long_words=False, break_on_hyphens=False) or [""]
+        for number, part in enumerate(parts):
+            self.lines.append((lead if lead and not number else " " * indent) + self.paint(part, colour))
+
+    def gap(self) -> None:
+        if self.lines:
+            self.lines.append("")
+
+
+def add_groups(page: Page, report: Report) -> None:
+    lines = digest.group_lines(report)
+    width = max((len(page.clean(line.groups[0])) for line in lines if line.status != "skip"), default=0)
+    for line in lines:
+        lead = f"  {page.mark(line.status)} "
+        if line.status == "skip":
+            page.add(f"{', '.join(line.groups)}: {line.text}", 4, lead, DIM)
+        else:
+            page.add(line.text, width + 6, lead + page.clean(line.groups[0]).ljust(width + 2))
+
+
+def add_finding(page: Page, report: Report, folded: digest.Folded) -> None:
+    finding = folded.finding
+    page.add(page.separator.join(digest.heading(report, folded)), 2, page.mark(finding.status) + " ", BOLD)
+    page.add(finding.summary, 2)
+    hidden = len(folded.evidence) - USUAL_EVIDENCE if page.style.verbosity < 1 else 0
+    for line in folded.evidence[:USUAL_EVIDENCE] if hidden > 1 else folded.evidence:
+        page.add(line, 4, "  " + page.paint("·" if page.style.unicode else "-", DIM) + " ", DIM)
+    if hidden > 1:
+        page.add(f"({hidden} more lines with -v)", 4, colour=DIM)
+    if finding.fix:
+        page.add(finding.fix, 2)
+    page.lines += ["    " + page.paint(page.clean(command), COMMAND) for command in finding.commands]
+
+
+def render(report: Report, style: Style) -> str:
+    page = Page(style)
+    if style.verbosity >= 0:
+        page.add(page.separator.join(digest.title(report)), colour=BOLD)
+        page.gap()
+        add_groups(page, report)
+    if style.verbosity > 0:
+        page.gap()
+        for folded in digest.fold(report, ("pass", "skip")):
+            add_finding(page, report, folded)
+    for folded in digest.fold(report, ("warn", "unknown", "fail")):
+        page.gap()
+        add_finding(page, report, folded)
+    page.gap()
+    word = page.paint(report.verdict.upper(), f"{BOLD};{MARKS[VERDICT_LOOKS[report.verdict]][2]}")
+    # Never wrapped, so that `tail -1` of a log is the whole verdict.
+    closing = page.separator.join([digest.tally(report), f"{report.seconds:.1f} s", *report.notes])
+    page.lines.append(f"{word}  {page.clean(closing)}")
+    return "\n".join(page.lines) + "\n"

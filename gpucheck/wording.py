@@ -1,0 +1,40 @@
+"""Small pieces of English, and making outside text safe to show or paste."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from itertools import groupby
+
+# C0 and C1 controls, Unicode's line breaks and direction overrides, and lone surrogates.
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def listed(items: Sequence[str], last: str = "and") -> str:
+    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def ranges(numbers: Sequence[int]) -> str:
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
+
+
+def size(number_of_bytes: int) -> str:
+    return f"{number_of_bytes / (1 << 30):.1f} GiB" if number_of_bytes >> 30 else f"{number_of_bytes >> 20} MiB"
+
+
+def harmless(text: str) -> str:
+    """One line that cannot steer a terminal."""
+    return UNPRINTABLE.sub(lambda match: " " if match.group() in "\t\r\n" else ascii(match.group())[1:-1], text)
+
+
+def quote(word: str) -> str:
+    """One shell word, in printable ASCII so that it survives any terminal or log."""
+    if word.isascii() and word.isprintable():
+        return shlex.quote(word)
+    plain = (chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}" for byte in os.fsencode(word))
+    return f"$'{''.join(plain)}'"

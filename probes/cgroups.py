@@ -1,0 +1,35 @@
+"""The CPU quota of this process's control group, under cgroup v1 and v2."""
+
+import os
+from typing import Iterator, Optional
+
+from .files import read
+
+
+def cpu_folders() -> Iterator[str]:
+    """Our group's folder and all its ancestors', since any of them may hold the limit."""
+    groups = [line.split(":", 2) for line in read("/proc/self/cgroup").splitlines()]
+    for mount in read("/proc/self/mountinfo").splitlines():
+        fields = mount.split()
+        root, mount_point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
+        for _, controllers, path in groups:
+            version_1 = kind == "cgroup" and "cpu" in options and "cpu" in controllers.split(",")
+            if version_1 or (kind == "cgroup2" and not controllers):
+                # In a container the mount's root is the group itself, or an ancestor.
+                inner = os.path.relpath(path, root)
+                parts = [] if inner == "." or inner.startswith("..") else inner.split("/")
+                for depth in range(len(parts) + 1):
+                    yield os.path.join(mount_point, *parts[:depth])
+
+
+def quota_in(folder: str) -> Optional[float]:
+    fields = read(folder + "/cpu.max") or read(folder + "/cpu.cfs_quota_us") + read(folder + "/cpu.cfs_period_us")
+    try:
+        quota, period = map(int, fields.split())
+    except ValueError:  # no such files, or "max"
+        return None
+    return quota / period if quota > 0 else None
+
+
+def cpu_quota() -> Optional[float]:
+    return min(filter(None, map(quota_in, cpu_folders())), default=None)

@@ -1,0 +1,79 @@
+"""The few driver API calls that the probes need, through ctypes.
+
+ctypes bypasses the header's renaming, and a bare name is the oldest ABI: hence the explicit `_v2`.
+"""
+
+import contextlib
+import ctypes
+import os
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any, Dict, Optional
+
+from .steps import NativeError
+
+SONAME = "libcuda.so.1"
+
+
+class Driver:
+    def __init__(self) -> None:
+        self.library = ctypes.CDLL(SONAME)
+
+    def call(self, function: str, *arguments: Any) -> None:
+        code = self.library[function](*arguments)
+        if code:
+            name = c_char_p()  # the stub leaves it NULL
+            self.library.cuGetErrorName(code, byref(name))
+            raise NativeError(function.replace("_v2", ""), code, name.value.decode() if name.value else None)
+
+    def integer(self, function: str, *arguments: Any) -> int:
+        value = c_int()
+        self.call(function, byref(value), *arguments)
+        return value.value
+
+    def text(self, function: str, device: int) -> str:
+        buffer = ctypes.create_string_buffer(256)
+        self.call(function, buffer, len(buffer), device)
+        return buffer.value.decode("utf-8", "replace")
+
+    def uuid(self, function: str, device: int) -> Optional[str]:
+        if not hasattr(self.library, function):
+            return None
+        buffer = ctypes.create_string_buffer(16)
+        self.call(function, buffer, device)
+        digits = buffer.raw.hex()
+        return "-".join(digits[start:end] for start, end in ((0, 8), (8, 12), (12, 16), (16, 20), (20, 32)))
+
+    def device(self, index: int) -> int:
+        self.call("cuInit", 0)
+        return self.integer("cuDeviceGet", index)
+
+    def enter_context(self, index: int) -> Optional[Dict[str, int]]:
+        """Makes the GPU's primary context current, as the frameworks do, and returns its memory."""
+        context, free, total = c_void_p(), c_size_t(), c_size_t()
+        self.call("cuDevicePrimaryCtxRetain", byref(context), self.device(index))
+        self.call("cuCtxSetCurrent", context)
+        with contextlib.suppress(NativeError):
+            self.call("cuMemGetInfo_v2", byref(free), byref(total))
+            return {"free": free.value, "total": total.value}
+        return None
+
+    def upload(self, data: bytes) -> c_uint64:
+        pointer = c_uint64()
+        self.call("cuMemAlloc_v2", byref(pointer), c_size_t(len(data)))
+        self.call("cuMemcpyHtoD_v2", pointer, data, c_size_t(len(data)))
+        return pointer
+
+    def download(self, pointer: c_uint64, size: int) -> bytes:
+        buffer = ctypes.create_string_buffer(size)
+        self.call("cuCtxSynchronize")
+        self.call("cuMemcpyDtoH_v2", buffer, pointer, c_size_t(size))
+        return buffer.raw
+
+
+def initialised_here() -> bool:
+    """Whether this process has started CUDA, after which its forks cannot use a GPU."""
+    try:
+        library = ctypes.CDLL(SONAME, os.RTLD_NOLOAD)
+        return bool(library.cuDeviceGetCount(byref(c_int())) == 0)
+    except (OSError, AttributeError):
+        return False

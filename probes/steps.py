@@ -1,0 +1,73 @@
+"""How a probe reports: each step is announced before it is taken, so that a crash or hang names it."""
+
+import json
+import os
+from typing import Any, Callable, Dict, Optional, TypeVar
+
+T = TypeVar("T")
+
+MARKER = b"@gpucheck "
+DRIVER_LIMIT = 60.0  # seconds after which a driver call counts as hung
+LONGEST_MESSAGE = 4000
+
+
+class Channel:
+    """Where this process's records go, and the task that they belong to."""
+
+    descriptor = 1
+    task = 0
+
+
+class NativeError(Exception):
+    """A C library returned an error code."""
+
+    def __init__(self, call: str, code: int, name: Optional[str]) -> None:
+        super().__init__(f"{call} returned {name} ({code})" if name else f"{call} returned error {code}")
+        self.code = code
+
+
+class WrongResult(Exception):
+    """The work ran without an error, and its answer is wrong."""
+
+
+class Stopped(Exception):
+    """A step failed and has said so; the rest of the task depends on it."""
+
+
+def write(data: bytes) -> None:
+    while data:
+        data = data[os.write(Channel.descriptor, data) :]
+
+
+def send(record: Dict[str, Any]) -> None:
+    record.setdefault("task", Channel.task)
+    # The leading newline ends whatever the interpreter printed while it started.
+    write(b"\n" + MARKER + json.dumps(record, ensure_ascii=False).encode("utf-8", "replace") + b"\n")
+
+
+def describe(error: BaseException) -> Dict[str, Any]:
+    if isinstance(error, NativeError):
+        return {"state": "error", "message": str(error), "code": error.code}
+    if isinstance(error, WrongResult):
+        return {"state": "wrong", "message": str(error)}
+    return {"state": "error", "message": f"{type(error).__name__}: {error}".strip()[:LONGEST_MESSAGE]}
+
+
+def step(name: str, work: Callable[[], T], limit: Optional[float] = None) -> T:
+    """Reports what `work` returns, or ends the task. Without a limit, a slow step is never called hung."""
+    send({"begin": name, "limit": limit})
+    try:
+        value = work()
+    except (Exception, SystemExit) as error:
+        send({"step": name, "result": describe(error)})
+        raise Stopped from error
+    send({"step": name, "result": {"state": "ok", "value": value}})
+    return value
+
+
+def attempt(name: str, work: Callable[[], T], limit: Optional[float] = None) -> Optional[T]:
+    """A step that the rest of the task does not depend on."""
+    try:
+        return step(name, work, limit)
+    except Stopped:
+        return None

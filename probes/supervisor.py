@@ -1,0 +1,81 @@
+"""The probe's first process. It loads nothing under test, so it can always clean up.
+
+When standard input closes, because gpucheck has finished or was killed, it ends the
+server with all its children and removes their scratch folder.
+"""
+
+import contextlib
+import os
+import resource
+import select
+import signal
+import time
+from typing import Optional
+
+from . import server
+from .steps import Channel, send
+
+REAP_SECONDS = 0.2  # a process stuck in the driver survives SIGKILL
+
+
+def make_scratch() -> Optional[str]:
+    for parent in filter(None, (os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm")):
+        with contextlib.suppress(OSError):
+            folder = os.path.join(os.path.abspath(parent), "gpucheck-" + os.urandom(6).hex())
+            os.mkdir(folder, 0o700)
+            return folder
+    return None
+
+
+def remove_scratch(folder: str) -> None:
+    try:
+        os.rmdir(folder)
+    except OSError:
+        import shutil
+
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def watch(child: int, commands: int) -> None:
+    hangup = select.poll()
+    hangup.register(commands, select.POLLHUP)
+    while not hangup.poll(50):
+        status = server.exit_status(child)
+        if status is not None:
+            send({"server_exit": status})
+            return
+
+
+def end_group(child: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(child, signal.SIGKILL)
+        give_up = time.monotonic() + REAP_SECONDS
+        while server.exit_status(child) is None and time.monotonic() < give_up:
+            time.sleep(0.002)
+
+
+def main() -> None:
+    # Libraries print to descriptor 1 and may read descriptor 0; keep both away from the protocol.
+    Channel.descriptor, commands = os.dup(1), os.dup(0)
+    os.dup2(2, 1)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    scratch = make_scratch()
+    if scratch:
+        os.environ["TMPDIR"] = scratch
+
+    child = os.fork()
+    if child == 0:
+        os.setpgid(0, 0)
+        server.run_and_exit(lambda: server.serve(commands))
+    try:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        os.setpgid(child, child)
+        watch(child, commands)
+    finally:
+        end_group(child)
+        if scratch:
+            remove_scratch(scratch)
+        os._exit(0)
