@@ -5,7 +5,7 @@ from array import array
 from ctypes import addressof, byref, c_size_t, c_uint32, c_void_p
 from typing import Any, Dict
 
-from .libcuda import SONAME, Driver
+from .libcuda import SONAME, Driver, already_loaded
 from .loader import loaded_library
 from .steps import DRIVER_LIMIT, WrongResult, attempt, step
 
@@ -39,6 +39,7 @@ ATTRIBUTES = {"multiprocessors": 16, "compute_mode": 20, "major": 75, "minor": 7
 
 
 def start() -> None:
+    step("loaded_before", lambda: already_loaded() is not None)
     step("library", lambda: loaded_library(SONAME, "cuInit"))
     driver = Driver()
     attempt("version", lambda: driver.integer("cuDriverGetVersion"), DRIVER_LIMIT)

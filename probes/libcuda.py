@@ -70,10 +70,14 @@ class Driver:
         return buffer.raw
 
 
+def already_loaded() -> Optional[ctypes.CDLL]:
+    try:
+        return ctypes.CDLL(SONAME, os.RTLD_NOLOAD)
+    except OSError:
+        return None
+
+
 def initialised_here() -> bool:
     """Whether this process has started CUDA, after which its forks cannot use a GPU."""
-    try:
-        library = ctypes.CDLL(SONAME, os.RTLD_NOLOAD)
-        return bool(library.cuDeviceGetCount(byref(c_int())) == 0)
-    except (OSError, AttributeError):
-        return False
+    library = already_loaded()
+    return bool(library and library.cuDeviceGetCount(byref(c_int())) == 0)

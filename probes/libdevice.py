@@ -135,7 +135,13 @@ def find_copies() -> List[Dict[str, Any]]:
 
 def follow(name: str, package: Dict[str, Any]) -> Dict[str, Any]:
     order = ORDERS[name](package)
-    return {"framework": name, "obeys": order.obeys, "libdevice": search_libdevice(order), "ptxas": search_ptxas(order)}
+    return {
+        "framework": name,
+        "obeys": order.obeys,
+        "needs_ptxas": order.ptxas_path != "never",
+        "libdevice": search_libdevice(order),
+        "ptxas": search_ptxas(order),
+    }
 
 
 def search(packages: Dict[str, Dict[str, Any]]) -> None:

@@ -55,7 +55,7 @@ def container() -> Optional[str]:
         if variable in os.environ:
             return name
     for path, name in (("/run/.containerenv", "podman"), ("/.dockerenv", "docker")):
-        if os.path.exists(path):
+        if os.path.isfile(path):
             return name
     return None
 

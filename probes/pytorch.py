@@ -1,33 +1,39 @@
 """Imports torch, then does on each GPU what a training step does, and compares it with the CPU."""
 
+import os
 from typing import Any, Callable, Dict, List
 
 from .libcuda import initialised_here
 from .steps import WrongResult, attempt, step
 
-# Far above the rounding of TF32 and of cuDNN's transforms, and far below one wrong term.
+# Far above the rounding of cuDNN's FFT and Winograd transforms, and far below one wrong term.
 TOLERANCE = 0.05
 
 
 def describe_build() -> Dict[str, Any]:
     import torch
 
-    # get_arch_list() would start CUDA, and is empty without a usable GPU.
-    flags = getattr(torch._C, "_cuda_getArchFlags", lambda: None)()
     distributed = getattr(torch, "distributed", None)
     return {
         "version": str(torch.__version__),
         "cuda": torch.version.cuda,
         "rocm": getattr(torch.version, "hip", None),
-        "architectures": (flags or "").split(),
         "has_rpc": bool(distributed and distributed.is_available() and hasattr(torch._C, "_rpc_init")),
         "started_cuda": initialised_here(),
     }
 
 
 def load() -> None:
-    # No tensor may be touched here: RPC workers that are forked after that abort.
+    # Touch no tensor here, or forked RPC workers abort; and nothing of torch.cuda, or forks may not use CUDA.
     step("build", describe_build)
+
+
+def inspect_fork() -> None:
+    import torch
+
+    attempt("may_use_cuda", lambda: not getattr(torch._C, "_cuda_isInBadFork", bool)())
+    # get_arch_list() wraps this, but is empty without a usable GPU.
+    attempt("architectures", lambda: (getattr(torch._C, "_cuda_getArchFlags", str)() or "").split())
 
 
 def count_devices() -> None:
@@ -54,6 +60,7 @@ def exercise(index: int) -> None:
 
     device = torch.device("cuda", index)
     torch.set_num_threads(1)
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # a transform in TF32 could round a healthy GPU past the tolerance
 
     def start() -> str:
         torch.cuda.set_device(index)

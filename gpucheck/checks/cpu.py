@@ -173,7 +173,7 @@ def threads(facts: Facts) -> Result:
     room = cores_text(usable) + (f" shared by {ranks} ranks" if ranks > 1 else "")
     if excess := [name for name, number in settings.items() if number > each]:
         summary = f"{listed([f'{name}={settings[name]}' for name in excess])} would oversubscribe {room}."
-    elif "OMP_NUM_THREADS" not in settings and len(found.affinity) >= max(2 * usable, usable + 4):
+    elif "OMP_NUM_THREADS" not in settings and len(found.affinity) > 2 * usable + 1:
         excess = ["OMP_NUM_THREADS"]
         summary = f"OMP_NUM_THREADS is unset, so libraries may start {len(found.affinity)} threads for {room}."
     else:

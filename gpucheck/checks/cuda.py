@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from gpucheck.checks import driver
-from gpucheck.checks.advice.common import no_nvidia_work, tell_staff
+from gpucheck.checks.advice.common import STARTED_TOO_EARLY, no_nvidia_work, tell_staff
 from gpucheck.checks.advice.mask import VARIABLE, Mask, job_mask
 from gpucheck.checks.advice.occupancy import occupied
 from gpucheck.checks.base import (
@@ -26,7 +26,7 @@ from gpucheck.facts.gpu import EXCLUSIVE_MODE, PROHIBITED_MODE, Gpu
 from gpucheck.facts.step import Step
 from gpucheck.wording import count
 
-OUT_OF_MEMORY, UNAVAILABLE, JIT_MISSING, JIT_DISABLED = 2, 46, 221, 223
+OUT_OF_MEMORY, NOT_INITIALIZED, UNAVAILABLE, JIT_MISSING, JIT_DISABLED = 2, 3, 46, 221, 223
 NOTHING_VISIBLE = (100, 101)
 PTX_REFUSED = (200, 209, 218, 222)
 MPS_ERRORS = range(805, 811)
@@ -98,6 +98,8 @@ def init(facts: Facts) -> Result:
         return passed("cuInit succeeded.")
     if not step.broke:
         return no_answer("Starting CUDA", step, facts.cuda)
+    if step.code == NOT_INITIALIZED and facts.cuda.loaded_before.value:
+        return STARTED_TOO_EARLY
     if step.code in NOTHING_VISIBLE:
         return too_few(facts, 0, job_mask(facts)).following("cuda.visible")
     remedy = tell_staff("check this one's driver and kernel log")

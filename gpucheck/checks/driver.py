@@ -66,11 +66,10 @@ def gpu(facts: Facts) -> Result:
     if facts.job.granted_gpus:
         summary = f"The scheduler granted {count(facts.job.granted_gpus, 'GPU')}, but this node has no NVIDIA GPU."
         return fail(summary, tell_staff("find the missing GPUs"), *evidence, brief="no NVIDIA GPU")
-    if facts.job.scheduler:
-        flag = " (#SBATCH --gres=gpu:1)" if facts.job.scheduler == "slurm" else ""
-        fix = f"The job requested no GPU. Request one{flag} and a GPU partition. For a CPU job, run:"
+    if facts.job.scheduler == "slurm":
+        fix = "Request one (#SBATCH --gres=gpu:1); after salloc, start gpucheck with srun. For a CPU job:"
     else:
-        fix = "On a login node, run it in a GPU job (Slurm: srun --gres=gpu:1 gpucheck). To check without a GPU:"
+        fix = "If this is a login node, run gpucheck inside a GPU job. For a CPU job:"
     remedy = Remedy(ENVIRONMENT, fix, ["gpucheck --gpus 0"])
     return fail("This machine has no NVIDIA GPU.", remedy, *evidence, brief="no NVIDIA GPU")
 

@@ -26,8 +26,7 @@ STATES: dict[PlaceState, str] = {
     "broken": "does not run",
     "refused": "a version that this XLA refuses",
 }
-BLAMES_LIBDEVICE = re.compile(r"libdevice|bitcode|IR file", re.IGNORECASE)
-BLAMES_PTXAS = re.compile(r"ptxas|PTX compilation|Unsupported \.version", re.IGNORECASE)
+BLAMES_TOOLKIT = re.compile(r"libdevice|bitcode|IR file|ptxas|PTX compilation|Unsupported \.version", re.IGNORECASE)
 
 
 def no_xla(facts: Facts) -> Result | None:
@@ -54,19 +53,21 @@ def compiled_by(facts: Facts, search: Search) -> XlaCompile:
     return facts.jax.xla if search.framework == "jax" else facts.tensorflow.xla
 
 
-def compile_blames(task: XlaCompile, pattern: re.Pattern[str]) -> bool:
-    return task.compile.broke and bool(pattern.search(" ".join(seen(task.compile, task)) + task.compile.message))
+def toolkit_error(task: XlaCompile) -> list[str]:
+    """The line in which a failed compile blames libdevice or ptxas, if it does."""
+    lines = task.compile.message.splitlines() + (task.log[::-1] if task.compile.state == "crashed" else [])
+    return [line.strip()[:400] for line in lines if task.compile.broke and BLAMES_TOOLKIT.search(line)][:1]
 
 
-def job_would_break(facts: Facts, search: Search) -> bool:
+def can_do_without_xla(facts: Facts, search: Search) -> bool:
     """JAX compiles everything. TensorFlow runs most ops without XLA, so one that works may never need it."""
-    own_work_succeeds = search.framework == "tensorflow" and any(gpu.tensorflow.op.ok for gpu in facts.gpus)
-    return compiled_by(facts, search).compile.broke and not own_work_succeeds
+    return search.framework == "tensorflow" and any(gpu.tensorflow.op.ok for gpu in facts.gpus)
 
 
 def tried(place: Place, missing: str = STATES["missing"]) -> str:
     state = missing if place.state == "missing" else STATES[place.state]
-    return f"tried {place.path} ({place.why}): {state}" + (f", {place.version}" if place.version else "")
+    path = place.path if place.state == "ok" else re.sub(r"^/.*/(?=site-packages/)", ".../", place.path)
+    return f"tried {path} ({place.why}): {state}" + (f", {place.version}" if place.version else "")
 
 
 def variable_notes(facts: Facts, search: Search) -> list[str]:
@@ -104,7 +105,7 @@ def file(facts: Facts) -> Iterator[Result]:
             problem = (
                 "finds no libdevice" if nowhere else f"stops its search at {last.path}, where {STATES[last.state]}"
             )
-            error = seen(task.compile, task)[-1:] if task.compile.state == "crashed" else seen(task.compile)[:1]
+            error = toolkit_error(task)
             summary = f"{name} {problem}, so XLA cannot compile for the GPU."
             result = fail(
                 summary,
@@ -114,7 +115,7 @@ def file(facts: Facts) -> Iterator[Result]:
                 *places,
                 brief=f"{name} finds no usable libdevice",
             )
-            yield result.softened(not job_would_break(facts, search))
+            yield result.softened(not error or can_do_without_xla(facts, search))
 
 
 @check(
@@ -159,17 +160,14 @@ def ptxas(facts: Facts) -> Iterator[Result]:
     for search in searches(facts):
         last, name, task = search.ptxas[-1], name_of(facts, search), compiled_by(facts, search)
         places = [tried(place, "not there") for place in search.ptxas]
-        uses_driver_jit = task.compile.ok or (
-            not any(place.why == "PATH" for place in search.ptxas) and last.why == "working directory"
-        )
         if last.state == "ok":
             yield passed(f"{name} uses ptxas {last.version}, {last.path}.", *places, brief=f"ptxas {last.version}")
-        elif uses_driver_jit:
+        elif task.compile.ok or not search.needs_ptxas:
             yield passed(f"{name} finds no ptxas, and does without it.", *places)
         else:
             remedy = supply(facts, search, need_ptxas=True)
-            result = fail(f"{name} finds no usable ptxas, which XLA needs.", remedy, *seen(task.compile)[:1], *places)
-            result = result.softened(not job_would_break(facts, search))
+            result = fail(f"{name} finds no usable ptxas, which XLA needs.", remedy, *toolkit_error(task), *places)
+            result = result.softened(not toolkit_error(task) or can_do_without_xla(facts, search))
             same_cure = search.libdevice[-1].state != "ok" and supply(facts, search) == remedy
             yield result.following("libdevice.file") if same_cure else result
 
@@ -197,6 +195,8 @@ def judge_compile(facts: Facts, search: Search) -> Result:
     step, is_jax = task.compile, search.framework == "jax"
     if step.ok:
         return passed(f"{name} compiled and ran a kernel that needs libdevice.", brief="XLA compiles")
+    if is_jax and facts.job.variables.get("JAX_PLATFORMS") == "cpu":
+        return skip("JAX_PLATFORMS keeps JAX on the CPU.")
     if flags := bad_xla_flags(facts, task):
         reported = any(bad_xla_flags(facts, gpu.tensorflow) for gpu in facts.gpus) and not is_jax
         return skip("XLA_FLAGS aborts TensorFlow.") if reported else flags
@@ -219,7 +219,7 @@ def judge_compile(facts: Facts, search: Search) -> Result:
         return no_answer(f"{name}'s compile", step if task.devices.ok else task.devices, task).following(
             "tensorflow.import", *BARE_WORK
         )
-    if compile_blames(task, BLAMES_PTXAS) or compile_blames(task, BLAMES_LIBDEVICE):
+    if toolkit_error(task):
         remedy = download(facts, search)
         remedy = Remedy(ENVIRONMENT, "Give it a libdevice and ptxas of its own CUDA version:", remedy.commands)
     else:
@@ -232,4 +232,4 @@ def judge_compile(facts: Facts, search: Search) -> Result:
     result = fail(f"{name} cannot compile with XLA.", remedy, *seen(step, task))
     # TensorFlow that has no GPU device is reported there, and cannot be expected to compile either.
     broken_anyway = not is_jax and any(gpu.tensorflow.devices.ok and not gpu.tensorflow.op.ok for gpu in facts.gpus)
-    return result.softened(broken_anyway or not job_would_break(facts, search)).following(*causes)
+    return result.softened(broken_anyway or can_do_without_xla(facts, search)).following(*causes)

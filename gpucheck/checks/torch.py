@@ -27,6 +27,10 @@ def label(build: TorchBuild) -> str:
     return f"{build.version.partition('+')[0]} ({kind})"
 
 
+def architectures(facts: Facts) -> str:
+    return " ".join(facts.torch.fork.architectures.value or [])
+
+
 def absent(facts: Facts) -> Result | None:
     return NOT_INSTALLED if facts.target.survey.environment.ok and not facts.package("torch") else None
 
@@ -79,7 +83,7 @@ def build(facts: Facts) -> Result:
         evidence = next((seen(gpu.torch.device) for gpu in facts.gpus if gpu.torch.device.broke), [])
         brief = f"{label(found)} is too new for the driver"
         return fail(f"torch {found.version} {reason}.", fitting_torch(facts), *evidence[:1], brief=brief)
-    return passed("This is a CUDA build that the driver can run.", *filter(None, [" ".join(found.architectures)]))
+    return passed("This is a CUDA build that the driver can run.", *filter(None, [architectures(facts)]))
 
 
 def remedy_for(facts: Facts, gpu: Gpu, step: Step[Any]) -> Remedy:
@@ -103,10 +107,10 @@ def remedy_for(facts: Facts, gpu: Gpu, step: Step[Any]) -> Remedy:
 def judge_work(facts: Facts, gpu: Gpu, step: Step[Any], what: str, brief: str) -> Result:
     if step.ok:
         return passed(f"torch can {what}, and agrees with the CPU.", brief=brief)
-    found = build_of(facts)
-    if step.broke and gpu.device and found.architectures and not covers(found.architectures, gpu.device.capability):
+    found, built_for = build_of(facts), architectures(facts)
+    if step.broke and gpu.device and built_for and not covers(built_for, gpu.device.capability):
         summary = f"torch {label(found)} has no kernels for the {capability(gpu)}."
-        evidence = [*seen(step)[:1], f"it is built for {' '.join(found.architectures)}"]
+        evidence = [*seen(step)[:1], f"it is built for {built_for}"]
         return fail(
             summary, fitting_torch(facts), *evidence, brief=f"{label(found)} has no kernels for this GPU"
         ).following(*BARE_WORK)

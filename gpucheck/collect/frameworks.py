@@ -15,6 +15,7 @@ from gpucheck.facts.frameworks import (
     RpcWorker,
     TensorFlowGpu,
     TensorFlowImport,
+    TorchFork,
     TorchGpu,
     TorchImport,
     XlaCompile,
@@ -64,12 +65,14 @@ async def torch(session: Session) -> None:
     build = facts.torch.imported.build.value
     if build is None:
         return
-    framework.forkable = not build.started_cuda
 
     async def exercise(gpu: Gpu) -> None:
         gpu.torch = await framework.on_gpu(gpu, TorchGpu, "exercise", index=gpu.index)
 
     async def on_gpus() -> None:
+        if build.cuda or build.rocm:
+            facts.torch.fork = await framework.probe.fork(TorchFork, "pytorch.inspect_fork")
+            framework.forkable = not build.started_cuda and facts.torch.fork.may_use_cuda.value is not False
         await session.gpus_counted.wait()
         if facts.amd_node and build.rocm:
             facts.torch.rocm = await framework.probe.fork(DeviceCount, "pytorch.count_devices")
@@ -127,7 +130,7 @@ def xla_users(session: Session) -> dict[str, Package]:
 async def on_first_good_gpu(session: Session, work: Callable[[Gpu], Awaitable[None]]) -> None:
     await session.gpus_counted.wait()
     for gpu in session.facts.gpus:
-        if gpu.device and await session.usable(gpu) and gpu.cuda.memory.ok:
+        if await session.usable(gpu) and gpu.cuda.memory.ok:
             return await work(gpu)
     return None
 
@@ -145,7 +148,7 @@ async def tensorflow(session: Session) -> None:
     framework.forkable = not build.started_cuda
 
     async def exercise(gpu: Gpu) -> None:
-        if gpu.device:
+        if await session.usable(gpu):  # only then is its UUID known
             gpu.tensorflow = await framework.on_gpu(gpu, TensorFlowGpu, "exercise", uuid=mask_for(session, gpu))
 
     async def compile_on(gpu: Gpu) -> None:

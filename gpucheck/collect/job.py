@@ -8,7 +8,7 @@ from gpucheck.facts.job import Job
 RECORDED = re.compile(
     r"CUDA_(VISIBLE_DEVICES|DEVICE_ORDER|DIR|HOME|PATH|ROOT|MPS_PIPE_DIRECTORY|(DISABLE|FORCE)_(PTX_)?JIT)"
     r"|(NVIDIA|ROCR|HIP)_VISIBLE_DEVICES|LD_(LIBRARY_PATH|PRELOAD)|PYTHONPATH|CONDA_PREFIX|LOADEDMODULES"
-    r"|(TF_)?XLA_FLAGS|TF_MIN_GPU_MULTIPROCESSOR_COUNT|TF_NUM_INTRAOP_THREADS|(OMP|MKL|OPENBLAS|NUMEXPR)_NUM_THREADS"
+    r"|(TF_)?XLA_FLAGS|JAX_PLATFORMS|TF_MIN_GPU_MULTIPROCESSOR_COUNT|TF_NUM_INTRAOP_THREADS|(OMP|MKL|OPENBLAS|NUMEXPR)_NUM_THREADS"
     r"|(GLOO|TP)_SOCKET_IFNAME|MASTER_(ADDR|PORT)|RANK|TORCHELASTIC_RUN_ID|SLURM_PROCID"
 )
 SCHEDULERS = {"SLURM_JOB_ID": "slurm", "PBS_JOBID": "pbs", "LSB_JOBID": "lsf"}
@@ -25,13 +25,19 @@ def local_ranks(variables: Mapping[str, str]) -> int:
     return ranks or 1
 
 
+def granted_gpus(variables: Mapping[str, str]) -> int | None:
+    # Older Slurm has only the lists. In a step, SLURM_JOB_GPUS is the batch host's and not this node's.
+    listed = variables.get("SLURM_STEP_GPUS" if "SLURM_STEP_ID" in variables else "SLURM_JOB_GPUS")
+    return number(variables, "SLURM_GPUS_ON_NODE") or (len(listed.split(",")) if listed else None)
+
+
 def read_job(variables: Mapping[str, str], gpus: int | None, ignored_frameworks: list[str]) -> Job:
     marker = next((name for name in SCHEDULERS if variables.get(name)), None)
-    granted = number(variables, "SLURM_GPUS_ON_NODE")
+    granted = granted_gpus(variables)
     if gpus is not None:
         gpus_from = "--gpus"
     elif granted and local_ranks(variables) == 1:
-        gpus, gpus_from = granted, "SLURM_GPUS_ON_NODE"
+        gpus, gpus_from = granted, "granted by Slurm"
     else:  # one task of several may rightly be bound to a part of the node's GPUs
         gpus, gpus_from = 1, None
     return Job(

@@ -14,7 +14,8 @@ OCCUPANCY_WAIT = 10.0
 
 async def cpu(session: Session) -> None:
     contention = Probe.CONTENTION in session.wanted
-    granted = session.facts.job.granted_cores
+    job = session.facts.job
+    granted = job.granted_cores and max(1, job.granted_cores // job.local_ranks)
     session.facts.cpu = await session.start(None).call(Cpu, "cpu.measure", granted=granted, contention=contention)
 
 

@@ -11,7 +11,6 @@ class TorchBuild(Struct):
     version: str
     cuda: str | None = None
     rocm: str | None = None
-    architectures: list[str] = []
     has_rpc: bool = True
     started_cuda: bool = False
 
@@ -20,12 +19,18 @@ class TorchImport(Task):
     build: Step[TorchBuild] = NOT_RUN
 
 
+class TorchFork(Task):
+    may_use_cuda: Step[bool] = NOT_RUN
+    architectures: Step[list[str]] = NOT_RUN
+
+
 class DeviceCount(Task):
     count: Step[int] = NOT_RUN
 
 
 class Torch(Struct, omit_defaults=True):
     imported: TorchImport = field(default_factory=TorchImport)
+    fork: TorchFork = field(default_factory=TorchFork)
     rocm: DeviceCount = field(default_factory=DeviceCount)
 
 
@@ -135,6 +140,7 @@ class Search(Struct):
 
     framework: Literal["tensorflow", "jax"]
     obeys: list[str]
+    needs_ptxas: bool  # older releases fall back to the driver's JIT
     libdevice: list[Place]
     ptxas: list[Place]
 

@@ -50,6 +50,7 @@ class NvmlGpu(Task):
 
 
 class CudaStart(Task):
+    loaded_before: Step[bool] = NOT_RUN  # libcuda was in the process before the probe began
     library: Step[Library] = NOT_RUN
     version: Step[int] = NOT_RUN  # 12020 is 12.2
     init: Step[int] = NOT_RUN  # the number of visible GPUs

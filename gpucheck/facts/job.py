@@ -5,7 +5,7 @@ from msgspec import Struct
 
 class Job(Struct, omit_defaults=True):
     gpus: int  # needed on this node
-    gpus_from: str | None = None  # the option or variable that says so; None for "at least one"
+    gpus_from: str | None = None  # what says so; None for "at least one"
     scheduler: str | None = None
     id: str | None = None
     granted_gpus: int | None = None

@@ -16,7 +16,7 @@ MARKS: dict[Status, tuple[str, str, str]] = {  # Unicode, ASCII, colour
 }
 VERDICT_LOOKS: dict[Verdict, Status] = {"pass": "pass", "warn": "warn", "fail": "fail", "undecided": "unknown"}
 BOLD, DIM, COMMAND = "1", "2", "36"
-USUAL_EVIDENCE = 6
+USUAL_EVIDENCE = 16
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,11 @@ from gpucheck.wording import quote
 
 # What a failure in cuBLAS or a framework most likely follows from, if these failed on the same GPU.
 BARE_WORK = ("cuda.memory", "cuda.kernel")
+STARTED_TOO_EARLY = Result(
+    "unknown",
+    "Something starts CUDA while Python itself starts, and gpucheck's child processes cannot use it after that.",
+    fix="Look for a sitecustomize module, .pth file or LD_PRELOAD library that does so, and run once without it.",
+)
 
 
 def tell_staff(request: str) -> Remedy:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from gpucheck.checks import cublas
-from gpucheck.checks.advice.common import BARE_WORK, drop_from_path, framework_works_on, tell_staff
+from gpucheck.checks.advice.common import BARE_WORK, STARTED_TOO_EARLY, drop_from_path, framework_works_on, tell_staff
 from gpucheck.checks.advice.install import replace_package
 from gpucheck.checks.advice.occupancy import memory_is_short, occupied
 from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, fail, no_answer, seen
@@ -62,6 +62,8 @@ def work_failure(facts: Facts, gpu: Gpu, name: str, what: str, step: Step[Any], 
     causes = (*BARE_WORK, "cublas.handle", "cublas.product") if cublas.explains_frameworks(facts, gpu) else BARE_WORK
     if not step.broke:
         result = no_answer(f"{label}'s attempt to {what}", step, task)
+    elif "re-initialize CUDA in forked" in step.message:
+        result = STARTED_TOO_EARLY
     elif HARDWARE_ERRORS.search(step.message):
         result = fail(
             f"{label} cannot {what}: the GPU reports a hardware error.", tell_staff("test this GPU"), *evidence

@@ -49,9 +49,9 @@ def pair(version: str) -> Pair:
     return numbers[0], numbers[1]
 
 
-def covers(architectures: Sequence[str], gpu: Pair) -> bool:
+def covers(architectures: str, gpu: Pair) -> bool:
     """A cubin runs on its own major with an equal or higher minor; PTX on anything equal or higher."""
-    for kind, major, minor, suffix in re.findall(r"(sm|compute)_(\d+)(\d)([af]?)", " ".join(architectures)):
+    for kind, major, minor, suffix in re.findall(r"(sm|compute)_(\d+)(\d)([af]?)", architectures):
         built = int(major), int(minor)
         if built == gpu or (
             suffix != "a" and built < gpu and (built[0] == gpu[0] or (kind == "compute" and not suffix))

@@ -35,15 +35,26 @@ def suits(facts: Facts, search: Search, copy: ToolkitCopy) -> bool:
     return bool(copy.ptxas and not refused and (not package or package.cuda_major in (None, version[0])))
 
 
+def laid_out_right(copy: ToolkitCopy) -> bool:
+    return copy.libdevice == posixpath.join(copy.root, INSIDE_ROOT)
+
+
+def wants_ptxas(search: Search) -> bool:
+    """It has none, or would lose it when its first root changes."""
+    last = search.ptxas[-1]
+    return search.needs_ptxas and (last.state != "ok" or last.why == search.libdevice[0].why)
+
+
 def supply(facts: Facts, search: Search, need_ptxas: bool = False) -> Remedy:
     copies = facts.xla.copies.value or []
     with_libdevice = [copy for copy in copies if copy.libdevice]
     with_ptxas = [copy for copy in copies if suits(facts, search, copy)]
     if not with_libdevice or (need_ptxas and not with_ptxas):
         return download(facts, search)
-    source = next((copy for copy in with_libdevice if copy in with_ptxas or not need_ptxas), with_libdevice[0])
+    source = max(with_libdevice, key=lambda copy: (laid_out_right(copy), copy in with_ptxas))
     assert source.libdevice
-    if source.libdevice == posixpath.join(source.root, INSIDE_ROOT) and (source in with_ptxas or not need_ptxas):
+    # Where a ptxas is wanted and lies elsewhere, one root of links supplies both.
+    if laid_out_right(source) and (source in with_ptxas or not with_ptxas or not wants_ptxas(search)):
         return Remedy(
             ENVIRONMENT,
             f"{source.root} has a usable copy. Add to your job script:",

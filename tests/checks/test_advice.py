@@ -1,0 +1,90 @@
+import subprocess
+
+import pytest
+
+from gpucheck.checks.advice.torch_wheels import covers, fitting_builds
+from gpucheck.wording import quote
+from tests.checks.synthetic import error, finding_of, ok
+from tests.checks.test_catalogue import FIRES
+
+TORCH = "target.survey.environment.value.packages.torch"
+
+
+@pytest.mark.parametrize(
+    ("python", "driver", "gpus", "expected"),
+    [
+        (11, 13000, [(9, 0)], ((2, 14), 130)),
+        (11, 13000, [(7, 0)], ((2, 14), 126)),  # the driver still runs Volta, and CUDA 13 cannot target it
+        (11, 12020, [(7, 5)], ((2, 14), 126)),
+        (11, 12080, [(12, 0)], ((2, 11), 128)),
+        (11, 11040, [(3, 7)], ((2, 7), 118)),
+        (8, 12020, [(8, 0)], ((2, 4), 121)),
+        (7, 10020, [(7, 0)], ((1, 12), 102)),
+        (7, 10010, [(7, 0)], None),
+        (11, 13000, [(6, 0), (12, 0)], None),
+    ],
+)
+def test_wheel_fits_driver_gpu_and_python(python, driver, gpus, expected):
+    assert next(fitting_builds((3, python), driver, gpus, arm=False), None) == expected
+
+
+@pytest.mark.parametrize(
+    ("architectures", "gpu", "expected"),
+    [
+        ("sm_86", (8, 9), True),
+        ("sm_86", (8, 0), False),
+        ("sm_90", (12, 0), False),
+        ("compute_90", (12, 0), True),
+        ("sm_100a", (10, 3), False),
+        ("sm_120f", (12, 1), True),
+    ],
+)
+def test_architecture_coverage(architectures, gpu, expected):
+    assert covers(architectures, gpu) is expected
+
+
+@pytest.mark.parametrize(
+    ("changes", "starts", "says"),
+    [
+        ({}, "/env/bin/python -m pip install --force-reinstall 'torch==2.5.*'", ""),
+        ({f"{TORCH}.installer": "uv"}, "uv pip install --python /env/bin/python", ""),
+        ({f"{TORCH}.installer": "conda"}, "conda remove --force --prefix /env pytorch", ""),
+        (
+            {f"{TORCH}.writable": False, "job.variables.LOADEDMODULES": "torch"},
+            "/env/bin/python -m venv",
+            "module avail",
+        ),
+        ({f"{TORCH}.writable": False, "system.node.value.container": "apptainer"}, "pip install", "image"),
+        ({"job.scheduler": "slurm"}, "/env/bin/python", "login node"),
+    ],
+)
+def test_install_command_follows_where_torch_came_from(changes, starts, says):
+    finding = finding_of("torch.build", {**FIRES["torch.build"], **changes})
+    assert finding.commands[0].startswith(starts)
+    assert finding.commands[-1].endswith("/cu124")
+    assert says in finding.fix
+
+
+def test_import_error_that_names_a_shadowing_folder():
+    changes = {
+        "job.variables.LD_LIBRARY_PATH": "/apps/cuda/lib64:/apps/mpi/lib",
+        "torch.imported.build": error(message="ImportError: /apps/cuda/lib64/libnvJitLink.so.12: undefined symbol"),
+    }
+    assert finding_of("torch.import", changes).commands == ["export LD_LIBRARY_PATH=/apps/mpi/lib"]
+
+
+def test_library_that_is_installed_where_tensorflow_does_not_look():
+    task = {
+        "devices": ok(["CPU"]),
+        "log": ["Could not load dynamic library 'libcusolver.so.11'; dlerror"],
+        "wheel_libraries": ok({"libcusolver.so.11": "/env/nvidia/cusolver/lib"}),
+    }
+    (command,) = finding_of("tensorflow.devices", {"gpus.0.tensorflow": task}).commands
+    assert command.startswith("export LD_LIBRARY_PATH=/env/nvidia/cusolver/lib")
+
+
+@pytest.mark.parametrize("word", ["plain", "two words", "$(id); `id`", "it's", "josé\\", "new\nline \x1b[2J'"])
+def test_quoted_word_stays_one_word(word):
+    assert quote(word).isascii()
+    assert quote(word).isprintable()
+    assert subprocess.check_output(["bash", "-c", f"printf %s {quote(word)}"]).decode() == word

@@ -1,0 +1,28 @@
+/* The STANDIN variable describes a node as "key=value" words; "gpu1.key" overrides "key" on one GPU.
+ *
+ *   gpus=2 cc=75 cuda=12020 driver=535.161.08 name=Tesla_T4 total_mib=15360 used_mib=0
+ *   mode=3            compute mode: 2 prohibited, 3 exclusive
+ *   holder=PID        a process that NVML lists on the GPU
+ *   mig=1             MIG is on, with one instance; mig=2: on, with none
+ *   FUNCTION=N        that function returns the code N; or: hang, slow (8 s), segv, wrong (corrupts its output)
+ *   trace=FILE        every call is appended to FILE as "FUNCTION GPU"
+ */
+#pragma once
+#include <stdbool.h>
+
+#define NO_GPU (-1)
+#define MIB (1024UL * 1024UL)
+
+const char *setting(const char *key, int gpu, const char *fallback);
+long number(const char *key, int gpu, long fallback);
+bool corrupts(const char *function, int gpu);
+int injected_fault(const char *function, int gpu);
+void gpu_name(int gpu, char *name, int length);
+void gpu_uuid(int gpu, bool of_mig_instance, char text[48]);
+
+/* Opens each entry point: hangs, crashes or returns as the scenario says. */
+#define ENTER(function, gpu)                    \
+    do {                                        \
+        int code = injected_fault(function, gpu); \
+        if (code) return code;                  \
+    } while (0)
