@@ -12,7 +12,11 @@ from gpucheck.wording import harmless
 
 USAGE, UNDECIDED, INTERRUPTED = 2, 3, 130
 
-app = typer.Typer(pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]})
+app = typer.Typer(
+    subcommand_metavar="[COMMAND]",
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 app.callback(invoke_without_command=True)(check)
 app.command()(checks)
 app.command()(show)

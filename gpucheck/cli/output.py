@@ -20,7 +20,9 @@ def terminal_style(verbosity: int = 0) -> text.Style:
     # Under LANG=C Python switches itself to UTF-8, which says nothing about the terminal.
     unicode = sys.stdout.encoding.lower() == "utf-8" and not (sys.flags.utf8_mode and "PYTHONUTF8" not in os.environ)
     colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return text.Style(min(shutil.get_terminal_size().columns, WIDEST), unicode, colour, verbosity)
+    return text.Style(
+        min(shutil.get_terminal_size().columns, WIDEST), unicode, colour, verbosity, os.environ.get("HOME")
+    )
 
 
 def write(content: str) -> None:

@@ -94,14 +94,17 @@ def heading(report: Report, folded: Folded) -> list[str]:
     return list(filter(None, (finding.id, where(report, folded.subjects), owner)))
 
 
-def title(report: Report) -> list[str]:
+def title(report: Report, home: str | None = None) -> list[str]:
     found = report.python
     python = found.path + (f" ({found.version})" if found.version else "") if found else None
+    if python and home and python.startswith(home + "/"):
+        python = "~" + python.removeprefix(home)
     return list(filter(None, (f"gpucheck {report.gpucheck}", report.host, report.job and f"job {report.job}", python)))
 
 
 def tally(report: Report) -> str:
-    totals = Counter(finding.status for finding in report.findings)
+    """Counts what the page shows: the same finding on eight GPUs is one."""
+    totals = Counter(folded.finding.status for folded in fold(report, WORST_FIRST))
     parts = (
         totals["fail"] and f"{totals['fail']} failed",
         totals["unknown"] and f"{totals['unknown']} undecided",

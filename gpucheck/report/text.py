@@ -25,6 +25,7 @@ class Style:
     unicode: bool = False
     colour: bool = False
     verbosity: int = 0  # -1: problems and verdict only; 1: every finding
+    home: str | None = None  # shortened to ~ in the title
 
 
 class Page:
@@ -84,7 +85,7 @@ def add_finding(page: Page, report: Report, folded: digest.Folded) -> None:
 def render(report: Report, style: Style) -> str:
     page = Page(style)
     if style.verbosity >= 0:
-        page.add(page.separator.join(digest.title(report)), colour=BOLD)
+        page.add(page.separator.join(digest.title(report, style.home)), colour=BOLD)
         page.gap()
         add_groups(page, report)
     if style.verbosity > 0:
