@@ -6,6 +6,7 @@ import typer
 
 from gpucheck.cli.check import check
 from gpucheck.cli.checks import checks
+from gpucheck.cli.explain import explain
 from gpucheck.cli.show import show
 from gpucheck.errors import UsageError
 from gpucheck.wording import harmless
@@ -18,6 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.callback(invoke_without_command=True)(check)
+app.command()(explain)
 app.command()(checks)
 app.command()(show)
 

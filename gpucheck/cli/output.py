@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 
 from gpucheck.cli.options import Format
-from gpucheck.report import files, markdown, text
-from gpucheck.report.model import Report
+from gpucheck.report import files, log_markdown, log_text, markdown, text
+from gpucheck.report.model import LogReport, Report
 
 LOG_WIDTH, WIDEST = 100, 120
 
@@ -38,9 +38,12 @@ def write(content: str) -> None:
             print(f"gpucheck: cannot write the output: {error.strerror}", file=sys.stderr)
 
 
-def render(report: Report, output_format: Format, verbosity: int) -> str:
+def render(report: Report | LogReport, output_format: Format, verbosity: int) -> str:
     if output_format is Format.json:
         return files.to_json(report)
+    if isinstance(report, LogReport):
+        as_markdown = output_format is Format.markdown
+        return log_markdown.render(report) if as_markdown else log_text.render(report, terminal_style(verbosity))
     if output_format is Format.markdown:
         return markdown.render(report, verbosity)
     return text.render(report, terminal_style(verbosity))

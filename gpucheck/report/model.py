@@ -58,6 +58,34 @@ class Report(Struct, kw_only=True):
     facts: dict[str, Any] = {}
 
 
+class LogFinding(Finding, kw_only=True):
+    file: str | None = None
+    line: int | None = None
+    rank: int | None = None
+    node: str | None = None
+    frame: str | None = None  # the user's own nearest traceback frame
+    quote: list[str] = []  # the log's own words; also the start of `evidence`
+    count: int = 1
+    alternatives: list[str] = []
+
+
+class LogFile(Struct):
+    path: str
+    lines: int
+    problem: str | None = None  # why it was not read to its end
+
+
+class LogReport(Struct, kw_only=True):
+    schema: int
+    kind: Literal["log"]
+    gpucheck: str
+    verdict: Verdict
+    files: list[LogFile]
+    job: str | None = None
+    notes: list[str] = []
+    findings: list[LogFinding]  # the root cause first
+
+
 def verdict_of(findings: Sequence[Finding], strict: bool) -> Verdict:
     seen = {finding.status for finding in findings}
     if "fail" in seen or (strict and seen & {"warn", "unknown"}):

@@ -1,0 +1,34 @@
+"""`gpucheck explain`: name the cause in a failed job's log."""
+
+from typing import Annotated
+
+import typer
+
+from gpucheck.cli import options
+from gpucheck.errors import UsageError
+
+
+def explain(
+    context: typer.Context,
+    logs: Annotated[
+        list[str] | None, typer.Argument(metavar="[LOG]...", help="Files, gzip files or folders; - is standard input.")
+    ] = None,
+    job: Annotated[str | None, typer.Option(metavar="ID", help="Read this Slurm job's output and final state.")] = None,
+    output_format: options.OutputFormat = options.Format.text,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Name the cause in a failed job's log, and whose problem it is."""
+    if not logs and job is None:
+        raise UsageError("name a log file, a folder, - for standard input, or --job ID")
+    from gpucheck.cli import output
+    from gpucheck.explain.diagnose import explain_logs
+
+    slurm_job = None
+    if job is not None:
+        from gpucheck.collect.slurm import lookup_job
+
+        slurm_job = lookup_job(job)
+    report = explain_logs(logs or [], slurm_job)
+    output.write(output.render(report, options.chosen_format(context, output_format, as_json), verbose - quiet))

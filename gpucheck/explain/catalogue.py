@@ -1,0 +1,62 @@
+"""Loads the signatures. docs/signatures.md describes their fields."""
+
+import functools
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from gpucheck.explain.conditions import LINE_CONDITIONS
+from gpucheck.report.model import Owner
+
+Role = Literal["cause", "symptom", "clue", "aftermath", "harmless"]
+STRONGEST_FIRST: tuple[Role, ...] = ("cause", "symptom", "clue", "aftermath", "harmless")
+
+
+class Signature(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=True):
+    id: str
+    role: Role
+    anchors: list[str]
+    summary: str
+    examples: list[str]
+    pattern: str | None = None
+    unless: str | None = None
+    with_any: list[str] = []
+    without: list[str] = []
+    when: str | None = None
+    explains: list[str] = []
+    owner: Owner | None = None
+    fix: str | None = None
+    commands: list[str] = []
+    alternatives: list[str] = []
+    confirm: str | None = None
+
+    def match(self, text: str) -> dict[str, str] | None:
+        """The pattern's groups, for a line that has one of the anchors."""
+        if self.unless and compiled(self.unless).search(text):
+            return None
+        if self.when in LINE_CONDITIONS and not LINE_CONDITIONS[self.when](text):
+            return None
+        found = compiled(self.pattern or "").search(text)
+        return found.groupdict("") if found else None
+
+    def fits(self, context: set[str]) -> bool:
+        return (not self.with_any or not context.isdisjoint(self.with_any)) and context.isdisjoint(self.without)
+
+    def accounts_for(self, other: "Signature") -> bool:
+        return other is not self and any(fnmatchcase(other.id, wanted) for wanted in self.explains)
+
+
+class SignatureFile(msgspec.Struct, forbid_unknown_fields=True):
+    signature: list[Signature]
+
+
+compiled = functools.cache(re.compile)
+
+
+@functools.cache
+def signatures() -> list[Signature]:
+    files = sorted((Path(__file__).parent / "signatures").glob("*.toml"))
+    return [one for file in files for one in msgspec.toml.decode(file.read_bytes(), type=SignatureFile).signature]

@@ -1,0 +1,197 @@
+"""From log files to a report."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from gpucheck import __version__
+from gpucheck.errors import UsageError
+from gpucheck.explain import reader
+from gpucheck.explain.catalogue import signatures
+from gpucheck.explain.conditions import LINE_CONDITIONS
+from gpucheck.explain.ranking import QUIET_LINES, Event, Ranking, line_of, rank, span
+from gpucheck.explain.scan import FileScan, Scanner, Seen, Sighting
+from gpucheck.explain.tracebacks import Traceback
+from gpucheck.report.model import SCHEMA, LogFile, LogFinding, LogReport, Status, Verdict
+from gpucheck.wording import listed, quote
+
+if TYPE_CHECKING:
+    from gpucheck.collect.slurm import SlurmJob
+
+UNRECOGNISED = "log.unrecognised"
+ACCOUNTING = "Slurm accounting"
+LONGEST_QUOTE = 500
+NEARBY_LINES = 10
+RANK_IN_PATH = re.compile(r"rank[-_.]?(\d{1,7})|/attempt_\d+/(\d{1,7})/", re.IGNORECASE)
+
+
+def nearest_traceback(seen: Seen, sighting: Sighting) -> Traceback | None:
+    """The one that the line belongs to or, for a message from native code, the next one of the same process."""
+    line = sighting.line
+    candidates = [one for one in seen.tracebacks if one.file == sighting.file and one.own_frame]
+    same = [one for one in candidates if one.exception.writer == line.writer or line.rank == one.exception.rank]
+    # A kernel's assertion carries no rank.
+    fitting = same or ([] if line.rank is not None else candidates)
+    around = [one for one in fitting if one.start <= sighting.number <= one.end + NEARBY_LINES]
+    after = [one for one in fitting if sighting.number < one.start <= sighting.last + QUIET_LINES]
+    return next(iter(around[::-1] + after), None)
+
+
+def runs_task(tasks: str, task: int) -> bool:
+    spans = re.findall(r"(\d{1,7})(?:-(\d{1,7}))?", tasks)
+    return any(int(first) <= task <= int(last or first) for first, last in spans)
+
+
+def node_of(seen: Seen, event: Event, job_node: str | None) -> str | None:
+    line = line_of(event)
+    by_task = [node for node, tasks in seen.nodes.items() if line.task is not None and runs_task(tasks, line.task)]
+    only = list(seen.nodes) if len(seen.nodes) == 1 else []
+    return next(filter(None, (line.node, *by_task, *only, job_node)), None)
+
+
+def quoted(event: Event) -> str:
+    text = line_of(event).text.strip()
+    anchors = event.signature.anchors if isinstance(event, Sighting) else []
+    at = min((text.find(anchor) for anchor in anchors if anchor in text), default=0)
+    start = at - LONGEST_QUOTE // 4 if at > LONGEST_QUOTE * 3 // 4 else 0
+    return "..." * bool(start) + text[start : start + LONGEST_QUOTE] + "..." * (len(text) > start + LONGEST_QUOTE)
+
+
+def fill(template: str, values: dict[str, str]) -> str:
+    return re.sub(r"(?<!\$)\{(\w+)\}", lambda match: values.get(match[1], match[0]), template)
+
+
+class Writer:
+    """Words the events as findings."""
+
+    def __init__(self, seen: Seen, files: list[LogFile], job_node: str | None) -> None:
+        self.seen, self.files, self.job_node = seen, files, job_node
+
+    def located(self, event: Event, finding: LogFinding) -> LogFinding:
+        traceback = event if isinstance(event, Traceback) else nearest_traceback(self.seen, event)
+        path = self.files[event.file].path
+        in_path = RANK_IN_PATH.search(path)
+        ranks = (line_of(event).rank, traceback.exception.rank if traceback else None)
+        finding.rank = next(
+            (rank for rank in ranks if rank is not None), int(in_path[1] or in_path[2]) if in_path else None
+        )
+        finding.file, finding.line = path, None if path == ACCOUNTING else span(event)[0]
+        finding.node = node_of(self.seen, event, self.job_node)
+        finding.frame = str(traceback.own_frame) if traceback and traceback.own_frame else None
+        finding.quote = [quoted(event)]
+        finding.evidence = finding.quote + finding.evidence
+        return finding
+
+    def unknown(self, event: Traceback) -> LogFinding:
+        summary = "This is the first exception in the log. It is not a known GPU problem."
+        return self.located(event, LogFinding(id=UNRECOGNISED, status="unknown", summary=summary))
+
+    def known(self, event: Sighting, status: Status, caused_by: str | None = None, note: str = "") -> LogFinding:
+        signature = event.signature
+        values = {name: value[:200] for name, value in event.groups.items()}
+        values["values"] = listed(sorted(self.seen.values.get(signature.id, ())))
+        count = sum(one.count for one in self.seen.sightings.values() if one.signature is signature)
+        finding = LogFinding(
+            id=signature.id,
+            status=status,
+            summary=fill(signature.summary, values) + note,
+            caused_by=caused_by,
+            count=count,
+        )
+        if status in ("fail", "warn"):
+            condition = LINE_CONDITIONS.get(signature.when or "")
+            words = {name: quote(value) for name, value in values.items()}
+            confirm = [f"gpucheck --only {signature.confirm}"] if signature.confirm else []
+            finding = msgspec.structs.replace(
+                finding,
+                owner=signature.owner,
+                fix=signature.fix and fill(signature.fix, values),
+                commands=[fill(command, words) for command in signature.commands] + confirm,
+                alternatives=[fill(text, values) for text in signature.alternatives],
+                evidence=list(filter(None, [condition and condition(event.line.text)])),
+            )
+        return self.located(event, finding)
+
+    def findings(self, ranking: Ranking) -> list[LogFinding]:
+        root = ranking.root
+        root_id = root.signature.id if isinstance(root, Sighting) else UNRECOGNISED
+        survived = " The job went on after this."
+        worded: dict[str, LogFinding] = {}
+        sections: tuple[tuple[Sequence[Event], Status, str | None, str], ...] = (
+            ([root] if root else [], "fail", None, ""),
+            (ranking.other_failures, "fail", None, ""),
+            (ranking.consequences, "skip", root_id, ""),
+            (ranking.clues, "warn", None, ""),
+            (ranking.survived, "warn", None, survived),
+            (ranking.harmless, "pass", None, ""),
+        )
+        for events, status, caused_by, note in sections:
+            for event in events:
+                if isinstance(event, Traceback):
+                    worded.setdefault(UNRECOGNISED, self.unknown(event))
+                elif event.signature.id not in worded:  # the same error in many files is one finding
+                    worded[event.signature.id] = self.known(event, status, caused_by, note)
+        return list(worded.values())
+
+
+def read_file(scanner: Scanner, index: int, path: str) -> LogFile:
+    scan, file = FileScan(scanner, index), LogFile(path.encode("utf-8", "replace").decode(), 0)
+
+    def readable_part() -> Iterator[bytes]:
+        try:
+            yield from reader.chunks(path)
+        except reader.DamagedLog as error:
+            file.problem = str(error)
+
+    scan.read(readable_part())
+    file.lines = scan.lines
+    return file
+
+
+def verdict_and_notes(ranking: Ranking, files: list[LogFile], job: "SlurmJob | None") -> tuple[Verdict, list[str]]:
+    root, logs = ranking.root, [file for file in files if file.path != ACCOUNTING]
+    notes = [f"{file.path} could not be read to its end: {file.problem}" for file in files if file.problem]
+    if job and not logs:
+        notes.append("the job's log files were not found")
+    if root:
+        after = files[root.file].lines - span(root)[1]
+        if after > QUIET_LINES and not (
+            ranking.consequences or (isinstance(root, Sighting) and root.signature.role == "clue")
+        ):
+            notes.append(f"the log goes on for {after:,} lines after this error, so the job may have survived it")
+        return ("fail" if isinstance(root, Sighting) else "undecided"), notes
+    if job and job.state not in (None, "COMPLETED", "RUNNING", "PENDING", "COMPLETING"):
+        return "undecided", [f"Slurm says {job.state}, but no error was found in the log", *notes]
+    if not any(file.lines for file in logs):
+        return "undecided", notes or ["the log is empty"]
+    return ("undecided" if notes else "warn" if ranking.clues else "pass"), ["no failure was found", *notes]
+
+
+def explain_logs(paths: Sequence[str], job: "SlurmJob | None" = None) -> LogReport:
+    scanner, files = Scanner(signatures()), []
+    for index, path in enumerate(reader.expand([*paths, *(job.log_paths if job else [])])):
+        try:
+            files.append(read_file(scanner, index, path))
+        except UsageError as error:
+            if path in paths:
+                raise
+            files.append(LogFile(path, 0, str(error)))  # one file of a folder must not cost the others
+    if job and job.state:
+        state = f"{ACCOUNTING}: job {job.id} ended in state {job.state} with exit code {job.exit_code}\n"
+        FileScan(scanner, len(files)).read([state.encode()])
+        files.append(LogFile(ACCOUNTING, 1))
+    ranking = rank(scanner)
+    verdict, notes = verdict_and_notes(ranking, files, job)
+    one_node = job.nodes if job and job.nodes and re.fullmatch(r"[\w.-]+", job.nodes) else None
+    return LogReport(
+        schema=SCHEMA,
+        kind="log",
+        gpucheck=__version__,
+        verdict=verdict,
+        files=files,
+        job=job.id if job else None,
+        notes=notes,
+        findings=Writer(scanner.seen, files, one_node).findings(ranking),
+    )

@@ -1,0 +1,153 @@
+"""Decides which of the things seen is the root cause, and what merely followed from it."""
+
+import re
+from dataclasses import dataclass, field
+
+from gpucheck.explain.catalogue import STRONGEST_FIRST
+from gpucheck.explain.conditions import VALUES_DIFFER
+from gpucheck.explain.lines import Line
+from gpucheck.explain.scan import Scanner, Sighting
+from gpucheck.explain.tracebacks import RELAYED, Traceback
+
+QUIET_LINES = 1000  # a job that printed this much after an error had survived it
+TIME_LIMIT = "job.time_limit"
+ABOUT_THE_GPU = re.compile(r"cuda|gpu|device|nvml", re.IGNORECASE)
+
+Event = Sighting | Traceback
+
+
+@dataclass
+class Ranking:
+    root: Event | None = None
+    consequences: list[Sighting] = field(default_factory=list)
+    other_failures: list[Event] = field(default_factory=list)
+    survived: list[Sighting] = field(default_factory=list)
+    clues: list[Sighting] = field(default_factory=list)
+    harmless: list[Sighting] = field(default_factory=list)
+
+
+def line_of(event: Event) -> Line:
+    return event.line if isinstance(event, Sighting) else event.exception
+
+
+def span(event: Event) -> tuple[int, int]:
+    return (event.number, event.last) if isinstance(event, Sighting) else (event.end, event.end)
+
+
+def role(event: Event) -> str:
+    return event.signature.role if isinstance(event, Sighting) else "unknown"
+
+
+def earliest(events: list[Event]) -> Event | None:
+    """Within a file its order holds. Between files only timestamps can tell, where all have one."""
+    firsts = list({event.file: event for event in sorted(events, key=span, reverse=True)}.values())
+    timed = all(line_of(event).time for event in firsts)
+    return min(firsts, key=lambda event: (line_of(event).time if timed else "", event.file), default=None)
+
+
+def best_reading(rivals: list[Sighting]) -> Sighting:
+    """Of the signatures that matched one line."""
+
+    def specificity(sighting: Sighting) -> tuple[int, ...]:
+        signature = sighting.signature
+        outranked = any(
+            rival.signature.accounts_for(signature) and not signature.accounts_for(rival.signature) for rival in rivals
+        )
+        anchor = max((len(anchor) for anchor in signature.anchors if anchor in sighting.line.text), default=0)
+        conditional = bool(signature.with_any or signature.when)
+        return not outranked, -STRONGEST_FIRST.index(signature.role), conditional, bool(signature.pattern), anchor
+
+    return max(rivals, key=specificity)
+
+
+def valid_sightings(scanner: Scanner) -> list[Sighting]:
+    seen = scanner.seen
+    by_line: dict[tuple[int, int, str], list[Sighting]] = {}
+    for one in seen.sightings.values():
+        differs = one.signature.when != VALUES_DIFFER or len(seen.values[one.signature.id]) > 1
+        if differs and one.signature.fits(seen.context):
+            by_line.setdefault((one.file, one.number, one.line.text), []).append(one)
+    return [best_reading(rivals) for rivals in by_line.values()]
+
+
+def unknown_exceptions(scanner: Scanner) -> list[Traceback]:
+    seen = scanner.seen
+
+    def unknown(candidates: list[Traceback]) -> list[Traceback]:
+        known = (any(one.fits(seen.context) for one in scanner.matches(found.exception.text)) for found in candidates)
+        return [found for found, is_known in zip(candidates, known, strict=True) if not is_known]
+
+    with_traceback = {found.file for found in seen.tracebacks}
+    found = unknown(seen.tracebacks + [bare for bare in seen.bare_exceptions if bare.file not in with_traceback])
+    relayed = {id(one) for one in found if RELAYED.search(one.exception.text)}
+    # A relayed exception counts only where the worker's own traceback is missing.
+    return [one for one in found if id(one) not in relayed or len(seen.tracebacks) < 2]
+
+
+def was_survived(event: Event, in_file: list[Event]) -> bool:
+    later = [other for other in in_file if span(other)[1] > span(event)[1]]
+    ends_the_job = [
+        one
+        for one in later
+        if role(one) != "aftermath" or (isinstance(one, Sighting) and one.signature.id == TIME_LIMIT)
+    ]
+    return bool(ends_the_job) and min(span(other)[0] for other in later) - span(event)[1] > QUIET_LINES
+
+
+def unexplained(events: list[Event], among: list[Sighting]) -> list[Event]:
+    signatures = {sighting.signature for sighting in among}
+    open_ones = [
+        event
+        for event in events
+        if not (isinstance(event, Sighting) and any(one.accounts_for(event.signature) for one in signatures))
+    ]
+    return open_ones or events
+
+
+def choose_root(failures: list[Event], clues: list[Sighting]) -> Event | None:
+    known = [event for event in failures if isinstance(event, Sighting)]
+    candidates = unexplained(failures, known)
+    for wanted in ("cause", "symptom", "unknown", "aftermath"):
+        if root := earliest([event for event in candidates if role(event) == wanted]):
+            break
+    else:
+        return None
+    if isinstance(root, Sighting):
+        return earliest([clue for clue in clues if clue.signature.accounts_for(root.signature)]) or root
+    about_the_gpu = ABOUT_THE_GPU.search(root.exception.text + root.last_source)
+    # Only a clue that can end a job by itself names what it explains.
+    return (earliest([clue for clue in clues if clue.signature.explains]) if about_the_gpu else None) or root
+
+
+def rank(scanner: Scanner) -> Ranking:
+    sightings = valid_sightings(scanner)
+    ranking = Ranking(harmless=[one for one in sightings if role(one) == "harmless"])
+    clues = [one for one in sightings if role(one) == "clue"]
+    events: list[Event] = [
+        *(one for one in sightings if role(one) not in ("harmless", "clue")),
+        *unknown_exceptions(scanner),
+    ]
+    by_file: dict[int, list[Event]] = {}
+    for event in events:
+        by_file.setdefault(event.file, []).append(event)
+    failures = [event for event in events if not was_survived(event, by_file[event.file])]
+    fatal = {id(event) for event in failures}
+    ranking.survived = [event for event in events if isinstance(event, Sighting) and id(event) not in fatal]
+
+    root = ranking.root = choose_root(failures, clues)
+    ranking.clues = [clue for clue in clues if clue is not root]
+    if root is None:
+        return ranking
+    known = [event for event in failures if isinstance(event, Sighting)]
+    present = {one.signature for one in (*known, root) if isinstance(one, Sighting)}
+    for one in known:
+        independent = role(one) == "cause" and not any(other.accounts_for(one.signature) for other in present)
+        (ranking.other_failures if independent else ranking.consequences).append(one)
+    if isinstance(root, Sighting):
+        # An unknown exception beside a known one is usually its wrapper, unless another rank raised it first.
+        rivals = [
+            one for one in failures if isinstance(one, Traceback) and one.exception.rank not in (None, root.line.rank)
+        ]
+        first = earliest([*rivals, root])
+        ranking.other_failures += [first] if isinstance(first, Traceback) and root.line.rank is not None else []
+    return ranking

@@ -1,0 +1,77 @@
+"""Reads a Python traceback, plain, from a notebook or from rich, out of lines that other ranks interleave."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from gpucheck.explain.lines import Line
+
+HEADER = "Traceback (most recent call last)"
+FRAME = re.compile(
+    r"""File\ "(?P<file>[^"]+)",\ line\ (?P<line>\d+)(?:,\ in\ (?P<function>\S+))?
+    | (?:File\ )?(?P<short_file>[^\s"]+\.py):(?P<short_line>\d+),?(?:\ in\ (?P<short_function>[\w.<>]+))?(?:\(.*|\ *)$
+    | (?P<cell>Cell\ In\ ?\[\d+\]|Input\ In\ \[\d+\]|<ipython-input-[\w-]+>|\S+\.py(?=\ in\ ))
+      (?:,\ line\ (?P<cell_line>\d+))?
+    """,
+    re.VERBOSE,
+)
+ARROW = re.compile(r"(?:-+>|❱) +(\d+)[ │]*(.*)")
+EXCEPTION = re.compile(
+    r"(?:(?:[\w.]+\.)?(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt|StopIteration)|(?:[a-z_]\w*\.)+(?:[A-Z]\w+|error|gaierror))(?::|$)"
+)
+LIBRARY = re.compile(
+    r"[/\\](?:site|dist)-packages[/\\]|/lib(?:64)?/python\d|^<(?!ipython|stdin)|/torchinductor_|/bin/[\w-]+$"
+)
+# Raised in the parent on a worker's behalf; the worker's own traceback follows.
+RELAYED = re.compile(r"Caught \w+ in (?:DataLoader|replica|pin memory)|ProcessRaisedException|RemoteTraceback")
+
+
+@dataclass(frozen=True)
+class Frame:
+    file: str
+    line: str | None
+    function: str | None
+    source: str = ""
+
+    def __str__(self) -> str:
+        place = self.file + (f":{self.line}" if self.line else "") + (f" in {self.function}" if self.function else "")
+        return f"{place}: {self.source}" if self.source else place
+
+
+@dataclass(frozen=True)
+class Traceback:
+    file: int
+    start: int
+    end: int
+    exception: Line
+    own_frame: Frame | None = None
+    last_source: str = ""
+
+
+def frame_in(text: str) -> Frame | None:
+    match = FRAME.match(text)
+    if match is None:
+        return None
+    return Frame(
+        match["file"] or match["short_file"] or match["cell"],
+        match["line"] or match["short_line"] or match["cell_line"],
+        match["function"] or match["short_function"],
+    )
+
+
+def read_traceback(file: int, start: int, header: Line, following: Iterable[tuple[int, Line]]) -> Traceback | None:
+    frames: list[Frame] = []
+    for number, line in following:
+        if line.writer != header.writer:
+            continue
+        text = line.text.strip(" \t│|")
+        if frame := frame_in(text):
+            frames.append(frame)
+        elif frames and (arrow := ARROW.match(text)):
+            frames[-1] = replace(frames[-1], line=arrow[1], source=arrow[2].strip()[:200])
+        elif EXCEPTION.match(text):
+            own = next((frame for frame in reversed(frames) if not LIBRARY.search(frame.file)), None)
+            return Traceback(file, start, number, replace(line, text=text), own, frames[-1].source if frames else "")
+        elif frames and not frames[-1].source and line.text.startswith("    ") and not text[:1].isdigit():
+            frames[-1] = replace(frames[-1], source=text[:200])
+    return None

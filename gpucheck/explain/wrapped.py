@@ -1,0 +1,50 @@
+"""Takes log text out of the JSON that container runtimes, log collectors and notebooks wrap it in."""
+
+import json
+import re
+from typing import Any
+
+TEXT_KEYS = ("log", "message", "msg", "textPayload", "MESSAGE", "line", "exc_info", "exception", "traceback")
+HAS_TEXT_KEY = re.compile(b'"(?:' + "|".join(TEXT_KEYS).encode() + b')" ?:')
+
+
+def texts_in(value: Any) -> list[str]:
+    if isinstance(value, str):
+        return [value]
+    if isinstance(value, list):
+        return [text for item in value for text in texts_in(item)]
+    if isinstance(value, dict):
+        keys = (*TEXT_KEYS, "cells", "outputs", "text", "jsonPayload")
+        return [text for key in keys for text in texts_in(value.get(key))]
+    return []
+
+
+def unwrap_line(line: bytes) -> bytes:
+    candidate = line.strip().removesuffix(b",")
+    if not candidate.startswith((b"{", b'"')):
+        return line
+    try:
+        texts = texts_in(json.loads(candidate.decode("utf-8", "replace")))
+    except (ValueError, RecursionError):
+        return line
+    # A carriage return parts lines without counting as one, so the file's own numbering holds.
+    inner = "\r".join(text.rstrip("\r\n") for text in texts).replace("\n", "\r")
+    return inner.encode("utf-8", "replace") if texts else line
+
+
+def without_source_cells(lines: list[bytes]) -> list[bytes]:
+    """A notebook's code may mention an error that never happened."""
+    kept, in_source = [], False
+    for line in lines:
+        in_source = line.strip() == b'"source": [' or (in_source and not line.lstrip().startswith(b"]"))
+        kept.append(b"" if in_source else line)
+    return kept
+
+
+def unwrap_json(chunk: bytes, notebook: bool) -> bytes:
+    if notebook:
+        return b"\n".join(map(unwrap_line, without_source_cells(chunk.split(b"\n"))))
+    # One byte is searched for many times faster than two, and most logs have no brace at all.
+    if b"{" in chunk and (chunk.startswith(b"{") or b'\n{"' in chunk) and HAS_TEXT_KEY.search(chunk):
+        return b"\n".join(unwrap_line(line) if line.startswith(b"{") else line for line in chunk.split(b"\n"))
+    return chunk
