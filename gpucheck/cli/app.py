@@ -1,11 +1,14 @@
 """Puts the commands together, and turns every error into one line and an exit status."""
 
+import os
 import sys
 
 import typer
 
+from gpucheck.cli.bundle import bundle
 from gpucheck.cli.check import check
 from gpucheck.cli.checks import checks
+from gpucheck.cli.diff import diff
 from gpucheck.cli.explain import explain
 from gpucheck.cli.show import show
 from gpucheck.errors import UsageError
@@ -20,8 +23,10 @@ app = typer.Typer(
 )
 app.callback(invoke_without_command=True)(check)
 app.command()(explain)
-app.command()(checks)
+app.command()(bundle)
 app.command()(show)
+app.command()(diff)
+app.command()(checks)
 
 
 def complain(message: str, status: int) -> int:
@@ -35,7 +40,9 @@ def run() -> int:
     except UsageError as error:
         return complain(str(error), USAGE)
     except typer.TyperException as error:
-        return complain(error.format_message(), USAGE)
+        variable = getattr(getattr(error, "param", None), "envvar", None) or ""
+        origin = f" ({variable} is {os.environ[variable]!r})" if variable in os.environ else ""
+        return complain(error.format_message() + origin, USAGE)
     except (typer.Abort, KeyboardInterrupt):
         return INTERRUPTED
     except Exception as error:

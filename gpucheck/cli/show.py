@@ -1,4 +1,4 @@
-"""`gpucheck show`: display saved reports."""
+"""`gpucheck show`: display saved reports and bundles."""
 
 from typing import Annotated
 
@@ -10,17 +10,24 @@ from gpucheck.cli import options
 def show(
     context: typer.Context,
     paths: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Reports from --save or --json; - is standard input.")
+        list[str],
+        typer.Argument(metavar="FILE...", help="Bundles, or reports from --save or --json; - is standard input."),
     ],
     output_format: options.OutputFormat = options.Format.text,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Display saved reports."""
+    """Display saved reports and bundles."""
+    from gpucheck.bundle import archive, overview
     from gpucheck.cli import output
-    from gpucheck.report import files
 
-    reports = [files.load(path) for path in paths]
-    chosen = options.chosen_format(context, output_format, as_json)
-    output.write("\n".join(output.render(report, chosen, verbose - quiet) for report in reports))
+    chosen, verbosity, pages = options.chosen_format(context, output_format, as_json), verbose - quiet, []
+    for saved in map(archive.open_saved, paths):
+        if saved.manifest and chosen is options.Format.text:
+            pages.append(overview.as_text(saved.manifest, saved.text(archive.TICKET), output.terminal_style(verbosity)))
+        elif saved.manifest and chosen is options.Format.markdown:
+            pages.append(overview.as_markdown(saved.manifest))
+        reports = saved.reports[:1] if chosen is options.Format.json else saved.reports  # one document a file
+        pages += [output.render(report, chosen, verbosity) for report in reports]
+    output.write("\n".join(pages))

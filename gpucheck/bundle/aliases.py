@@ -1,0 +1,133 @@
+"""Replaces users, hosts, addresses, home paths and serials, each by the same alias everywhere."""
+
+import re
+from collections.abc import Iterable
+
+from gpucheck.bundle import hostlist
+from gpucheck.bundle.addresses import ADDRESS, is_address
+
+NAME, HOSTS = r"[A-Za-z_][\w.-]{0,40}\w", r"[A-Za-z](?:[\w.,-]|\[[0-9,-]+\]){0,400}"
+HOMES = r"/(?:home\d*|homes|users?|Users|u)/(?:[a-z]/)?"
+TOP_LEVEL = (
+    "edu|gov|mil|org|com|net|io|ai|cloud|local|localdomain|internal|cluster|lan|eu|uk|de|fr|ch|nl|se|fi|ca|au|jp|cn"
+)
+DOMAIN_NAME = rf"(?<![\w.-])(?!self\.)(?:[a-z0-9-]{{1,63}}\.){{2,8}}(?:{TOP_LEVEL})(?![\w(-]|\.\w)"
+EMAIL = r"(?<![\w.+-])[\w.+-]{1,64}@(?:[A-Za-z][\w-]*\.)+[A-Za-z]{2,}\b"
+PUBLIC_SITE = re.compile(
+    r"(?:^|\.)(?:(?:pytorch|python|pypi|pythonhosted|tensorflow|anaconda|numpy|gnu|open-mpi|kernel)\.org|jax\.dev"
+    r"|(?:nvidia|github|githubusercontent|schedmd|anaconda|google)\.com|huggingface\.co|(?:readthedocs|docker|nvcr)\.io"
+    r"|wandb\.ai)$"
+)
+# Where a name of each kind stands. One that is found once is replaced everywhere.
+MENTIONS = {
+    "user": (
+        rf"(?<![\w.]){HOMES}({NAME})",
+        rf"\b(?:UserId|GroupId|Account|USER|LOGNAME|SLURM_JOB_(?:USER|ACCOUNT))=({NAME})",
+        rf"(?:--account[= ]|#SBATCH +-A *)({NAME})",
+        rf"(?<![\w./-])({NAME})@[A-Za-z][\w-]*[\w.-]*[:\s\]]",
+    ),
+    "host": (
+        rf"(?:Node(?:List|Name|Addr|HostName)|BatchHost|AllocNode:Sid|NODELIST|MASTER_ADDR|HOSTNAME)=[\"']?({HOSTS})",
+        rf"(?:--(?:nodelist|exclude|master[-_]addr|rdzv[-_]endpoint)[= ]|#SBATCH +-[wx] *)[\"']?({HOSTS})",
+        rf"(?<![\w.-])({NAME}):\d+:\d+ \[\d+\]",  # NCCL
+        rf"(?:srun: error: |slurmstepd-)({HOSTS}): (?:tasks? \d|error)",
+        rf"\*\*\* (?:JOB|STEP) \S+ ON ({NAME})",
+        rf"(?m)(?:^|\s)(?:[Hh]ost(?:name)?|Local host) *[:=] *['\"]?({NAME})['\"]?(?:$|,)",
+        rf"(?<![\w.-])\[({NAME}):\d{{3,7}}\]",  # Open MPI
+        rf"(?:connect to|[Cc]onnection to|listen on|addresses of) [\[(]?({NAME})\]?(?::|, |<)\d+",
+        rf"\b[a-z]+://(?:[^\s/]*@)?({NAME})",
+        rf"(?<![\w./-])(?:{NAME})@([A-Za-z][\w.-]*\w)[:\s\]]",
+        f"({DOMAIN_NAME})",
+    ),
+    "serial": (r"(?i)\b(?:serial(?:[ _]number)?|GPU PDI)\"? *[:=] *\"?(\w{6,})",),
+}
+ORDINARY = {"root", "user", "admin", "test", "ubuntu", "debian", "users", "default", "general", "main", "data", "node"}
+NO_NAME = {"localhost", "localhost.localdomain", "None", "null", "unknown"}
+
+
+class Aliases:
+    def __init__(self, vocabulary: set[str]) -> None:
+        """A name that is also a word of `vocabulary` is replaced only where it stands as a name."""
+        self.ordinary = vocabulary | ORDINARY
+        self.kinds: dict[str, str] = {}
+        self.homes: dict[str, str] = {}
+        self.given: dict[str, dict[str, str]] = {}
+        self._pattern: re.Pattern[str] | None = None
+
+    def alias(self, kind: str, name: str) -> str:
+        given = self.given.setdefault(kind, {})
+        return given.setdefault(hostlist.short(name) if kind == "host" else name, f"{kind}-{len(given) + 1}")
+
+    def add(self, kind: str, names: Iterable[str | None]) -> None:
+        for name in filter(None, names):
+            if name in NO_NAME or PUBLIC_SITE.search(name) or name in self.kinds:
+                continue
+            if kind == "host" and re.fullmatch(ADDRESS, name):
+                self.kinds[name] = "address"
+                continue
+            self.kinds[name] = kind
+            # gpu07 is worth knowing apart from its domain; the www or api of a site is not.
+            if kind == "host" and re.search(r"\d", hostlist.short(name)):
+                self.kinds.setdefault(hostlist.short(name), kind)
+            self.alias(kind, name)
+
+    def add_home(self, path: str, user: str) -> None:
+        if path.strip("/") and path not in ("/tmp", "/nonexistent"):
+            self.homes[path.rstrip("/")] = user
+
+    def learn(self, text: str) -> None:
+        for kind, patterns in MENTIONS.items():
+            for found in (found for pattern in patterns for found in re.findall(pattern, text)):
+                self.add(kind, hostlist.expand(found.rstrip(".")) if kind == "host" else [found])
+        for match in re.finditer(ADDRESS, text):
+            if is_address(text, *match.span()):
+                self.kinds.setdefault(match[0], "address")
+
+    def is_ordinary(self, name: str) -> bool:
+        return name.lower() in self.ordinary or (len(name) < 3 and name.isalpha())
+
+    def pattern(self) -> re.Pattern[str]:
+        def either(choices: Iterable[str]) -> str:
+            return "|".join(sorted(set(choices), key=len, reverse=True)) or "(?!)"
+
+        if self._pattern is None:
+            names = {name: kind for name, kind in self.kinds.items() if not self.is_ordinary(name)}
+            hosts = [name for name, kind in names.items() if kind == "host"]
+            # With gpu07 known, gpu12 and gpu[01-04] are hosts too.
+            numbered = [match for name in hosts if (match := re.fullmatch(r"([A-Za-z][\w-]+?)(\d{2,})", name))]
+            siblings = {rf"{re.escape(one[1])}(?:\d{{{len(one[2])}}}|\d*\[[0-9,-]+\])" for one in numbered}
+            hosts = [name for name in hosts if name not in {one[0] for one in numbered}]
+            others = [re.escape(name) for name, kind in names.items() if kind in ("user", "serial")]
+            self._pattern = re.compile(
+                rf"(?<![\w.])(?P<home>{either(map(re.escape, self.homes))})(?![\w.-]*\w)"
+                rf"|(?P<email>{EMAIL})|(?P<address>{ADDRESS})|(?<![A-Za-z0-9])(?:"
+                rf"(?P<host>{either([*siblings, *map(re.escape, hosts)])})|(?P<other>{either(others)}))(?![A-Za-z0-9])"
+            )
+        return self._pattern
+
+    def replacement(self, match: re.Match[str]) -> str:
+        found = match[0]
+        if match["home"]:
+            return f"/home/{self.alias('user', self.homes[found])}"
+        if match["email"]:
+            return found if PUBLIC_SITE.search(found.partition("@")[2]) else self.alias("email", found)
+        if match["address"]:
+            return self.alias("address", found) if found in self.kinds else found
+        if match["host"]:
+            return ",".join(self.alias("host", name) for name in hostlist.expand(found)[:64])
+        return self.alias(self.kinds[found], found)
+
+    def name(self, name: str) -> str:
+        """For a value that is a name and nothing else, even an ordinary word."""
+        return self.alias(self.kinds[name], name) if name in self.kinds else self.apply(name)
+
+    def apply(self, text: str) -> str:
+        def where_it_stands(match: re.Match[str]) -> str:
+            name, (start, end) = match[1], (at - match.start() for at in match.span(1))
+            ordinary = name in self.kinds and self.is_ordinary(name)
+            return match[0][:start] + self.name(name) + match[0][end:] if ordinary else match[0]
+
+        text = self.pattern().sub(self.replacement, text)
+        for pattern in (*MENTIONS["user"], *MENTIONS["host"]):
+            text = re.sub(pattern, where_it_stands, text)
+        return re.sub(r"\b((?:User|Group)Id=[^\s(]+)\(\d+\)", r"\1", text)

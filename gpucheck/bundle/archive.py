@@ -1,0 +1,121 @@
+"""The bundle as a file: its manifest, packing it, and opening it in memory."""
+
+import gzip
+import io
+import json
+import tarfile
+import time
+import zlib
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from gpucheck.errors import UsageError
+from gpucheck.report import files
+from gpucheck.report.model import LogReport, Owner, Report
+
+FORMAT = 1
+MANIFEST, TICKET, REPORT, DIAGNOSIS = "manifest.json", "ticket.md", "report.json", "diagnosis.json"
+PACKAGES, VARIABLES, REPRODUCE = "packages.txt", "variables.txt", "reproduce.py"
+GZIP_MAGIC = b"\x1f\x8b"
+LARGEST_CONTENT, MOST_MEMBERS = 64 << 20, 1000
+
+
+class Manifest(Struct, kw_only=True):
+    """A public format: add to it, never rename or remove."""
+
+    format: int
+    kind: Literal["bundle"]
+    gpucheck: str
+    created: str
+    public: bool
+    subject: str
+    owner: Owner | None = None
+    notes: list[str] = []
+    contents: dict[str, str]  # what each member is
+    missing: dict[str, str] = {}  # why each could not be had
+
+
+@dataclass
+class Saved:
+    """What `show` and `diff` open: a report of either kind, or a bundle."""
+
+    report: Report | None = None
+    diagnosis: LogReport | None = None
+    manifest: Manifest | None = None
+    members: dict[str, bytes] = field(default_factory=dict)
+
+    @property
+    def reports(self) -> list[Report | LogReport]:
+        return [report for report in (self.report, self.diagnosis) if report]
+
+    def text(self, name: str) -> str | None:
+        return self.members[name].decode("utf-8", "replace") if name in self.members else None
+
+    def take(self, report: Report | LogReport) -> None:
+        if isinstance(report, Report):
+            self.report = report
+        else:
+            self.diagnosis = report
+
+
+def pack(folder: str, members: dict[str, str]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, text in members.items():
+            data = text.encode("utf-8", "replace")
+            entry = tarfile.TarInfo(f"{folder}/{name}")  # names no owner
+            entry.size, entry.mtime, entry.mode = len(data), int(time.time()), 0o700 if name == REPRODUCE else 0o600
+            archive.addfile(entry, io.BytesIO(data))
+    return gzip.compress(buffer.getvalue())
+
+
+def regular_members(data: bytes, path: str) -> dict[str, bytes]:
+    """By their names below the top folder. Links and sparse files are passed over."""
+    too_large = UsageError(f"{path} is not a gpucheck bundle: it unpacks to more than any bundle holds")
+    members: dict[str, bytes] = {}
+    try:
+        with gzip.open(io.BytesIO(data)) as stream:
+            content = stream.read(LARGEST_CONTENT + 1)
+        if len(content) > LARGEST_CONTENT:
+            raise too_large
+        with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as archive:
+            for number, entry in enumerate(archive):
+                if number >= MOST_MEMBERS or not 0 <= entry.size <= LARGEST_CONTENT:
+                    raise too_large
+                if entry.isreg() and not entry.issparse() and (file := archive.extractfile(entry)):
+                    members[entry.name.removeprefix("./").split("/", 1)[-1]] = file.read()
+    except (EOFError, OSError, zlib.error) as error:
+        raise UsageError(f"{path} is cut short or damaged; copy it again ({error})") from None
+    except (tarfile.TarError, ValueError, OverflowError, RecursionError):
+        raise UsageError(f"{path} is not a gpucheck bundle: it is not a whole tar archive") from None
+    return members
+
+
+def parse_manifest(data: bytes, path: str) -> Manifest:
+    try:
+        document = json.loads(data)
+        version = document.get("format") if isinstance(document, dict) else None
+        if isinstance(version, int) and version > FORMAT and document.get("kind") == "bundle":
+            raise UsageError(f"{path} has bundle format {version}, and this gpucheck reads up to {FORMAT}: upgrade it")
+        return msgspec.convert(document, Manifest)
+    except (ValueError, RecursionError, msgspec.ValidationError):
+        raise UsageError(f"{path} is not a gpucheck bundle: it has no {MANIFEST} that gpucheck wrote") from None
+
+
+def open_saved(path: str) -> Saved:
+    data, saved = files.read(path), Saved()
+    if not data.startswith(GZIP_MAGIC):
+        saved.take(files.parse(data, path))
+        return saved
+    saved.members = regular_members(data, path)
+    saved.manifest = parse_manifest(saved.members.get(MANIFEST, b""), path)
+    # Other members may be gone because the sender took them out.
+    if REPORT not in saved.members:
+        raise UsageError(f"{path} is not a whole gpucheck bundle: it has no {REPORT}")
+    for name in (DIAGNOSIS, REPORT):
+        if name in saved.members:
+            saved.take(files.parse(saved.members[name], f"{name} in {path}"))
+    return saved

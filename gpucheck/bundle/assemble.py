@@ -1,0 +1,70 @@
+"""Turns a redacted case into the bundle's members."""
+
+import re
+from dataclasses import dataclass
+
+from gpucheck import __version__
+from gpucheck.bundle import archive, hostlist, ticket
+from gpucheck.bundle.case import Case, problems_of
+from gpucheck.bundle.reproduce import write_script
+from gpucheck.report import files
+from gpucheck.report.model import SCHEMA, LogReport, Report
+from gpucheck.wording import harmless
+
+
+@dataclass
+class Bundle:
+    name: str
+    manifest: archive.Manifest
+    report: Report | LogReport
+    members: dict[str, str]
+
+
+def safe_to_cat(text: str) -> str:
+    lines = re.split(r"\r*\n|\r", text)
+    return "\n".join("\t".join(map(harmless, line.split("\t"))) for line in lines)
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).lstrip(".-")[-80:] or "_"
+
+
+def unused(name: str, taken: dict[str, str]) -> str:
+    folder, slash, base = name.rpartition("/")
+    candidates = (f"{folder}{slash}{f'{n}-' if n > 1 else ''}{file_name(base)}" for n in range(1, len(taken) + 2))
+    return next(candidate for candidate in candidates if candidate not in taken)
+
+
+def assemble(case: Case, public: bool) -> Bundle:
+    nothing = LogReport(schema=SCHEMA, kind="log", gpucheck=__version__, verdict="undecided", files=[], findings=[])
+    report, script = case.report or case.diagnosis or nothing, write_script(case)
+    members = {archive.REPORT: files.to_json(report), archive.REPRODUCE: script.text}
+    contents = {
+        archive.TICKET: "the text to send",
+        archive.REPORT: "the check of the node" if case.report else "the logs' diagnosis, as no node was checked",
+        archive.REPRODUCE: f"the {script.check_id} probe, to run without gpucheck",
+    }
+    if case.diagnosis:
+        members[archive.DIAGNOSIS], contents[archive.DIAGNOSIS] = files.to_json(case.diagnosis), "the logs' diagnosis"
+    for attachment in case.attachments:
+        name = unused(attachment.name, members)
+        members[name], contents[name] = safe_to_cat(attachment.text), attachment.about
+    manifest = archive.Manifest(
+        format=archive.FORMAT,
+        kind="bundle",
+        gpucheck=__version__,
+        created=case.created,
+        public=public,
+        subject=ticket.subject(case),
+        owner=next((problem.finding.owner for problem in problems_of(case)), None),
+        notes=case.notes,
+        contents=contents,
+        missing=case.missing,
+    )
+    first = {
+        archive.TICKET: ticket.write_ticket(case, script, list(members)),
+        archive.MANIFEST: files.to_json(manifest),
+    }
+    where = case.job_id or (hostlist.short(case.nodes[0]) if case.nodes else "log")
+    name = file_name(f"gpucheck-{where[:40]}-{re.sub('[-:Z]', '', case.created)}")
+    return Bundle(name, manifest, report, first | members)

@@ -1,0 +1,70 @@
+"""Everything that a bundle says, as plain data, so that one pass can redact all of it."""
+
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from gpucheck.collect.slurm import SlurmJob
+from gpucheck.report import digest
+from gpucheck.report.model import Finding, LogFinding, LogReport, Report, Status
+
+PROBLEMS: tuple[Status, ...] = ("fail", "unknown", "warn")
+
+
+class Attachment(Struct):
+    name: str
+    about: str
+    text: str
+
+
+class Board(Struct):
+    uuid: str
+    name: str
+    serial: str | None = None
+
+
+class Case(Struct, kw_only=True):
+    created: str
+    user: str | None
+    nodes: list[str] = []  # where the trouble is, which need not be where the bundle is written
+    live: bool = False  # the report was made just now, in this environment
+    report: Report | None = None
+    diagnosis: LogReport | None = None
+    job: SlurmJob | None = None
+    boards: list[Board] = []
+    notes: list[str] = []
+    attachments: list[Attachment] = []
+    missing: dict[str, str] = {}
+
+    def attach(self, name: str, about: str, text: str) -> None:
+        self.attachments.append(Attachment(name, about, text))
+
+    @property
+    def job_id(self) -> str | None:
+        return self.job.id if self.job else self.report.job if self.report else None
+
+
+@dataclass
+class Problem:
+    finding: Finding
+    subjects: list[str]
+    evidence: list[str]
+
+    @property
+    def uncertain(self) -> bool:
+        return isinstance(self.finding, LogFinding) and bool(self.finding.alternatives)
+
+
+def problems_of(case: Case) -> list[Problem]:
+    """The one that leads the ticket comes first: failures, then certain causes, then what only staff can mend."""
+    logged = [one for one in (case.diagnosis.findings if case.diagnosis else []) if one.status in PROBLEMS]
+    found = [Problem(finding, [], finding.quote or finding.evidence) for finding in logged]
+    if case.report:
+        found += [Problem(one.finding, one.subjects, one.evidence) for one in digest.fold(case.report, PROBLEMS)]
+
+    def weight(problem: Problem) -> tuple[int, bool, bool, bool]:
+        finding = problem.finding
+        after_the_root = isinstance(finding, LogFinding) and finding is not logged[0]
+        return PROBLEMS.index(finding.status), after_the_root, problem.uncertain, finding.owner != "site"
+
+    return sorted(found, key=weight)

@@ -1,0 +1,166 @@
+"""Gathers what staff would otherwise ask for. Nothing of this machine goes in unless it is the job's node."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from gpucheck.bundle import archive, hostlist
+from gpucheck.bundle.case import Board, Case
+from gpucheck.bundle.recorded import facts_of
+from gpucheck.bundle.sources import is_here
+from gpucheck.collect.commands import Output, run_all
+from gpucheck.collect.job import RECORDED
+from gpucheck.collect.process import ProbeProcess
+from gpucheck.collect.slurm import JOB_ID
+from gpucheck.facts import Facts
+from gpucheck.facts.step import NOT_RUN, Step, Task
+from gpucheck.wording import harmless
+
+MOST_NODES, KERNEL_LINES = 8, 200
+SMI, KERNEL, MODULES, JOB = "nvidia-smi.txt", "kernel-messages.txt", "kernel-modules.txt", "slurm-job.txt"
+ON_THE_NODE = {
+    SMI: ["nvidia-smi", "-q"],
+    "topology.txt": ["nvidia-smi", "topo", "-m"],
+    KERNEL: ["dmesg", "--ctime"],
+    MODULES: ["cat", "/proc/modules"],
+    "system.txt": ["uname", "-srvm"],
+}
+IN_THE_JOB = {"limits.txt": ["cat", "/proc/self/limits"]}
+# Whole names only: a prefix such as SLURM_ would let SLURM_JWT in.
+ALSO_RECORDED = re.compile(
+    r"PATH|VIRTUAL_ENV|PYTHON(HOME|NOUSERSITE)|TMPDIR|(LOCAL_)?WORLD_SIZE|LOCAL_RANK|NVIDIA_DRIVER_CAPABILITIES"
+    r"|CUDA_(LAUNCH_BLOCKING|MODULE_LOADING)|CUBLAS_WORKSPACE_CONFIG|PYTORCH_(CUDA_)?ALLOC_CONF|TORCH_CUDA_ARCH_LIST"
+    r"|NCCL_(DEBUG|SOCKET_IFNAME|IB_HCA|IB_GID_INDEX|(IB|P2P|SHM)_DISABLE|P2P_LEVEL|NET|NET_GDR_LEVEL|ALGO|PROTO)"
+    r"|TF_FORCE_GPU_ALLOW_GROWTH|XLA_PYTHON_CLIENT_(PREALLOCATE|MEM_FRACTION)|TRITON_CACHE_DIR"
+    r"|SLURM_(JOB_(ID|PARTITION|NODELIST|NUM_NODES|GPUS)|STEP_GPUS|[GC]PUS_ON_NODE|CPUS_PER_TASK|NTASKS|MEM_PER_NODE)"
+)
+NVIDIA_MESSAGE = re.compile(r"NVRM|nvidia|\bXid\b|nvswitch|nvlink|nouveau", re.IGNORECASE)
+GPU_MODULE = re.compile(r"nvidia|nouveau|nv_|gdrdrv|amdgpu|mlx|ib_|rdma")
+
+
+class Inventory(Task):
+    packages: Step[dict[str, str]] = NOT_RUN
+
+
+def without_process_names(text: str) -> str:
+    """A process's name can be its whole command line, and nvidia-smi lists everybody's."""
+    return re.sub(r"(?m)^( {8,}(?:Process )?Name +: ).*", r"\1(left out)", text)
+
+
+def nvidia_messages(text: str) -> str:
+    lines = [re.sub(r"\b(name=)[^,]*", r"\1(left out)", one) for one in filter(NVIDIA_MESSAGE.search, text.split("\n"))]
+    return "\n".join(lines[-KERNEL_LINES:] or ["(the kernel's log has no NVIDIA message)"]) + "\n"
+
+
+def gpu_modules(text: str) -> str:
+    lines = [" ".join(line.split()[:4]) for line in text.splitlines() if GPU_MODULE.match(line)]
+    return "\n".join(lines or ["(no GPU or InfiniBand module is loaded)"]) + "\n"
+
+
+def without_others_arguments(text: str, user: str | None) -> str:
+    return text if f"UserId={user}(" in text else re.sub(r"(?m)^(\s*(?:Command|SubmitLine)=\S*) .*", r"\1", text)
+
+
+def commands_for(case: Case) -> dict[str, list[str]]:
+    commands = {}
+    for wanted, applies in ((ON_THE_NODE, case.live or is_here(case.nodes[:1])), (IN_THE_JOB, case.live)):
+        if applies:
+            commands.update(wanted)
+        else:
+            case.missing.update(dict.fromkeys(wanted, "only a bundle written inside a job on the node has it"))
+    if case.job and JOB_ID.fullmatch(case.job.id):
+        commands[JOB] = ["scontrol", "show", "job", case.job.id]
+        fields = "JobID,State,ExitCode,NodeList,Start,End,Timelimit,ReqMem,MaxRSS,AllocTRES"
+        commands["slurm-accounting.txt"] = ["sacct", "--parsable2", "--jobs", case.job.id, "--format", fields]
+    # A name may come from a log, and must not pass for an option.
+    if nodes := [hostlist.short(node) for node in case.nodes[:MOST_NODES] if re.fullmatch(r"\w[\w.-]*", node)]:
+        commands["slurm-node.txt"] = ["scontrol", "show", "node", ",".join(nodes)]
+    return commands
+
+
+def attach_output(case: Case, name: str, command: list[str], output: Output) -> None:
+    if output.problem and not output.text.strip():
+        case.missing[name] = output.problem
+        return
+    filters = {SMI: without_process_names, KERNEL: nvidia_messages, MODULES: gpu_modules}
+    text = without_others_arguments(output.text, case.user) if name == JOB else filters.get(name, str)(output.text)
+    about = " ".join(command) + (", filtered" if name in (KERNEL, MODULES) else "")
+    # What a failing nvidia-smi says is evidence in itself.
+    case.attach(name, f"{about} ({output.problem})" if output.problem else about, text + output.errors)
+
+
+def boards_of(case: Case, facts: Facts | None) -> list[Board]:
+    """The job's GPUs or, where CUDA did not start, all that the node lists."""
+    smi, listed = next((one.text for one in case.attachments if one.name == SMI), ""), {}
+    for section in re.split(r"(?m)^GPU [0-9A-Fa-f]{4,8}:", smi)[1:]:
+        fields = dict(reversed(re.findall(r"(?m)^ +(Product Name|Serial Number|GPU UUID) +: (.*\S)", section)))
+        if uuid := fields.get("GPU UUID"):
+            serial = fields.get("Serial Number", "N/A")
+            listed[uuid] = Board(uuid, fields.get("Product Name", "GPU"), serial if serial.isalnum() else None)
+    checked = [Board(gpu.id, gpu.name) for gpu in case.report.gpus] if case.report else []
+    identities = filter(None, (gpu.identity.value for gpu in facts.nvml_gpus)) if facts else ()
+    boards = checked or [Board(one.uuid, one.name) for one in identities] or list(listed.values())
+    return [listed.get(board.uuid, board) for board in boards]
+
+
+def printed_by_probes(facts: Any, path: str = "") -> Iterator[str]:
+    for key, value in facts.items() if isinstance(facts, dict) else enumerate(facts):
+        if key == "log" and value and isinstance(value, list):
+            yield "\n".join([f"--- {path.strip('.')} ---", *map(str, value), ""])
+        elif isinstance(value, dict | list):
+            yield from printed_by_probes(value, f"{path}.{key}")
+
+
+def attach_variables(case: Case, facts: Facts | None) -> None:
+    if case.live:
+        variables = {k: v for k, v in os.environ.items() if RECORDED.fullmatch(k) or ALSO_RECORDED.fullmatch(k)}
+        lines = (f"{name}={harmless(value)}\n" for name, value in sorted(variables.items()))
+        case.attach(archive.VARIABLES, "environment variables on the allow-list", "".join(lines))
+    elif facts:
+        variables = facts.job.variables
+    else:
+        case.missing[archive.VARIABLES] = case.missing["modules.txt"] = "no report recorded the job's environment"
+        return
+    modules = variables.get("LOADEDMODULES", "").replace(":", "\n") or "(none)"
+    case.attach("modules.txt", "loaded environment modules", modules + "\n")
+
+
+async def list_packages(python: str | None, prefix: str | None, seconds: float) -> Inventory:
+    probe = ProbeProcess(python, time.monotonic() + seconds)
+    try:
+        return await probe.call(Inventory, "inventory.packages", prefix=prefix)
+    finally:
+        await probe.close()
+
+
+async def attach_packages(case: Case, facts: Facts | None, seconds: float) -> None:
+    environment = facts and facts.target.survey.environment.value
+    if not (facts and environment):
+        case.missing[archive.PACKAGES] = "the job's Python environment was not probed"
+        return
+    # A saved report may be somebody else's, so the interpreter that it names is never run.
+    python, prefix = (facts.target.path, None) if case.live else (None, environment.prefix)
+    found = (await list_packages(python, prefix, seconds)).packages
+    if found.value is None:
+        case.missing[archive.PACKAGES] = found.message or "no answer"
+    else:
+        about = f"packages of {environment.prefix}" + ("" if case.live else ", as it is now")
+        case.attach(archive.PACKAGES, about, "".join(f"{k}=={v}\n" for k, v in sorted(found.value.items())))
+
+
+def gather(case: Case, seconds: float) -> None:
+    facts, commands = facts_of(case.report), commands_for(case)
+    if case.job and case.job.script:
+        case.attach("batch-script.sh", f"the batch script, from {case.job.script_source}", case.job.script)
+    else:
+        case.missing["batch-script.sh"] = "Slurm has no copy, and no file was found" if case.job else "no job is known"
+    if printed := "\n".join(printed_by_probes(case.report.facts if case.report else {})):
+        case.attach("probes-stderr.txt", "what the probes printed", printed)
+    attach_variables(case, facts)
+    asyncio.run(attach_packages(case, facts, seconds / 2))
+    for name, output in run_all(commands, seconds / 2).items():
+        attach_output(case, name, commands[name], output)
+    case.boards = boards_of(case, facts)

@@ -1,0 +1,142 @@
+"""Decides which node a bundle is about, and gets its report, its logs' diagnosis and Slurm's record."""
+
+import contextlib
+import getpass
+import glob
+import os
+import re
+import socket
+from collections.abc import Callable
+from datetime import datetime, timezone
+
+from gpucheck.bundle import archive, excerpts, hostlist
+from gpucheck.bundle.case import Case
+from gpucheck.collect.slurm import JOB_ID, SlurmJob, lookup_job
+from gpucheck.errors import UsageError
+from gpucheck.explain.diagnose import explain_logs
+from gpucheck.report import files
+from gpucheck.report.model import Report
+
+MOST_CANDIDATES = 200
+
+
+def user_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return None
+
+
+def is_here(nodes: list[str]) -> bool:
+    own = {hostlist.short(socket.gethostname()), os.environ.get("SLURMD_NODENAME")}
+    return any(hostlist.short(node) in own for node in nodes)
+
+
+def ran_in(report: Report, job: SlurmJob) -> bool:
+    return report.job is not None and report.job in (job.id, job.raw_id)
+
+
+def saved_by(job: SlurmJob) -> tuple[str, Report] | None:
+    """A report that this very job saved, the worst one if each node did."""
+    saves = re.findall(r"""(?:--save[= ]|GPUCHECK_SAVE=)\s*["']?([^\s"';]+)""", job.script or "")
+    patterns = [re.sub(r"\$(?:\{[^}]*\}|\([^)]*\)|\w+)", "*", save.replace("$HOME", "~")) for save in saves]
+    patterns += [f"*{job.raw_id or job.id}*.json", "gpucheck*.json"]
+    folder, found = glob.escape(job.work_dir or ""), []
+    for pattern in patterns:
+        paths = glob.glob(os.path.join(folder, os.path.expanduser(pattern)))
+        for path in filter(os.path.isfile, sorted(paths, reverse=True)[:MOST_CANDIDATES]):
+            with contextlib.suppress(UsageError):
+                report = files.load(path)
+                if isinstance(report, Report) and ran_in(report, job):
+                    found.append((path, report))
+    return min(found, key=lambda one: ("fail", "undecided", "warn", "pass").index(one[1].verdict), default=None)
+
+
+def find_job(case: Case, job_id: str | None, has_more: bool) -> None:
+    if job_id is None:
+        return
+    try:
+        case.job = lookup_job(job_id)
+    except UsageError as error:
+        if not (has_more and JOB_ID.fullmatch(job_id)):
+            raise
+        case.job, case.missing["Slurm's record of the job"] = SlurmJob(id=job_id), str(error)
+
+
+def find_reports_job(case: Case) -> None:
+    """The same number is another job on another cluster, so the node must fit as well."""
+    if case.job or not (case.report and case.report.job):
+        return
+    with contextlib.suppress(UsageError):
+        job = lookup_job(case.report.job)
+        nodes = [hostlist.short(node) for node in hostlist.expand(job.nodes or "")]
+        if hostlist.short(case.report.host) in nodes or (case.live and is_here(nodes)):
+            case.job = job
+
+
+def runs_inside(job: SlurmJob) -> bool:
+    """The shell of salloc has the job's variables too, on the login node."""
+    nodes = hostlist.expand(job.nodes or os.environ.get("SLURM_JOB_NODELIST", ""))
+    return os.environ.get("SLURM_JOB_ID") in (job.id, job.raw_id or job.id) and is_here(nodes)
+
+
+def has_no_gpu_by_design(report: Report) -> bool:
+    """Whichever check reports it: under --only, the first one that it blocks does."""
+    return any(one.brief == "no NVIDIA GPU" and one.owner == "environment" for one in report.findings)
+
+
+def check_here(case: Case, check: Callable[[], Report], has_logs: bool) -> None:
+    try:
+        report = check()
+    except UsageError:
+        raise
+    except Exception as error:  # the node's other evidence is still worth sending
+        case.missing["a check of the node"] = f"gpucheck broke: {error!r}"
+        case.live, case.nodes = True, [socket.gethostname()]
+        return
+    if not (has_logs and has_no_gpu_by_design(report)):
+        case.report, case.live = report, True
+
+
+def nodes_of(case: Case) -> list[str]:
+    """A node with a failure comes first."""
+    logged = [one.node for one in case.diagnosis.findings if one.node] if case.diagnosis else []
+    checked = [case.report.host] if case.report else []
+    suspects = checked + logged if case.report and case.report.verdict == "fail" else logged + checked
+    named: dict[str, str] = {}
+    for node in (*case.nodes, *suspects, *hostlist.expand((case.job and case.job.nodes) or "")):
+        named.setdefault(hostlist.short(node), node)
+    return list(named.values())
+
+
+def open_case(logs: list[str], job_id: str | None, saved: str | None, check: Callable[[], Report]) -> Case:
+    case = Case(created=datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"), user=user_name())
+    if saved is not None:
+        opened = archive.open_saved(saved)
+        case.report, case.diagnosis = opened.report, opened.diagnosis
+    find_job(case, job_id, bool(logs or saved))
+    if case.job and case.report and case.report.job and not ran_in(case.report, case.job):
+        case.notes.append(f"The saved report is from job {case.report.job}, not from job {case.job.id}.")
+    find_reports_job(case)
+
+    # Logs that were named outrank those of a job that was only inferred.
+    job = case.job if job_id or not logs else None
+    if logs or (job and (job_id or (job.log_paths and not case.diagnosis))):
+        with excerpts.rereadable(logs) as paths:
+            case.diagnosis = explain_logs(list(paths), job)
+            excerpts.attach(case, paths)
+
+    if saved is None and (case.job is None or runs_inside(case.job)):
+        check_here(case, check, bool(logs))
+        find_reports_job(case)
+    elif case.job and not case.report and (found := saved_by(case.job)):
+        case.notes.append(f"The report is the one that the job saved as {found[0]}.")
+        case.report = found[1]
+
+    if not (case.live or case.report):
+        case.notes.append("The job's node was not checked: this was written elsewhere or after the job.")
+        case.missing["a check of the node"] = "run `gpucheck --save FILE` in a job there, and pass --from FILE"
+    elif not case.live:
+        case.notes.append("This was written later, from a saved report; nothing was checked again.")
+    case.nodes = nodes_of(case)
+    return case

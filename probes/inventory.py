@@ -1,0 +1,31 @@
+"""Every installed package's version, from file names alone."""
+
+import glob
+import os
+import re
+import sys
+from typing import Dict, List, Optional
+
+from .files import names_in
+from .steps import step
+
+DISTRIBUTION = re.compile(r"([^-]+)-(\d[^-]*?)(-py.*)?\.(dist|egg)-info$")
+CONDA_RECORD = re.compile(r"(.+)-([^-]+)-([^-]+)\.json$")
+
+
+def versions(prefix: str, sites: List[str]) -> Dict[str, str]:
+    if not os.path.isdir(prefix):
+        raise OSError(f"{prefix} is not on this machine")
+    found: Dict[str, str] = {}
+    for site in sites:  # the first on the path is the one that is imported
+        for match in filter(None, map(DISTRIBUTION.match, names_in(site))):
+            found.setdefault(re.sub(r"[_.]+", "-", match.group(1)).lower(), match.group(2))
+    for match in filter(None, map(CONDA_RECORD.match, names_in(os.path.join(prefix, "conda-meta")))):
+        found["conda:" + match.group(1)] = match.group(2) + " " + match.group(3)
+    return found
+
+
+def packages(prefix: Optional[str]) -> None:
+    """Of this interpreter, or of the environment at `prefix`."""
+    sites = glob.glob(glob.escape(prefix) + "/lib*/python*/*-packages") if prefix else sys.path
+    step("packages", lambda: versions(prefix or sys.prefix, sites))

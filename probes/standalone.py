@@ -1,0 +1,84 @@
+"""Runs a probe without gpucheck. A bundle's reproduce.py is made of this and the probe, with this `send`."""
+
+import faulthandler
+import json
+import os
+import resource
+import sys
+import tempfile
+from typing import Any, Callable, Dict, List
+
+from .steps import Stopped
+
+values: Dict[str, Any] = {}  # what this process's steps returned
+failures: List[str] = []
+
+
+def say(text: str) -> None:
+    print(text, flush=True)
+
+
+def send(record: Dict[str, Any]) -> None:
+    if "begin" in record:
+        say(f"{record['begin']} ...")
+        if record["limit"]:  # works even while a C library holds the interpreter
+            faulthandler.dump_traceback_later(record["limit"], exit=True)
+        return
+    faulthandler.cancel_dump_traceback_later()
+    name, result = record["step"], record["result"]
+    if result["state"] == "ok":
+        values[name] = result["value"]
+        say("  ok" if result["value"] is None else f"  ok: {json.dumps(result['value'])}")
+    else:
+        expect(False, result["message"])
+
+
+def expect(holds: Any, otherwise: str) -> None:
+    if not holds:
+        failures.append(otherwise)
+        say(f"  FAILED: {otherwise}")
+
+
+def in_processes(*works: Callable[[], None]) -> None:
+    """Each in a process of its own, so that a crash is reported and ends nothing else."""
+    children = []
+    for work in works:
+        children.append(os.fork())
+        if children[-1] == 0:
+            failures.clear()
+            try:
+                work()
+            except Stopped:
+                pass
+            except BaseException as error:
+                expect(False, repr(error))
+            finally:
+                os._exit(1 if failures else 0)
+    for child in children:
+        status = os.waitpid(child, 0)[1]
+        expect(not os.WIFSIGNALED(status), f"the process was killed by signal {os.WTERMSIG(status)}")
+        failures.extend(["see above"] if status else [])
+
+
+def on_each_gpu(count: Callable[[], int], work: Callable[[int], None]) -> None:
+    """CUDA does not survive a fork, so even counting is done in a child."""
+    reader, writer = os.pipe()
+
+    def tell() -> None:
+        os.write(writer, b"." * count())
+
+    in_processes(tell)
+    os.close(writer)
+    for index in range(len(os.read(reader, 4096))):
+        say(f"--- GPU {index} ---")
+        in_processes(lambda: work(index))  # noqa: B023
+
+
+def conclude(reproduce: Callable[[], None], judged: bool) -> None:
+    faulthandler.enable()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["TMPDIR"] = scratch
+        in_processes(reproduce)
+    say("FAILED" if failures else "No fault was seen." if judged else "Compare these values with the ticket's.")
+    sys.exit(1 if failures else 0)

@@ -1,0 +1,78 @@
+import ast
+import json
+import subprocess
+import sys
+from collections import Counter
+
+import msgspec
+import pytest
+
+from gpucheck.bundle.case import Case
+from gpucheck.bundle.reproduce import write_script
+from gpucheck.bundle.splice import bound_by
+from gpucheck.checks.catalogue import CHECKS
+from gpucheck.report.model import Finding, Report
+from tests import parts
+from tests.bundle.tools import Written
+from tests.checks.synthetic import facts_with
+
+
+def run_script(node, bundle, python="python", env=None):
+    (node.folder / "reproduce.py").write_text(bundle.members["reproduce.py"])
+    return node.execute(str(python), str(node.folder / "reproduce.py"), env=env)
+
+
+@pytest.mark.parametrize(
+    ("fault", "says"),
+    [
+        ("cuInit=999", "cuInit returned CUDA_ERROR_UNKNOWN (999)"),
+        ("gpu1.cuDevicePrimaryCtxRetain=214", "CUDA_ERROR_ECC_UNCORRECTABLE (214)"),
+        ("gpu1.cuLaunchKernel=wrong", "1 of 8192 values are wrong"),
+        ("gpu0.cuModuleLoadData=segv", "killed by signal 11"),
+        ("cublasCreate=14", "CUBLAS_STATUS_INTERNAL_ERROR"),
+        ("gpu1.cublasSgemm=wrong", "entries of the product are wrong"),
+    ],
+)
+def test_it_sees_the_same_fault_and_none_after_the_repair(node, tools, fault, says):
+    bundle = Written(node.equip(2, fault))
+    broken = run_script(node, bundle)
+    assert (broken.returncode, says in broken.stdout) == (1, True)
+    repaired = run_script(node.equip(2), bundle)
+    assert (repaired.returncode, repaired.stderr, repaired.stdout.splitlines()[-1]) == (0, "", "No fault was seen.")
+
+
+def test_it_runs_on_python_36(node, tools):
+    bundle = Written(node.equip(1, "cublasCreate=14"))
+    assert "CUBLAS_STATUS_INTERNAL_ERROR" in run_script(node, bundle, parts.part("python36") / "bin/python").stdout
+
+
+def test_a_fault_in_torch(node, tools, request):
+    hook = request.config.rootpath / "tests/standin/pretend_gpu_torch"
+    env = {"PYTHONPATH": hook, "PRETEND_TORCH": json.dumps({"faults": {"matmul": "CUBLAS_STATUS_INTERNAL_ERROR"}})}
+    bundle = Written(node, "--python", parts.cpu_torch(), "--skip", "rpc", env=env)
+    process = run_script(node, bundle, parts.cpu_torch() / "bin/python", env)
+    assert (process.returncode, "FAILED: RuntimeError: CUBLAS_STATUS_INTERNAL_ERROR" in process.stdout) == (1, True)
+    assert "\ntorch==" in bundle.members["packages.txt"]
+
+
+def script_for(check_id):
+    finding = Finding(id=check_id, status="fail", summary="It broke.")
+    particulars = {"gpucheck": "0", "verdict": "fail", "host": "gpu07", "started": "", "seconds": 1}
+    report = Report(schema=1, kind="node", **particulars, findings=[finding], facts=msgspec.to_builtins(facts_with({})))
+    return write_script(Case(created="", user=None, report=report)).text
+
+
+def test_rpc_workers_meet(node):
+    (node.folder / "reproduce.py").write_text(script_for("rpc.autograd"))
+    process = node.execute(str(parts.cpu_torch() / "bin/python"), str(node.folder / "reproduce.py"))
+    assert (process.returncode, "autograd ..." in process.stdout) == (0, True)
+
+
+def test_every_checks_script_is_whole(tmp_path):
+    for check_id in CHECKS:
+        text = script_for(check_id)
+        names = Counter(name for one in ast.parse(text, feature_version=(3, 6)).body for name in bound_by(one))
+        assert [name for name, times in names.items() if times > 1] == [], check_id
+        (tmp_path / f"{check_id}.py").write_text(text)
+    lint = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select", "F821,F811", tmp_path]
+    assert subprocess.run(lint).returncode == 0
