@@ -28,9 +28,7 @@ def notes_on(facts: Facts, findings: list[Finding], selection: Selection, strict
         notes.append("only the node was checked")
     elif not (facts.package("torch") or facts.package("tensorflow") or selection.only):
         notes.append(
-            "only the node and JAX's compiler were checked"
-            if facts.xla.searches.value
-            else "no framework found: only the node was checked"
+            "only the node and JAX's compiler were checked" if facts.xla.searches.value else "only the node was checked"
         )
     if strict and "fail" not in statuses and statuses & {"warn", "unknown"}:
         notes.append("failed by --strict")

@@ -1,4 +1,4 @@
-"""The CPU quota of this process's control group, under cgroup v1 and v2."""
+"""The CPU quota and memory limit of this process's control group, under cgroup v1 and v2."""
 
 import os
 from typing import Iterator, Optional
@@ -6,14 +6,14 @@ from typing import Iterator, Optional
 from .files import read
 
 
-def cpu_folders() -> Iterator[str]:
+def folders_of(controller: str) -> Iterator[str]:
     """Our group's folder and all its ancestors', since any of them may hold the limit."""
     groups = [line.split(":", 2) for line in read("/proc/self/cgroup").splitlines()]
     for mount in read("/proc/self/mountinfo").splitlines():
         fields = mount.split()
         root, mount_point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
         for _, controllers, path in groups:
-            version_1 = kind == "cgroup" and "cpu" in options and "cpu" in controllers.split(",")
+            version_1 = kind == "cgroup" and controller in options and controller in controllers.split(",")
             if version_1 or (kind == "cgroup2" and not controllers):
                 # In a container the mount's root is the group itself, or an ancestor.
                 inner = os.path.relpath(path, root)
@@ -32,4 +32,9 @@ def quota_in(folder: str) -> Optional[float]:
 
 
 def cpu_quota() -> Optional[float]:
-    return min(filter(None, map(quota_in, cpu_folders())), default=None)
+    return min(filter(None, map(quota_in, folders_of("cpu"))), default=None)
+
+
+def memory_limit() -> Optional[int]:
+    texts = (read(folder + "/memory.max") or read(folder + "/memory.limit_in_bytes") for folder in folders_of("memory"))
+    return min((int(text) for text in texts if text.strip().isdigit()), default=None)

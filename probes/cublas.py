@@ -57,10 +57,9 @@ def candidates(wheels_first: bool) -> List[Candidate]:
 def preferred(found: List[Candidate], wanted: Optional[int], driver_major: int) -> Iterator[Candidate]:
     if wanted:  # a framework loads one soname, whatever else is installed
         yield from (candidate for candidate in found if candidate[1] == wanted)
-    # What the environment names comes before what the system happens to have, and of that what the driver can run.
-    yield from sorted(
-        found, key=lambda one: (one[0] in ("system", "toolkit"), one[0] == "system" and one[1] > driver_major)
-    )
+    named = [candidate for candidate in found if candidate[0] not in ("system", "toolkit")]
+    # Of what merely happens to be on the node, prefer what the driver can run.
+    yield from named + sorted((one for one in found if one not in named), key=lambda one: one[1] > driver_major)
 
 
 def locate(wanted: Optional[int], wheels_first: bool, driver_major: int) -> Optional[Dict[str, Any]]:

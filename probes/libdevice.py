@@ -87,6 +87,7 @@ def search_ptxas(order: Order) -> List[Dict[str, Any]]:
     for path, why in ptxas_places(order):
         if os.path.isfile(path):
             version = ptxas_version(path)
+            tried = [place for place in tried if why != "PATH" or place["path"] != "$PATH"]
             tried.append({"path": path, "why": why, "state": ptxas_state(version, order), "version": version})
             if tried[-1]["state"] == "ok" or not order.skips_old_ptxas:
                 break

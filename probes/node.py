@@ -8,6 +8,7 @@ import re
 import resource
 from typing import Any, Dict, List, Optional
 
+from .cgroups import memory_limit
 from .files import names_in, read
 from .steps import step
 
@@ -70,6 +71,7 @@ def observe() -> None:
             "device_files": device_files(),
             "container": container(),
             "address_space_limited": resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY,
+            "memory_limit": memory_limit(),
             "tegra": os.path.exists("/etc/nv_tegra_release"),
         },
     )

@@ -67,10 +67,8 @@ def exercise(index: int) -> None:
         compare(lambda x: [x * 3 + 1], [[4096]], device)
         return str(torch.cuda.get_device_name(index))
 
-    def convolve() -> Any:
-        version = torch.backends.cudnn.version()  # raises if another cuDNN than the build's was loaded
+    def convolve() -> None:
         compare(lambda x, w: [functional.conv2d(x, w, padding=1)], [[4, 8, 16, 16], [8, 8, 3, 3]], device)
-        return version
 
     def gradients(*tensors: Any) -> List[Any]:
         images, filters, weight, bias, scale = [tensor.requires_grad_() for tensor in tensors]
@@ -82,3 +80,4 @@ def exercise(index: int) -> None:
     attempt("matmul", lambda: compare(lambda a, b: [torch.matmul(a, b)], [[96, 128], [128, 64]], device))
     attempt("conv", convolve)
     attempt("backward", lambda: compare(gradients, [[2, 4, 6, 6], [4, 4, 3, 3], [8, 64], [8], [2, 8]], device))
+    attempt("cudnn", torch.backends.cudnn.version)  # raises if it dislikes the cuDNN that was loaded

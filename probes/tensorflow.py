@@ -18,7 +18,8 @@ def describe_build() -> Dict[str, Any]:
     return {"version": tf.__version__, "cuda": bool(tf.test.is_built_with_cuda()), "started_cuda": initialised_here()}
 
 
-def load() -> None:
+def load(uuid: Optional[str] = None) -> None:
+    see_only(uuid)
     os.environ.update(
         TF_FORCE_GPU_ALLOW_GROWTH="true",
         # Only the log names the libraries that would not load, and in some releases only at this level.

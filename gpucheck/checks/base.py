@@ -66,9 +66,12 @@ def fail(summary: str, remedy: Remedy, *evidence: str, brief: str | None = None)
 
 
 def no_answer(doing: str, step: Step[Any], task: Task) -> Result:
+    if step.state == "killed":
+        fix = "The job has probably run out of host memory. Request more (Slurm: --mem), and run again."
+        return Result("unknown", f"{doing} was killed from outside.", [step.message], fix=fix)
     if step.stuck:
         fix = "A slow file system or a stuck driver can cause this. Run again with a longer --timeout."
-        return Result("unknown", f"{doing} had not finished when the time ran out.", [step.message], fix=fix)
+        return Result("unknown", f"{doing} had not finished within --timeout.", [step.message], fix=fix)
     fix = "Run again, with a longer --timeout if the time ran out."
     return Result("unknown", f"{doing} gave no answer.", seen(step) + task.log[-3:], fix=fix)
 

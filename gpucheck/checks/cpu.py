@@ -109,7 +109,7 @@ def contention_cause(facts: Facts, windows: list[Window], share: float) -> tuple
         listing = f"ps -o pid,pcpu,etime,args -p {','.join(str(process.pid) for process in mine[:8])}"
         return (
             f"Your own processes keep {where} busy.",
-            Remedy(ENVIRONMENT, "End those that are left over, or request more cores:", [listing]),
+            Remedy(ENVIRONMENT, "End any that are left over, or request more cores. This lists them:", [listing]),
             evidence,
         )
     who = "Other users' processes" if theirs else "Processes that cannot be seen from here"

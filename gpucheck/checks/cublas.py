@@ -23,7 +23,7 @@ ARCH_MISMATCH = 8
 OLDEST_GPU = {10: (3, 0), 11: (3, 5), 12: (5, 0), 13: (7, 5)}  # by CUDA major
 FIRST_TOOLKIT = (((10, 0), 12), ((8, 0), 11))  # from this compute capability on, the CUDA major with native code
 # A framework that brought this library fails for the same reason, and its finding has the command.
-FRAMEWORK_FIT = ("torch.build", "torch.device", "tensorflow.devices")
+FRAMEWORK_FIT = ("torch.build", "torch.device", "tensorflow.devices", "tensorflow.op")
 
 
 def change_library(facts: Facts, library: CublasLibrary, wanted: str) -> Remedy:
@@ -66,19 +66,24 @@ def explain(facts: Facts, gpu: Gpu, step: Step[Any], cannot: str) -> Result:
     assert library
     evidence = [*seen(step, gpu.cublas), f"the library is {library.path}"]
     name = f"cuBLAS {facts.cublas.version.value}"
+    works = framework_works_on(facts, gpu)
     if found := misfit(facts, gpu, step):
-        result = fail(f"{name} {cannot}: it {found[0]}.", change_library(facts, library, found[1]), *evidence)
-        return result.following(*BARE_WORK, *FRAMEWORK_FIT)
-    if memory_is_short(facts, gpu) or step.code == cuda.UNAVAILABLE:
-        return occupied(facts, gpu, f"{name} {cannot}: the GPU's memory is taken.", *evidence).following(*BARE_WORK)
-    crashes_everywhere = step.state == "crashed" and not any(other.cublas.product.ok for other in facts.gpus)
-    if framework_works_on(facts, gpu) or crashes_everywhere:
-        remedy = change_library(facts, library, f"CUDA {driver_major(facts)}")
-        return fail(f"{name} {cannot}; this copy may be damaged or mixed with another.", remedy, *evidence).following(
-            *BARE_WORK
+        result = fail(
+            f"{name} {cannot}: it {found[0]}.", change_library(facts, library, found[1]), *evidence, brief=cannot
         )
-    summary = f"{name} {cannot}, though it fits this driver and GPU and memory is free. That points at the node."
-    return fail(summary, tell_staff("test this GPU"), *evidence).following(*BARE_WORK)
+        return result.softened(library.source == "toolkit" or works).following(*BARE_WORK, *FRAMEWORK_FIT)
+    crashes_everywhere = step.state == "crashed" and not any(other.cublas.product.ok for other in facts.gpus)
+    if memory_is_short(facts, gpu) or step.code == cuda.UNAVAILABLE:
+        result = occupied(facts, gpu, f"{name} {cannot}: the GPU's memory is taken.", *evidence)
+    elif works or crashes_everywhere:
+        remedy = change_library(facts, library, f"CUDA {driver_major(facts)}")
+        result = fail(
+            f"{name} {cannot}; this copy may be damaged or mixed with another.", remedy, *evidence, brief=cannot
+        )
+    else:
+        summary = f"{name} {cannot}, though it fits this driver and GPU and memory is free. That points at the node."
+        result = fail(summary, tell_staff("test this GPU"), *evidence, brief=cannot)
+    return result.softened(works).following(*BARE_WORK)
 
 
 @check(
@@ -104,7 +109,7 @@ def library(facts: Facts) -> Result:
         f"{found.path if found else 'cuBLAS'} does not load.", remedy, *seen(step, task), brief="does not load"
     )
     off_the_path = bool(found and found.source == "toolkit")  # nothing would load it by itself
-    return result.softened(framework_works_on(facts) or off_the_path).following("torch.import")
+    return result.softened(framework_works_on(facts) or off_the_path).following("torch.import", "tensorflow.devices")
 
 
 @gpu_check("cublas.handle", "A cuBLAS handle can be created on each GPU", after=[library, cuda.context])
@@ -116,7 +121,7 @@ def handle(facts: Facts, gpu: Gpu) -> Result:
         return passed("cublasCreate succeeded.", brief="handle")
     if not step.broke:
         return no_answer("Creating a cuBLAS handle", step, gpu.cublas).following(*BARE_WORK)
-    return explain(facts, gpu, step, "cannot create a handle").softened(framework_works_on(facts, gpu))
+    return explain(facts, gpu, step, "cannot create a handle")
 
 
 @gpu_check("cublas.product", "cuBLAS multiplies matrices correctly on each GPU", after=[handle])
@@ -129,4 +134,4 @@ def product(facts: Facts, gpu: Gpu) -> Result:
         return fail("cuBLAS gives wrong results.", tell_staff("test this GPU"), *seen(step)).following(*BARE_WORK)
     if not step.broke:
         return no_answer("Multiplying with cuBLAS", step, gpu.cublas)
-    return explain(facts, gpu, step, "cannot multiply matrices").softened(framework_works_on(facts, gpu))
+    return explain(facts, gpu, step, "cannot multiply matrices")

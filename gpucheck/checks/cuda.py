@@ -5,8 +5,9 @@ from typing import Any
 
 from gpucheck.checks import driver
 from gpucheck.checks.advice.common import STARTED_TOO_EARLY, no_nvidia_work, tell_staff
-from gpucheck.checks.advice.mask import VARIABLE, Mask, job_mask
-from gpucheck.checks.advice.occupancy import occupied
+from gpucheck.checks.advice.mask import VARIABLE, job_mask
+from gpucheck.checks.advice.occupancy import memory_is_short, occupied
+from gpucheck.checks.advice.visibility import mend_mask, too_few
 from gpucheck.checks.base import (
     ENVIRONMENT,
     SITE,
@@ -32,62 +33,14 @@ PTX_REFUSED = (200, 209, 218, 222)
 MPS_ERRORS = range(805, 811)
 
 
-def mend_mask(facts: Facts) -> Remedy:
-    if facts.job.granted_gpus:
-        fix = (
-            f"The scheduler sets {VARIABLE} for you. Remove the line that overrides it from your job script or profile."
-        )
-        return Remedy(ENVIRONMENT, fix)
-    return Remedy(
-        ENVIRONMENT, "Name GPUs that exist, each once (nvidia-smi -L lists them), or show all:", [f"unset {VARIABLE}"]
-    )
-
-
-def request_gpus(facts: Facts) -> Remedy:
-    line = f"#SBATCH --gres=gpu:{facts.job.gpus}"
-    if facts.job.scheduler == "slurm":
-        return Remedy(ENVIRONMENT, "Request them in the job script, and pass the same to srun:", [line])
-    return Remedy(ENVIRONMENT, f"Run in a job, or on a node, that has {count(facts.job.gpus, 'GPU')}.")
-
-
-def too_few(facts: Facts, shown: int, mask: Mask | None) -> Result:
-    job, reachable = facts.job, facts.nvml.count.value
-    summary = (
-        f"CUDA shows {count(shown, 'GPU')}, and the job needs {job.gpus} ({job.gpus_from})."
-        if shown
-        else "CUDA shows no GPU."
-    )
-    evidence = [f"{mask}: {mask.problem}" if mask.problem else str(mask)] if mask else []
-    evidence += [f"NVML lists {count(reachable, 'GPU')}"] if reachable is not None else []
-    files = driver.gpu_files(driver.node_of(facts))
-    fenced_off = reachable == 0 or (bool(files) and "ok" not in files)
-
-    def because(reason: str, remedy: Remedy) -> Result:
-        return fail(f"{summary} {reason}", remedy, *evidence, brief=f"{shown} of {count(job.gpus, 'GPU')} visible")
-
-    unset_by_slurm = job.scheduler == "slurm" and mask and mask.value in ("", "NoDevFiles")
-    if not job.granted_gpus and (unset_by_slurm or (fenced_off and (job.scheduler or "withheld" in files))):
-        return because("This node has GPUs, but none was requested.", request_gpus(facts))
-    if job.granted_gpus and job.granted_gpus < job.gpus:
-        return because(f"Only {job.granted_gpus} was requested.", request_gpus(facts))
-    if mask and mask.value.count("MIG-") > 1 and shown:
-        return because(
-            "One process can use only one MIG instance.", Remedy(ENVIRONMENT, "Start one process per instance.")
-        )
-    has_mig = any(gpu.mig.value for gpu in facts.nvml_gpus)
-    if job.granted_gpus and reachable is not None and reachable < job.gpus and job.local_ranks == 1 and not has_mig:
-        return because("The driver has fewer than the scheduler granted.", tell_staff("find the missing GPUs"))
-    if (
-        mask
-        and (mask.problem or mask.entries < job.gpus or "MIG-" in mask.value or reachable is None)
-        and reachable != 0
-    ):
-        return because(f"{VARIABLE} hides the {'rest' if shown else 'GPUs'}.", mend_mask(facts))
-    if has_mig and not shown:
-        return because("MIG is on, and no instance is available.", tell_staff("create MIG instances or turn MIG off"))
-    if shown and (reachable is None or reachable < job.gpus or has_mig):
-        return because("That is all there is here.", request_gpus(facts))
-    return because("The driver does not offer this node's GPUs.", tell_staff("check the GPUs and the kernel log"))
+def own_doing(facts: Facts, step: Step[Any]) -> Remedy | None:
+    """Driver errors that the job's own settings bring about."""
+    if step.code == OUT_OF_MEMORY and driver.node_of(facts).address_space_limited:
+        fix = "CUDA reserves far more address space than it uses. Lift the job's virtual memory limit:"
+        return Remedy(ENVIRONMENT, fix, ["ulimit -v unlimited"])
+    if step.code in MPS_ERRORS and "CUDA_MPS_PIPE_DIRECTORY" in facts.job.variables:
+        return Remedy(ENVIRONMENT, "Restart your MPS daemon, or do without it:", ["unset CUDA_MPS_PIPE_DIRECTORY"])
+    return tell_staff("check its MPS service") if step.code in MPS_ERRORS else None
 
 
 @check("cuda.init", "CUDA starts", after=[driver.access], unless=no_nvidia_work)
@@ -98,18 +51,11 @@ def init(facts: Facts) -> Result:
         return passed("cuInit succeeded.")
     if not step.broke:
         return no_answer("Starting CUDA", step, facts.cuda)
-    if step.code == NOT_INITIALIZED and facts.cuda.loaded_before.value:
+    if (step.code == NOT_INITIALIZED or step.state == "crashed") and facts.cuda.loaded_before.value:
         return STARTED_TOO_EARLY
     if step.code in NOTHING_VISIBLE:
         return too_few(facts, 0, job_mask(facts)).following("cuda.visible")
-    remedy = tell_staff("check this one's driver and kernel log")
-    if step.code == OUT_OF_MEMORY and driver.node_of(facts).address_space_limited:
-        fix = (
-            "CUDA reserves far more address space than it uses. Lift the limit, or drop the job's virtual memory limit:"
-        )
-        remedy = Remedy(ENVIRONMENT, fix, ["ulimit -v unlimited"])
-    elif step.code in MPS_ERRORS and "CUDA_MPS_PIPE_DIRECTORY" in facts.job.variables:
-        remedy = Remedy(ENVIRONMENT, "Restart your MPS daemon, or do without it:", ["unset CUDA_MPS_PIPE_DIRECTORY"])
+    remedy = own_doing(facts, step) or tell_staff("check this one's driver and kernel log")
     how = {"hung": "hangs", "crashed": "crashes"}.get(step.state, "fails")
     return fail(f"The driver {how} when CUDA starts.", remedy, *seen(step, facts.cuda)).following(
         "driver.uvm", "driver.fabric"
@@ -124,6 +70,10 @@ def visible(facts: Facts) -> Result:
     if not step.ok and step.code not in NOTHING_VISIBLE:
         return skip("CUDA did not start.").following("cuda.init")
     shown = step.value or 0
+    if mask and 0 < shown < (instances := mask.value.count("MIG-")) and facts.job.gpus <= instances:
+        summary = f"One process can use only {shown} of the job's {instances} MIG instances, so only that was tried."
+        remedy = Remedy(ENVIRONMENT, f"Start one process per instance, each with its own UUID in {VARIABLE}.")
+        return warn(summary, remedy, brief=f"{shown} of {instances} MIG instances tried")
     if shown < facts.job.gpus:
         return too_few(facts, shown, mask)
     if mask and shown < mask.entries:
@@ -138,6 +88,8 @@ def gpu_fault(facts: Facts, gpu: Gpu, step: Step[Any], doing: str) -> Result:
     """A step of the bare work that did not succeed. No framework is involved, so it is not the user's packages."""
     if not step.broke:
         return no_answer(doing, step, gpu.cuda)
+    if (remedy := own_doing(facts, step)) and not memory_is_short(facts, gpu):
+        return fail(f"{doing} fails.", remedy, *seen(step))
     if step.code == OUT_OF_MEMORY:
         return occupied(facts, gpu, f"{doing} fails because the GPU's memory is taken.", *seen(step))
     how = {"hung": "hangs", "crashed": "crashes the process", "wrong": "gives wrong results"}.get(step.state, "fails")

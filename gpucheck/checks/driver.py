@@ -12,7 +12,7 @@ from gpucheck.facts.node import Node
 from gpucheck.wording import count
 
 STUB, NO_DEVICE, NOT_PERMITTED, NOT_READY, MISMATCH, COMPAT_UNSUPPORTED, UNKNOWN = 34, 100, 800, 802, 803, 804, 999
-NVML_NO_PERMISSION, NVML_MISMATCH = 4, 18
+NVML_NO_PERMISSION, NVML_GPU_LOST, NVML_RESET_REQUIRED, NVML_MISMATCH = 4, 15, 16, 18
 UVM = "/dev/nvidia-uvm"
 CONTAINER_FIXES = {
     "apptainer": "Start it with --nv, as in: apptainer exec --nv IMAGE ...",
@@ -237,12 +237,31 @@ def fabric(facts: Facts) -> Result:
     )
 
 
+def lost_gpus(facts: Facts) -> Result | None:
+    """One that the job's mask leaves out, while all of the job's own answer, belongs to another job."""
+    lost = [
+        (index, step)
+        for index, task in enumerate(facts.nvml_gpus)
+        for step in task.steps
+        if step.stuck or step.code in (NVML_GPU_LOST, NVML_RESET_REQUIRED)
+    ]
+    answering = {task.identity.value.uuid for task in facts.nvml_gpus if task.identity.value and not task.stuck}
+    ours_answer = all(one.id in answering or one.id.startswith("MIG-") for one in facts.gpus)
+    if not lost or (job_mask(facts) and ours_answer):
+        return None
+    evidence = [f"GPU {index}, as nvidia-smi counts: {step.message}" for index, step in lost]
+    result = warn(
+        "A GPU of this node does not answer NVML.", tell_staff("reset it"), *evidence, brief="a GPU does not answer"
+    )
+    return result.following("cuda.init", "cuda.visible", "cuda.context")
+
+
 @check("driver.nvml", "NVML, the library behind nvidia-smi, answers", after=[library], unless=no_nvidia_work)
 def nvml(facts: Facts) -> Result:
     """Only a warning while CUDA works, though NCCL and recent TensorFlow need it too."""
     task = facts.nvml
     if task.count.ok:
-        return passed(f"NVML lists {count(task.count.value or 0, 'GPU')}.")
+        return lost_gpus(facts) or passed(f"NVML lists {count(task.count.value or 0, 'GPU')}.")
     if node_of(facts).tegra:
         return skip("Jetson boards have no full NVML.")
     step = next((step for step in (task.library, task.init, task.count) if not step.ok), task.count)

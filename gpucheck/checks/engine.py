@@ -11,7 +11,7 @@ from gpucheck.facts.gpu import Gpu
 from gpucheck.report.model import Finding
 
 # A result is folded only into one that weighs as much, so that folding never changes the verdict for the better.
-WEIGHT = {"skip": 0, "warn": 1, "unknown": 1, "fail": 2}
+WEIGHT = {"skip": 0, "warn": 1, "unknown": 2, "fail": 3}
 
 
 def blocked(cause: str) -> Result:
@@ -19,12 +19,14 @@ def blocked(cause: str) -> Result:
 
 
 def about(results: list[Result], check_id: str, subject: str | None) -> list[Result]:
-    return [result for result in results if result.id == check_id and result.subject in (None, subject)]
+    return [
+        result for result in results if result.id == check_id and (subject is None or result.subject in (None, subject))
+    ]
 
 
 def obstacle(check: Check, subject: str | None, results: list[Result]) -> Result | None:
     for earlier in check.after:
-        for result in about(results, earlier.id, subject):
+        for result in (one for one in about(results, earlier.id, subject) if subject or not one.subject):
             if result.status in ("fail", "unknown") or result.caused_by:
                 return blocked(result.caused_by or earlier.id)
             if result.status == "skip" and earlier.group == check.group:
@@ -78,20 +80,21 @@ def soften(result: Result, selection: Selection) -> Result:
     return replace(result, status="warn") if is_soft else result
 
 
-def root_cause(result: Result, results: list[Result]) -> Result | None:
+def root_cause(result: Result, results: list[Result], selection: Selection) -> Result | None:
     """Follows `caused_by` and `follows` to the problem that is reported in this result's place."""
     if result.status == "pass":
         return None
+    weight = WEIGHT[soften(result, selection).status]
     for cause_id in [result.caused_by] if result.caused_by else result.follows:
         for cause in about(results, cause_id, result.subject):
-            if cause.status not in ("pass", "skip") and WEIGHT[cause.status] >= WEIGHT[result.status]:
-                return root_cause(cause, [other for other in results if other is not result]) or cause
+            if cause.status in ("fail", "unknown") and WEIGHT[soften(cause, selection).status] >= weight:
+                return root_cause(cause, [other for other in results if other is not result], selection) or cause
     return None
 
 
-def fold_aftermath(results: list[Result]) -> Iterator[Result]:
+def fold_aftermath(results: list[Result], selection: Selection) -> Iterator[Result]:
     for result in results:
-        cause = root_cause(result, results)
+        cause = root_cause(result, results, selection)
         if cause and result.status != "skip":
             summary = f"A consequence of {cause.id}: {result.summary}"
             yield Result("skip", summary, result.evidence, id=result.id, subject=result.subject, caused_by=cause.id)
@@ -109,8 +112,8 @@ def enforce(results: list[Result], name: str) -> list[Result]:
     if not lacking and any(result.status != "skip" for result in members):
         return results
     first = (lacking or members)[0]
-    summary = f"{name} is required, but could not be checked. {first.summary}"
-    fix = first.fix or f"Provide what is missing, or drop --require {name}."
+    summary = f"{first.summary} --require names {name}."
+    fix = first.fix or f"Run where it can be checked, or drop --require {name}."
     brief = first.brief and f"required, but {first.brief}"
     failure = replace(first, status="fail", summary=summary, owner=ENVIRONMENT, fix=fix, brief=brief, caused_by=None)
     return [failure if result is first else result for result in results]
@@ -118,9 +121,11 @@ def enforce(results: list[Result], name: str) -> list[Result]:
 
 def evaluate(facts: Facts, selection: Selection) -> list[Finding]:
     results: list[Result] = []
-    for check in CHECKS.values():
+    collected = selection.probes
+    # Unselected checks are asked too, where their facts are there: one of them may hold the cause.
+    for check in (check for check in CHECKS.values() if check.probes <= collected):
         results += [replace(result, id=check.id) for result in run_check(check, facts, results)]
-    results = list(fold_aftermath([soften(result, selection) for result in select(results, selection)]))
+    results = [soften(result, selection) for result in select(list(fold_aftermath(results, selection)), selection)]
     for name in sorted(selection.require):
         results = enforce(results, name)
     return [

@@ -13,7 +13,12 @@ def python(facts: Facts) -> Result:
     if target.too_old:
         summary = f"{target.path} is Python {target.too_old}, too old to probe: that needs 3.6 or later."
         if target.chosen_by == "--python":
-            return Result("unknown", summary, fix="Name a newer interpreter to have its frameworks checked.")
+            return Result(
+                "unknown",
+                summary,
+                fix="Name a newer interpreter to have its frameworks checked.",
+                brief=f"Python {target.too_old} is too old to probe",
+            )
         return fail(summary, remedy, brief=f"Python {target.too_old} is too old to probe").softened()
     if target.start_failure:
         return fail(f"{target.path}, the Python on PATH, does not start.", remedy, target.start_failure)

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator
 
 from gpucheck.checks import job
-from gpucheck.checks.advice.common import BARE_WORK
-from gpucheck.checks.advice.framework import NAMES
+from gpucheck.checks.advice.common import BARE_WORK, driver_major, too_new_for_driver
+from gpucheck.checks.advice.framework import NAMES, import_failure
+from gpucheck.checks.advice.install import login_node_note, pip
+from gpucheck.checks.advice.torch_wheels import pair
 from gpucheck.checks.advice.xla_root import FLAG, download, supply
 from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, check, fail, no_answer, passed, seen, skip, warn
 from gpucheck.checks.tensorflow import bad_xla_flags
@@ -160,7 +162,13 @@ def ptxas(facts: Facts) -> Iterator[Result]:
     for search in searches(facts):
         last, name, task = search.ptxas[-1], name_of(facts, search), compiled_by(facts, search)
         places = [tried(place, "not there") for place in search.ptxas]
-        if last.state == "ok":
+        too_new = too_new_for_driver(facts, pair(last.version or "")[0])
+        if last.state == "ok" and too_new and not task.compile.ok:
+            summary = f"{name} would use ptxas {last.version}, which {too_new}."
+            yield fail(summary, supply(facts, search, need_ptxas=True), *places).softened(
+                not task.compile.broke or can_do_without_xla(facts, search)
+            )
+        elif last.state == "ok":
             yield passed(f"{name} uses ptxas {last.version}, {last.path}.", *places, brief=f"ptxas {last.version}")
         elif task.compile.ok or not search.needs_ptxas:
             yield passed(f"{name} finds no ptxas, and does without it.", *places)
@@ -200,36 +208,41 @@ def judge_compile(facts: Facts, search: Search) -> Result:
     if flags := bad_xla_flags(facts, task):
         reported = any(bad_xla_flags(facts, gpu.tensorflow) for gpu in facts.gpus) and not is_jax
         return skip("XLA_FLAGS aborts TensorFlow.") if reported else flags
-    if (
-        task.devices.broke
-        or (facts.tensorflow.imported.build.broke and not is_jax)
-        or (task.devices.ok and step.state == "not_run")
-    ):
-        if not is_jax:
-            return skip(f"{name} does not start on the GPU, so no compile was tried.").following("tensorflow.import")
-        remedy = Remedy(
-            ENVIRONMENT, "Install JAX with its CUDA libraries, and check that JAX_PLATFORMS does not rule the GPU out."
-        )
-        return fail(
-            f"{name} is built for CUDA, but does not start on the GPU.",
-            remedy,
-            *(seen(task.devices, task) or task.log[-2:]),
-        )
+    imported = facts.tensorflow.imported
+    if not is_jax and not imported.build.ok:
+        return import_failure(facts, "tensorflow", imported.build, imported).following("tensorflow.import")
+    if task.devices.broke or (task.devices.ok and step.state == "not_run"):
+        return jax_without_gpu(facts, name, task) if is_jax else skip(f"{name} has no GPU device to compile for.")
+    gpu_faults = (*BARE_WORK, "cublas.handle")
     if not step.broke:
-        return no_answer(f"{name}'s compile", step if task.devices.ok else task.devices, task).following(
-            "tensorflow.import", *BARE_WORK
-        )
+        return no_answer(f"{name}'s compile", step if task.devices.ok else task.devices, task).following(*gpu_faults)
     if toolkit_error(task):
-        remedy = download(facts, search)
-        remedy = Remedy(ENVIRONMENT, "Give it a libdevice and ptxas of its own CUDA version:", remedy.commands)
+        fix = "Give it a libdevice and ptxas of its own CUDA version:"
+        remedy = Remedy(ENVIRONMENT, fix, download(facts, search).commands)
     else:
-        remedy = Remedy(
-            ENVIRONMENT, f"Use the CUDA libraries that {name} was built for, or a release that supports this GPU."
-        )
-    causes = ["libdevice.file"] * (search.libdevice[-1].state != "ok") + ["libdevice.ptxas"] * (
-        search.ptxas[-1].state != "ok"
-    )
-    result = fail(f"{name} cannot compile with XLA.", remedy, *seen(step, task))
+        remedy = Remedy(ENVIRONMENT, f"Use the CUDA libraries that {name} was built for, or a release for this GPU.")
+    causes = ("libdevice.file", "libdevice.ptxas", *(() if toolkit_error(task) else gpu_faults))
+    result = fail(f"{name} cannot compile with XLA.", remedy, *seen(step, task), brief="XLA cannot compile")
     # TensorFlow that has no GPU device is reported there, and cannot be expected to compile either.
     broken_anyway = not is_jax and any(gpu.tensorflow.devices.ok and not gpu.tensorflow.op.ok for gpu in facts.gpus)
     return result.softened(broken_anyway or can_do_without_xla(facts, search)).following(*causes)
+
+
+def jax_without_gpu(facts: Facts, name: str, task: XlaCompile) -> Result:
+    package = facts.package("jax")
+    assert package
+    requirement = (
+        f"jax[cuda{driver_major(facts) if too_new_for_driver(facts, package.cuda_major) else package.cuda or 12}]"
+    )
+    fix = "Install JAX with its CUDA libraries, and keep other copies of them off LD_LIBRARY_PATH."
+    remedy = Remedy(
+        ENVIRONMENT, fix + login_node_note(facts), [f"{pip(facts, package)} '{requirement}=={package.version}'"]
+    )
+    errors = seen(task.devices, task) or [line for line in task.log if re.match(r"[\w.]*Error: ", line)][-2:]
+    result = fail(
+        f"{name} is built for CUDA, but does not start on the GPU.",
+        remedy,
+        *errors,
+        brief="JAX does not start on the GPU",
+    )
+    return result.following(*BARE_WORK, "cublas.handle")

@@ -151,12 +151,13 @@ def interfaces(facts: Facts) -> Iterator[Result]:
 def judge_interface(variable: str, value: str, usable: list[str], nodes: int) -> Result:
     is_gloo = variable.startswith("GLOO")
     bad = [name for name in (value.split(",") if is_gloo else [value]) if name not in usable]
-    best = next((name for name in usable if name != "lo"), "lo")
-    remedy = Remedy(
-        ENVIRONMENT,
-        "Name an interface that reaches the job's other nodes, such as:",
-        [f"export {variable}={quote(best)}"],
+    best = next((name for name in usable if name != "lo"), None)
+    fix = (
+        "Name an interface that reaches the job's other nodes, such as:"
+        if best
+        else "Only loopback is up. For one node:"
     )
+    remedy = Remedy(ENVIRONMENT, fix, [f"export {variable}={quote(best or 'lo')}"])
     if not bad and value == "lo" and nodes > 1:
         return fail(f"{variable} is loopback, which cannot reach the job's other nodes.", remedy).softened()
     if not bad:
@@ -187,6 +188,9 @@ def rendezvous(facts: Facts) -> Result:
     host's own name resolves. Each of these makes init_rpc hang, whatever its timeout says."""
     variables, master = facts.job.variables, facts.rpc.network.master
     address, port = variables.get("MASTER_ADDR"), variables.get("MASTER_PORT")
+    if port is not None and not (port.strip().isdecimal() and len(port) < 9 and int(port) < 65536):
+        remedy = Remedy(ENVIRONMENT, "Use a number from 1024 to 65535:", ["export MASTER_PORT=29500"])
+        return fail(f"MASTER_PORT={port!r} is not a port number.", remedy).softened()
     if master.broke:
         first_node = 'export MASTER_ADDR="$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)"'
         command = first_node if facts.job.scheduler == "slurm" else "export MASTER_ADDR=127.0.0.1  # for one node"

@@ -13,6 +13,8 @@ from gpucheck.facts import Probe
 def known_name(name: str) -> str:
     if name in CHECKS or name in GROUPS:
         return name
+    if name == "jax":
+        raise UsageError("there is no group 'jax'; JAX's compiler is checked by the group 'libdevice'")
     names = [*GROUPS, *CHECKS]
     nearest = [one for one in names if one.endswith("." + name)] or difflib.get_close_matches(
         name.lower(), names, 1, 0.5
@@ -36,6 +38,8 @@ class Selection:
         for name in sorted(self.require):
             if not any(name in (check.id, check.group) for check in self.checks):
                 raise UsageError(f"'{name}' is both required and skipped")
+        if not self.checks:
+            raise UsageError("--only and --skip, or GPUCHECK_ONLY and GPUCHECK_SKIP, leave no check to run")
 
     def names(self, check: Check) -> bool:
         return bool({check.id, check.group} & (self.only | self.require))

@@ -6,7 +6,7 @@ from gpucheck.checks import cuda, job
 from gpucheck.checks.advice.common import (
     BARE_WORK,
     driver_major,
-    framework_works_on,
+    gpu_is_used,
     no_nvidia_work,
     too_new_for_driver,
 )
@@ -34,8 +34,9 @@ from gpucheck.facts.step import Task
 from gpucheck.wording import listed, quote
 
 NOT_LOADED = re.compile(r"Could not (?:dlopen|load dynamic) library '(libcu[^']+)'")
-LAST_FOR_CUDA_11 = "2.14.1"
+LAST_FOR_DRIVER = {10: ("2.3.4", (3, 8)), 11: ("2.14.1", (3, 11))}  # by CUDA major, with its newest Python
 FIRST_WITH_CUDA_EXTRA = (2, 14)
+FIRST_THAT_NEEDS_NVML = (2, 21)
 MIN_MULTIPROCESSORS = 8
 
 
@@ -75,11 +76,19 @@ def imports(facts: Facts) -> Result:
     return bad_xla_flags(facts, task) or import_failure(facts, "tensorflow", task.build, task)
 
 
-def gpu_requirement(facts: Facts) -> str:
-    version = version_of(facts)
-    if pair(version) < FIRST_WITH_CUDA_EXTRA:
-        return f"tensorflow{'-gpu' * (pair(version) < (2, 1))}=={version}"
-    return f"tensorflow[and-cuda]=={LAST_FOR_CUDA_11 if driver_major(facts) == 11 else version}"
+def install_gpu_build(facts: Facts, advice: str, force: bool = False) -> Remedy:
+    """The installed release if the driver can run its GPU build, or else the last one that it can."""
+    version, environment = version_of(facts), facts.target.survey.environment.value
+    last, newest_python = LAST_FOR_DRIVER.get(driver_major(facts) or 0, (version, (3, 99)))
+    if pair(version) > pair(last):
+        version = last
+        if environment and pair(environment.version) > newest_python:
+            python = ".".join(map(str, newest_python))
+            return Remedy(
+                ENVIRONMENT, f"The last release for this driver is {last}. Install it under Python {python} or older."
+            )
+    extra = "[and-cuda]" if pair(version) >= FIRST_WITH_CUDA_EXTRA else "-gpu" * (pair(version) < (2, 1))
+    return replace_package(facts, "tensorflow", advice, [f"tensorflow{extra}=={version}"], force)
 
 
 @check(
@@ -94,14 +103,14 @@ def build(facts: Facts) -> Result:
     found, package = facts.tensorflow.imported.build.value, package_of(facts)
     if found and found.cuda:
         return passed("This is a CUDA build.", brief=package.cuda and f"CUDA {package.cuda}")
-    remedy = replace_package(facts, "tensorflow", "Install the GPU build over it.", [gpu_requirement(facts)])
+    remedy = install_gpu_build(facts, "Install the GPU build over it.", force=True)
     environment = facts.target.survey.environment.value
     if environment and environment.machine != "x86_64":
         remedy = Remedy(
             ENVIRONMENT, "Use NVIDIA's TensorFlow container or the site's module: the wheels for Arm are CPU-only."
         )
     summary = f"TensorFlow {version_of(facts)} is a CPU-only build."
-    return fail(summary, remedy, brief=f"{version_of(facts)} is CPU-only").softened(framework_works_on(facts))
+    return fail(summary, remedy, brief=f"{version_of(facts)} is CPU-only").softened(gpu_is_used(facts))
 
 
 def add_to_library_path(folders: str) -> str:
@@ -116,9 +125,7 @@ def supply_libraries(facts: Facts, gpu: Gpu, missing: list[str]) -> Remedy:
             ENVIRONMENT, "They are installed where TensorFlow does not look:", [add_to_library_path(quote(folders))]
         )
     if pair(version_of(facts)) >= FIRST_WITH_CUDA_EXTRA:
-        return replace_package(
-            facts, "tensorflow", "Install NVIDIA's libraries with it.", [gpu_requirement(facts)], force=False
-        )
+        return install_gpu_build(facts, "Install NVIDIA's libraries with it.")
     fix = f"Load modules for CUDA {package.cuda} and cuDNN {package.cudnn}, or install them without root."
     prefix = f"~/cuda-{package.cuda}"
     create = f"conda create -y --prefix {prefix} -c conda-forge cudatoolkit={package.cuda} cudnn={package.cudnn}"
@@ -134,9 +141,7 @@ def not_listed(facts: Facts, gpu: Gpu, listed_types: list[str]) -> Result:
     no_cure = " XLA_GPU needs only the driver; renaming the device in your code is no cure." if xla_only else ""
     brief = f"{version_of(facts)} lists {'XLA_GPU but ' * xla_only}no GPU"
     if reason := too_new_for_driver(facts, package_of(facts).cuda_major):
-        remedy = replace_package(
-            facts, "tensorflow", "Install a release that fits the driver.", [gpu_requirement(facts)], force=False
-        )
+        remedy = install_gpu_build(facts, "Install a release that fits the driver.")
         return fail(f"{summary}: it {reason}.", remedy, brief=brief)
     if missing:
         evidence = f"could not load {listed(missing)}"
@@ -147,7 +152,7 @@ def not_listed(facts: Facts, gpu: Gpu, listed_types: list[str]) -> Result:
             brief=brief,
         )
     complaints = [line for line in log if re.search(r"Ignoring|Skipping|failed|Could not|Cannot", line)][-3:]
-    if not facts.nvml.init.ok:
+    if not facts.nvml.init.ok and pair(version_of(facts)) >= FIRST_THAT_NEEDS_NVML:
         remedy = Remedy(SITE, "Recent TensorFlow needs NVML: see driver.nvml.")
         return fail(f"{summary}, and NVML does not work.", remedy, *complaints, *seen(facts.nvml.init), brief=brief)
     remedy = Remedy(ENVIRONMENT, "CUDA works outside TensorFlow. Use a TensorFlow release that supports this GPU.")
@@ -189,9 +194,7 @@ def op(facts: Facts, gpu: Gpu) -> Result:
     fix = f"It is built for CUDA {package.cuda} and cuDNN {package.cudnn}. Use those, or a release made for this GPU."
     remedy = Remedy(ENVIRONMENT, fix)
     if too_new_for_driver(facts, package.cuda_major):
-        remedy = replace_package(
-            facts, "tensorflow", "It is too new for the driver.", [gpu_requirement(facts)], force=False
-        )
+        remedy = install_gpu_build(facts, "It is too new for the driver.")
     return bad_xla_flags(facts, task) or work_failure(
         facts, gpu, "tensorflow", "multiply matrices", task.op, task, remedy
     )

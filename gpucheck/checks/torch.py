@@ -4,11 +4,23 @@ from dataclasses import replace
 from typing import Any
 
 from gpucheck.checks import cuda, job
-from gpucheck.checks.advice.common import BARE_WORK, capability, framework_works_on, no_gpu_needed, too_new_for_driver
+from gpucheck.checks.advice.common import BARE_WORK, capability, gpu_is_used, no_gpu_needed, too_new_for_driver
 from gpucheck.checks.advice.framework import import_failure, work_failure
 from gpucheck.checks.advice.install import replace_package
 from gpucheck.checks.advice.torch_wheels import covers, fitting_torch, pair
-from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, check, fail, gpu_check, no_answer, passed, seen, skip
+from gpucheck.checks.base import (
+    ENVIRONMENT,
+    Remedy,
+    Result,
+    check,
+    fail,
+    gpu_check,
+    no_answer,
+    passed,
+    seen,
+    skip,
+    warn,
+)
 from gpucheck.facts import Facts, Probe
 from gpucheck.facts.frameworks import TorchBuild
 from gpucheck.facts.gpu import Gpu
@@ -76,7 +88,7 @@ def build(facts: Facts) -> Result:
     if not found.cuda:
         summary = f"torch {label(found)} cannot use an NVIDIA GPU."
         return fail(summary, fitting_torch(facts), brief=f"{label(found)} cannot use the GPU").softened(
-            framework_works_on(facts)
+            gpu_is_used(facts)
         )
     reason = too_new_for_driver(facts, pair(found.cuda)[0])
     if reason and not any(gpu.torch.device.ok for gpu in facts.gpus):
@@ -133,6 +145,11 @@ def matmul(facts: Facts, gpu: Gpu) -> Result:
 @gpu_check("torch.conv", "torch convolves correctly on each GPU", after=[device])
 def conv(facts: Facts, gpu: Gpu) -> Result:
     """A 2-D convolution, which loads cuDNN, compared with the CPU's."""
+    if gpu.torch.conv.ok and gpu.torch.cudnn.state == "error":
+        summary = "Convolution works, but torch objects to its cuDNN, which stops recurrent layers and version queries."
+        return warn(
+            summary, remedy_for(facts, gpu, gpu.torch.cudnn), *seen(gpu.torch.cudnn), brief="objects to its cuDNN"
+        )
     result = judge_work(facts, gpu, gpu.torch.conv, "run a convolution", "convolution")
     return result.following(*result.follows, "torch.matmul")
 

@@ -33,7 +33,7 @@ def check(
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
     version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=print_version, is_eager=True)
+        bool, typer.Option("--version", help="Show the version.", metavar=" ", callback=print_version, is_eager=True)
     ] = False,
 ) -> None:
     """Check that a GPU job will run on this node; if not, say why and who must do what.
@@ -58,13 +58,21 @@ def check(
     selection = Selection(parse_names(only or []), parse_names(skip or []), parse_names(require or []), deep)
     if only and not selection.only:
         raise UsageError("--only needs a group or check; `gpucheck checks` lists them")
+    chosen, verbosity = (
+        options.chosen_format(context, output_format, as_json),
+        options.verbosity(context, quiet, verbose),
+    )
+    if save is not None and save.startswith("-"):
+        raise UsageError(f"--save needs a file's name, not '{save}'; --json writes to standard output")
     if save is not None:
         files.ensure_writable(save)
-    with output.progress_line(not quiet) as progress:
+    with output.progress_line(verbosity >= 0) as progress:
         report = check_node(
             selection=selection, python=python, gpus=gpus, strict=strict, timeout=timeout, progress=progress
         )
-    output.write(output.render(report, options.chosen_format(context, output_format, as_json), verbose - quiet))
-    if save is not None:
-        files.save(report, save)
+    try:
+        output.write(output.render(report, chosen, verbosity))
+    finally:
+        if save is not None:
+            files.save(report, save)
     raise typer.Exit(EXIT_STATUS[report.verdict])

@@ -31,4 +31,8 @@ def explain(
 
         slurm_job = lookup_job(job)
     report = explain_logs(logs or [], slurm_job)
-    output.write(output.render(report, options.chosen_format(context, output_format, as_json), verbose - quiet))
+    output.write(
+        output.render(
+            report, options.chosen_format(context, output_format, as_json), options.verbosity(context, quiet, verbose)
+        )
+    )

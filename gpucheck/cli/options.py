@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from gpucheck.errors import UsageError
+
 
 class Format(str, Enum):
     text = "text"
@@ -24,6 +26,10 @@ def option(name: str, panel: str, description: str, *aliases: str, **settings: A
     return typer.Option(
         f"--{name}", *aliases, help=description, envvar=variable, show_envvar=False, rich_help_panel=panel, **settings
     )
+
+
+def flag(name: str, panel: str, description: str, *aliases: str) -> Any:
+    return option(name, panel, description, *aliases, metavar=" ")  # or the help shows <bool>, as if it took a value
 
 
 def names_option(name: str, description: str) -> Any:
@@ -49,17 +55,17 @@ Gpus = Annotated[
 Only = Annotated[list[str] | None, names_option("only", "Run only these groups or checks, comma-separated.")]
 Skip = Annotated[list[str] | None, names_option("skip", "Leave these out.")]
 Require = Annotated[list[str] | None, names_option("require", "Fail if these cannot run or have a problem.")]
-Strict = Annotated[bool, option("strict", WHAT, "Fail on a warning or an undecided check.")]
-Deep = Annotated[bool, option("deep", WHAT, "Add the slower checks.")]
+Strict = Annotated[bool, flag("strict", WHAT, "Fail on a warning or an undecided check.")]
+Deep = Annotated[bool, flag("deep", WHAT, "Add the slower checks.")]
 Timeout = Annotated[float, option("timeout", WHAT, "Bound on the whole run.", metavar="SECONDS")]
 
 OutputFormat = Annotated[
     Format, option("format", OUTPUT, "text, json or markdown.", metavar="FORMAT", case_sensitive=False)
 ]
-Json = Annotated[bool, option("json", OUTPUT, "The same as --format json.")]
+Json = Annotated[bool, flag("json", OUTPUT, "The same as --format json.")]
 Save = Annotated[str | None, option("save", OUTPUT, "Also write the JSON report to this file.", metavar="FILE")]
-Quiet = Annotated[bool, option("quiet", OUTPUT, "Show only the problems and the verdict.", "-q")]
-Verbose = Annotated[bool, option("verbose", OUTPUT, "Show every check and all its evidence.", "-v")]
+Quiet = Annotated[bool, flag("quiet", OUTPUT, "Show only the problems and the verdict.", "-q")]
+Verbose = Annotated[bool, flag("verbose", OUTPUT, "Show every check and all its evidence.", "-v")]
 
 
 def typed(context: typer.Context, parameter: str) -> bool:
@@ -67,8 +73,19 @@ def typed(context: typer.Context, parameter: str) -> bool:
     return source is not None and source.name == "COMMANDLINE"
 
 
+def wins(context: typer.Context, first: str, second: str, both_typed: str) -> bool:
+    """Of two options that contradict each other, a typed one outranks a variable."""
+    if typed(context, first) and typed(context, second):
+        raise UsageError(f"{both_typed} contradict each other")
+    return not typed(context, second)
+
+
 def chosen_format(context: typer.Context, output_format: Format, as_json: bool) -> Format:
-    """A typed --format outranks GPUCHECK_JSON."""
-    return (
-        Format.json if as_json and (typed(context, "as_json") or not typed(context, "output_format")) else output_format
-    )
+    clash = as_json and output_format is not Format.json
+    return Format.json if clash and wins(context, "as_json", "output_format", "--json and --format") else output_format
+
+
+def verbosity(context: typer.Context, quiet: bool, verbose: bool) -> int:
+    if quiet and verbose:
+        return -1 if wins(context, "quiet", "verbose", "-q and -v") else 1
+    return verbose - quiet

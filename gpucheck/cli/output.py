@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from gpucheck.cli.options import Format
+from gpucheck.errors import UsageError
 from gpucheck.report import files, log_markdown, log_text, markdown, text
 from gpucheck.report.model import LogReport, Report
 
@@ -35,7 +36,7 @@ def write(content: str) -> None:
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
-            print(f"gpucheck: cannot write the output: {error.strerror}", file=sys.stderr)
+            raise UsageError(f"cannot write the output: {error.strerror}") from None
 
 
 def render(report: Report | LogReport, output_format: Format, verbosity: int) -> str:

@@ -44,7 +44,8 @@ class Framework:
                 return await self.probe.fork(kind, f"{self.module}.{function}", **arguments)
             # The import started CUDA, which does not survive a fork: import again, and work in that process.
             fresh = self.session.in_target()
-            await fresh.call(Task, f"{self.module}.load")
+            mask = {"uuid": arguments["uuid"]} if "uuid" in arguments else {}  # too late to set after the import
+            await fresh.call(Task, f"{self.module}.load", **mask)
             task = await fresh.call(kind, f"{self.module}.{function}", **arguments)
             await fresh.close()
             return task

@@ -70,13 +70,13 @@ class ProbeProcess:
         self._loop.add_writer(self._stdin, self._write)
         self._waiting: list[bytes] = []  # commands held back while the bootstrap's buffered read could swallow them
 
-    async def call(self, kind: type[T], function: str, deadline: float | None = None, **arguments: Any) -> T:
+    async def call(self, kind: type[T], function: str, **arguments: Any) -> T:
         """Runs a task in the probe itself, so that later forks inherit what it imported."""
-        return await self._run("call", kind, function, arguments, deadline)
+        return await self._run("call", kind, function, arguments)
 
     async def fork(self, kind: type[T], function: str, stop: asyncio.Event | None = None, **arguments: Any) -> T:
         """Runs a task in a process of its own. Setting `stop` ends it early."""
-        return await self._run("fork", kind, function, arguments, None, stop)
+        return await self._run("fork", kind, function, arguments, stop)
 
     async def _run(
         self,
@@ -84,7 +84,6 @@ class ProbeProcess:
         kind: type[T],
         function: str,
         arguments: dict[str, Any],
-        deadline: float | None,
         stop: asyncio.Event | None = None,
     ) -> T:
         if self._ended or time.monotonic() >= self.deadline:
@@ -95,7 +94,7 @@ class ProbeProcess:
             self._calling = recording
         self._command({"action": action, "task": number, "function": function, "arguments": arguments})
 
-        waits: list[asyncio.Future[Any]] = [asyncio.ensure_future(recording.wait(deadline or self.deadline))]
+        waits: list[asyncio.Future[Any]] = [asyncio.ensure_future(recording.wait(self.deadline))]
         waits += [asyncio.ensure_future(stop.wait())] if stop else []
         try:
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
@@ -184,7 +183,9 @@ class ProbeProcess:
             status = process.wait(LOG_GRACE)
             said = self._log()
             complaint = next((line for line in said if "rror" in line), said[0] if said else None)
-            self.start_failure = f"it {describe_exit(status)}" + (f": {complaint.strip()}" if complaint else "")
+            self.start_failure = (
+                f"it {describe_exit(status)}" if status else "it did not run the code that it was sent"
+            ) + (f": {complaint.strip()}" if complaint else "")
 
     async def close(self) -> None:
         if self._process is None or self._outputs[0].closed:
@@ -194,9 +195,9 @@ class ProbeProcess:
         give_up = time.monotonic() + (EXIT_GRACE if started else 0)
         while self._process.poll() is None and time.monotonic() < give_up:
             await asyncio.sleep(0.003)
-        # Whatever is left is killed and abandoned: a process stuck in the kernel may never end.
-        with contextlib.suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        if not started:  # a supervisor is left to finish cleaning up; anything else is killed, and never waited for
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         for pipe in self._outputs:
             self._loop.remove_reader(pipe)
             pipe.close()

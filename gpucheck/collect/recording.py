@@ -44,7 +44,7 @@ class Recording:
     def finish(self, status: int | None, log: list[str]) -> None:
         """Without a status, the process did not end by itself, and its last step is not to blame."""
         if status is not None:
-            self.interrupt("crashed", f"the process {describe_exit(status)}")
+            self.interrupt("killed" if status == -signal.SIGKILL else "crashed", f"the process {describe_exit(status)}")
         self.fields["log"] = log
         self.finished = True
         self.changed.set()

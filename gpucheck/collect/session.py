@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
@@ -15,6 +16,8 @@ T = TypeVar("T", bound=Task)
 
 # cuBLAS, torch and TensorFlow each need a context and their libraries' kernels on the GPU.
 ROOM_TO_SHARE = 6 << 30
+# Generous for one framework with its context, so that our own probes never exhaust a small --mem.
+HOST_MEMORY_PER_TASK = 2 << 30
 
 
 class Session:
@@ -52,6 +55,12 @@ class Session:
         """Waits for work that should come first, but not so long that a hang in it costs the rest."""
         await asyncio.wait([asyncio.ensure_future(work)], timeout=min(seconds, self.budget / 3))
 
+    @functools.cached_property
+    def _slots(self) -> asyncio.Semaphore:
+        node = self.facts.system.node.value
+        limit = node and node.memory_limit
+        return asyncio.Semaphore(max(1, limit // HOST_MEMORY_PER_TASK) if limit else 1 << 16)
+
     async def usable(self, gpu: Gpu) -> bool:
         if gpu.index not in self.bare_work:  # an AMD GPU, which only torch can try
             return True
@@ -68,7 +77,8 @@ class Session:
         async with self._turns.setdefault(gpu.index, asyncio.Lock()) if alone else contextlib.nullcontext():
             if gpu.index in self._hung:
                 return None
-            task = await work()
+            async with self._slots:
+                task = await work()
             if task.stuck:
                 self._hung.add(gpu.index)
             return task

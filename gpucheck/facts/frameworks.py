@@ -37,8 +37,9 @@ class Torch(Struct, omit_defaults=True):
 class TorchGpu(Task):
     device: Step[str] = NOT_RUN
     matmul: Step[None] = NOT_RUN
-    conv: Step[int] = NOT_RUN  # cuDNN's version
+    conv: Step[None] = NOT_RUN
     backward: Step[None] = NOT_RUN
+    cudnn: Step[int] = NOT_RUN  # its version
 
 
 class RpcWorker(Task):

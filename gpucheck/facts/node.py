@@ -22,6 +22,7 @@ class Node(Struct):
     device_files: dict[str, Literal["ok", "denied", "withheld"]] = {}
     container: str | None = None
     address_space_limited: bool = False
+    memory_limit: int | None = None
     tegra: bool = False
 
     @property

@@ -12,6 +12,7 @@ State = Literal[
     "error",
     "wrong",  # ran, with a wrong result
     "crashed",
+    "killed",  # by a SIGKILL from outside, as when host memory runs out
     "hung",  # outlasted the step's own limit
     "timed_out",  # still running when the whole run had to end
     "not_run",

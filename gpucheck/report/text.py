@@ -98,6 +98,13 @@ def render(report: Report, style: Style) -> str:
     page.gap()
     word = page.paint(report.verdict.upper(), f"{BOLD};{MARKS[VERDICT_LOOKS[report.verdict]][2]}")
     # Never wrapped, so that `tail -1` of a log is the whole verdict.
-    closing = page.separator.join([digest.tally(report), f"{report.seconds:.1f} s", *report.notes])
+    closing = page.separator.join(
+        [
+            digest.tally(report),
+            f"{report.seconds:.1f} s",
+            *report.notes,
+            *([report.host] if style.verbosity < 0 else []),
+        ]
+    )
     page.lines.append(f"{word}  {page.clean(closing)}")
     return "\n".join(page.lines) + "\n"

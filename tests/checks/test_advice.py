@@ -88,3 +88,11 @@ def test_quoted_word_stays_one_word(word):
     assert quote(word).isascii()
     assert quote(word).isprintable()
     assert subprocess.check_output(["bash", "-c", f"printf %s {quote(word)}"]).decode() == word
+
+
+@pytest.mark.parametrize(
+    ("driver", "advice"), [(11080, "tensorflow[and-cuda]==2.14.1"), (10020, "2.3.4. Install it under Python 3.8")]
+)
+def test_tensorflow_for_an_old_driver(driver, advice):
+    finding = finding_of("tensorflow.devices", {**FIRES["tensorflow.devices"], "cuda.version": ok(driver)})
+    assert advice in " ".join([finding.fix, *finding.commands])

@@ -91,7 +91,7 @@ def steps(document, path=""):
         yield from [f"{path}{key}"] if isinstance(value, dict) and "state" in value else steps(value, f"{path}{key}.")
 
 
-@pytest.mark.parametrize("state", ["error", "crashed", "hung", "timed_out", "not_run"])
+@pytest.mark.parametrize("state", ["error", "crashed", "killed", "hung", "timed_out", "not_run"])
 def test_no_outcome_of_any_step_breaks_a_check(state):
     for path in steps(HEALTHY):
         for finding in findings_of({path: {"state": state, "message": "why"}}):

@@ -122,3 +122,65 @@ def test_thread_variables(changes, commands):
 def test_verdict(statuses, lenient, strict):
     findings = [Finding(id="a.b", status=status, summary="") for status in statuses.split()]
     assert (verdict_of(findings, False), verdict_of(findings, True)) == (lenient, strict)
+
+
+def test_cause_outside_the_selection_is_still_the_one_named():
+    changes = {"gpus.0.cuda.kernel": WRONG, "gpus.0.torch.device": WRONG}
+    assert finding_of("torch.device", changes, only="torch").owner == "site"
+    assert "Fabric Manager" in finding_of("torch.build", FIRES["driver.fabric"], only="torch").summary
+    assert problems_of(FIRES["tensorflow.import"], only="libdevice") == [("libdevice.compile", "fail")]
+
+
+def test_a_warning_never_absorbs_an_undecided_check():
+    changes = {"gpus.0.cuda.kernel": error(221), "gpus.0.torch.matmul": {"state": "timed_out"}}
+    assert problems_of(changes) == [("cuda.kernel", "warn"), ("torch.matmul", "unknown")]
+
+
+NO_FRAMEWORK_WORK = {"target.survey.environment.value.packages": {}, "gpus.0.torch": {}, "gpus.0.tensorflow": {}}
+
+
+def test_jax_compile_does_not_excuse_cublas():
+    changes = {**NO_FRAMEWORK_WORK, "jax": {"xla": {"compile": ok()}}, **FIRES["cublas.handle"]}
+    assert problems_of(changes) == [("cublas.handle", "fail")]
+
+
+def test_unfit_cublas_that_nothing_would_load_only_warns():
+    library = ok({"source": "toolkit", "major": 13, "path": "/usr/local/cuda/lib64/libcublas.so.13"})
+    changes = {**NO_FRAMEWORK_WORK, "cublas.library": library, **FIRES["cublas.handle"]}
+    assert problems_of(changes) == [("cublas.handle", "warn")]
+
+
+def test_library_that_tensorflow_cannot_load_either_is_one_failure():
+    changes = {**FIRES["cublas.library"], **FIRES["tensorflow.devices"], "gpus.0.torch": {}}
+    assert problems_of(changes, skip="torch,rpc,libdevice") == [("tensorflow.devices", "fail")]
+
+
+def test_several_mig_instances_only_warn():
+    changes = {"job.gpus": 2, "job.granted_gpus": 2, "job.variables.CUDA_VISIBLE_DEVICES": "MIG-a,MIG-b"}
+    assert problems_of(changes) == [("cuda.visible", "warn")]
+
+
+@pytest.mark.parametrize(
+    ("changes", "check_id", "owner"),
+    [
+        (
+            {"gpus.0.cuda.context": error(2), "system.node.value.address_space_limited": True},
+            "cuda.context",
+            "environment",
+        ),
+        (
+            {"gpus.0.cuda.context.value.free": 2 << 30, "gpus.0.torch.conv": error(message="out of memory")},
+            "torch.conv",
+            "site",
+        ),
+        ({"gpus.0.torch.cudnn": error(message="cuDNN version incompatibility")}, "torch.conv", "environment"),
+        ({"job.variables.MASTER_PORT": "abc"}, "rpc.rendezvous", "environment"),
+        (
+            {"xla.searches.value.0.ptxas.0.version": "13.0.88", "tensorflow.xla.compile": error()},
+            "libdevice.ptxas",
+            "environment",
+        ),
+    ],
+)
+def test_owner(changes, check_id, owner):
+    assert [(one.id, one.owner) for one in findings_of(changes) if one.owner] == [(check_id, owner)]

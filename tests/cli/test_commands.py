@@ -57,6 +57,10 @@ def test_version_by_both_entry_points():
         (["--gpus", "-1"], "--gpus"),
         (["--timeout", "nan"], "--timeout"),
         (["--format", "xml"], "--format"),
+        (["-q", "-v"], "contradict"),
+        (["--json", "--format", "text"], "contradict"),
+        (["--only", "cpu"], "leave no check"),
+        (["--save", "--json"], "needs a file's name"),
         (["--frobnicate"], "No such option"),
         (["--json", "checks"], "after the command"),
         (["show", "/no/such/report.json"], "cannot read"),
@@ -150,3 +154,13 @@ def test_closed_output_keeps_the_exit_status():
     process = subprocess.run([GPUCHECK, *QUICK], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (process.returncode, process.stderr) == (0, b"")
+
+
+def test_output_that_cannot_be_written_is_an_error_and_the_saved_report_survives(tmp_path):
+    with open("/dev/full", "w") as full:
+        process = subprocess.run([GPUCHECK, *QUICK, "--save", tmp_path / "r.json"], stdout=full, stderr=subprocess.PIPE)
+    assert (process.returncode, json.loads((tmp_path / "r.json").read_text())["kind"]) == (2, "node")
+
+
+def test_bad_variable_is_named():
+    assert "GPUCHECK_GPUS is 'x'" in gpucheck(env={"GPUCHECK_GPUS": "x"}).stderr

@@ -51,6 +51,7 @@ def test_crashing_driver(node):
     [
         ("time.sleep(999)", "unknown", "Importing torch had not finished"),
         ("while True: print('x' * 9999)", "unknown", "Importing torch had not finished"),
+        ("os.kill(os.getpid(), 9)", "unknown", "host memory"),
         ("ctypes.string_at(0)", "fail", "SIGSEGV"),
         ("print('Illegal state', file=sys.stderr, flush=True); os.abort()", "fail", "Illegal state"),
         ("subprocess.Popen(['sleep', '999']); os._exit(0)", "fail", "exited with status 0"),

@@ -88,3 +88,14 @@ def test_gpu_that_answers_after_the_import_is_still_tried(node, current):
     node.scenario += " gpus=1 nvmlDeviceGetUUID=slow"
     run = current(env={"CUDA_HOME": parts.nvidia_wheels() / "cuda_nvcc"})
     assert (run.problems, run.statuses("tensorflow.op"), run.statuses("libdevice.compile")) == ([], ["pass"], ["pass"])
+
+
+def test_import_that_starts_cuda_still_tries_each_gpu(node, current):
+    hook = "'tensorflow.python' == a[0] and ctypes.CDLL('libcuda.so.1').cuInit(0)"
+    (node.folder / "sitecustomize.py").write_text(
+        f"import ctypes, sys; sys.addaudithook(lambda e, a: e == 'import' and {hook})"
+    )
+    node.scenario += " gpu1.cublasSgemm=wrong"
+    run = current("--only", "tensorflow", env={"PYTHONPATH": node.folder})
+    assert run.facts["tensorflow"]["imported"]["build"]["value"]["started_cuda"]
+    assert run.statuses("tensorflow.op") == ["pass", "fail"]

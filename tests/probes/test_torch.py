@@ -43,7 +43,7 @@ def test_the_same_error_where_bare_cublas_fails_too_is_the_nodes(node, gpu_torch
 def test_fault_on_one_gpu(node, gpu_torch, function, fault, check_id):
     node.equip(2)
     run = gpu_torch(*NO_RPC, faults={function: fault}, gpu=0)
-    assert [problem[:2] for problem in run.problems] == [(check_id, "fail")]
+    assert run.problems == [(check_id, "fail", "site")]  # the same torch works on its twin
     assert run.statuses(check_id) == ["fail", "pass"]
 
 

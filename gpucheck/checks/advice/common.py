@@ -32,7 +32,12 @@ def no_nvidia_work(facts: Facts) -> Result | None:
 
 def framework_works_on(facts: Facts, gpu: Gpu | None = None) -> bool:
     gpus = [gpu] if gpu else facts.gpus
-    return any(one.torch.matmul.ok or one.tensorflow.op.ok for one in gpus) or facts.jax.xla.compile.ok
+    return any(one.torch.matmul.ok or one.tensorflow.op.ok for one in gpus)
+
+
+def gpu_is_used(facts: Facts) -> bool:
+    """JAX's compile shows that it uses the GPU, but nothing about cuBLAS."""
+    return framework_works_on(facts) or facts.jax.xla.compile.ok
 
 
 def cuda_version(number: int) -> str:

@@ -4,18 +4,19 @@ import re
 from typing import Any
 
 from gpucheck.checks import cublas
-from gpucheck.checks.advice.common import BARE_WORK, STARTED_TOO_EARLY, drop_from_path, framework_works_on, tell_staff
+from gpucheck.checks.advice.common import BARE_WORK, STARTED_TOO_EARLY, drop_from_path, gpu_is_used, tell_staff
 from gpucheck.checks.advice.install import replace_package
-from gpucheck.checks.advice.occupancy import memory_is_short, occupied
+from gpucheck.checks.advice.occupancy import memory_before_us, memory_is_short, occupied
 from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, fail, no_answer, seen
 from gpucheck.facts import Facts
-from gpucheck.facts.gpu import Gpu
+from gpucheck.facts.gpu import EXCLUSIVE_MODE, Gpu
 from gpucheck.facts.step import Step, Task
 from gpucheck.wording import quote
 
 NAMES = {"torch": "torch", "tensorflow": "TensorFlow", "jax": "JAX"}
 HARDWARE_ERRORS = re.compile(r"uncorrectable (ECC|NVLink)|ECC_UNCORRECTABLE|fallen off the bus|GPU is lost")
-MEMORY_ERRORS = re.compile(r"out of memory|OUT_OF_MEMORY|ALLOC_FAILED|NOT_INITIALIZED|ResourceExhausted|INTERNAL_ERROR")
+OUT_OF_MEMORY = re.compile(r"out of memory|OUT_OF_MEMORY|ALLOC_FAILED|ResourceExhausted")
+LIBRARY_START = re.compile(r"NOT_INITIALIZED|INTERNAL_ERROR")
 STARTUP = ("driver.gpu", "driver.module", "driver.container", "driver.library")
 
 
@@ -46,32 +47,54 @@ def import_failure(facts: Facts, name: str, step: Step[Any], task: Task) -> Resu
         remedy = Remedy(ENVIRONMENT, fix, [f"{quote(facts.target.path)} -X faulthandler -c 'import {name}'"])
     how = "crashes the interpreter" if step.state == "crashed" else "fails"
     result = fail(f"`import {name}` {how}.", remedy, *evidence, brief=f"import {how}")
-    result = result.softened(package.build == "cpu" and framework_works_on(facts))
+    result = result.softened(package.build == "cpu" and gpu_is_used(facts))
     return result.following(*STARTUP) if "libcuda.so" in step.message else result
 
 
-def bare_results(facts: Facts, gpu: Gpu, name: str) -> str:
-    if gpu.cublas.product.ok:
-        return f"cuBLAS works on the same GPU outside {NAMES[name]}, so the node is fine."
-    return f"CUDA works on the same GPU outside {NAMES[name]}, so the node is fine." if gpu.cuda.memory.ok else ""
+def bare_results(gpu: Gpu, name: str) -> str:
+    if not gpu.cuda.memory.ok or any(step.state == "wrong" for step in gpu.cuda.steps + gpu.cublas.steps):
+        return ""
+    library = "cuBLAS" if gpu.cublas.product.ok else "CUDA"
+    return f"{library} works on the same GPU outside {NAMES[name]}, so the node is fine."
+
+
+def works_on_a_twin(facts: Facts, gpu: Gpu, name: str, step: Step[Any], task: Task) -> bool:
+    """The same packages did this very step on another GPU of the same model."""
+    position = next(number for number, one in enumerate(task.steps) if one is step)
+    twins = (other for other in facts.gpus if other is not gpu and other.name == gpu.name)
+    return any(getattr(twin, name).steps[position].ok for twin in twins)
+
+
+def is_taken(facts: Facts, gpu: Gpu, message: str) -> bool:
+    memory = memory_before_us(facts, gpu)
+    mostly_full = bool(memory and memory.free < memory.total / 2)
+    exclusive = bool(gpu.device and gpu.device.compute_mode == EXCLUSIVE_MODE)
+    return bool(
+        (mostly_full and OUT_OF_MEMORY.search(message))
+        or (memory_is_short(facts, gpu) and LIBRARY_START.search(message))
+        or (exclusive and "busy or unavailable" in message)
+    )
 
 
 def work_failure(facts: Facts, gpu: Gpu, name: str, what: str, step: Step[Any], task: Task, remedy: Remedy) -> Result:
     """`what` completes "torch cannot ...". `remedy` applies when the fault is the environment's."""
     label, evidence = NAMES[name], seen(step, task)
     causes = (*BARE_WORK, "cublas.handle", "cublas.product") if cublas.explains_frameworks(facts, gpu) else BARE_WORK
+    if "re-initialize CUDA in forked" in step.message:
+        return STARTED_TOO_EARLY
     if not step.broke:
         result = no_answer(f"{label}'s attempt to {what}", step, task)
-    elif "re-initialize CUDA in forked" in step.message:
-        result = STARTED_TOO_EARLY
     elif HARDWARE_ERRORS.search(step.message):
         result = fail(
             f"{label} cannot {what}: the GPU reports a hardware error.", tell_staff("test this GPU"), *evidence
         )
-    elif memory_is_short(facts, gpu) and MEMORY_ERRORS.search(step.message):
-        result = occupied(facts, gpu, f"{label} cannot {what}: the GPU's memory is taken.", *evidence)
+    elif is_taken(facts, gpu, step.message):
+        result = occupied(facts, gpu, f"{label} cannot {what}: something else has the GPU or its memory.", *evidence)
+    elif works_on_a_twin(facts, gpu, name, step, task):
+        summary = f"{label} fails to {what} on this GPU, and succeeds on another of the same model."
+        result = fail(summary, tell_staff("test this GPU"), *evidence, brief="fails on one GPU and not on its twin")
     else:
         problem = f"gets wrong results when asked to {what}" if step.state == "wrong" else f"cannot {what}"
-        summary = f"{label} {problem}. {bare_results(facts, gpu, name)}".strip()
+        summary = f"{label} {problem}. {bare_results(gpu, name)}".strip()
         result = fail(summary, remedy, *evidence, brief=problem)
     return result.following(*causes)

@@ -3,7 +3,8 @@
 import posixpath
 import re
 
-from gpucheck.checks.advice.install import login_node_note
+from gpucheck.checks.advice.common import too_new_for_driver
+from gpucheck.checks.advice.install import login_node_note, pip
 from gpucheck.checks.advice.torch_wheels import pair
 from gpucheck.checks.base import ENVIRONMENT, Remedy
 from gpucheck.facts import Facts
@@ -54,7 +55,8 @@ def supply(facts: Facts, search: Search, need_ptxas: bool = False) -> Remedy:
     source = max(with_libdevice, key=lambda copy: (laid_out_right(copy), copy in with_ptxas))
     assert source.libdevice
     # Where a ptxas is wanted and lies elsewhere, one root of links supplies both.
-    if laid_out_right(source) and (source in with_ptxas or not with_ptxas or not wants_ptxas(search)):
+    usable_whole = laid_out_right(source) and not too_new_for_driver(facts, pair(source.ptxas_version or "")[0])
+    if usable_whole and (source in with_ptxas or not with_ptxas or not wants_ptxas(search)):
         return Remedy(
             ENVIRONMENT,
             f"{source.root} has a usable copy. Add to your job script:",
@@ -76,7 +78,8 @@ def download(facts: Facts, search: Search) -> Remedy:
         ("nvidia-cuda-nvcc", "cu13") if major >= 13 else (f"nvidia-cuda-nvcc-cu{max(major, 11)}", "cuda_nvcc")
     )
     # --target works whether or not the environment is writable, and changes none of its packages.
-    install = f"{quote(facts.target.path)} -m pip install --upgrade --target {OWN_ROOT} {wheel}"
+    assert package
+    install = f"{pip(facts, package)} --upgrade --target {OWN_ROOT} {wheel}"
     fix = "No usable copy was found. Fetch NVIDIA's once, and add the last line to your job script." + login_node_note(
         facts
     )

@@ -1,0 +1,62 @@
+"""Why CUDA shows fewer GPUs than the job needs."""
+
+from gpucheck.checks import driver
+from gpucheck.checks.advice.common import tell_staff
+from gpucheck.checks.advice.mask import VARIABLE, Mask
+from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, fail
+from gpucheck.facts import Facts
+from gpucheck.wording import count
+
+
+def mend_mask(facts: Facts) -> Remedy:
+    if facts.job.granted_gpus:
+        fix = (
+            f"The scheduler sets {VARIABLE} for you. Remove the line that overrides it from your job script or profile."
+        )
+        return Remedy(ENVIRONMENT, fix)
+    return Remedy(
+        ENVIRONMENT, "Name GPUs that exist, each once (nvidia-smi -L lists them), or show all:", [f"unset {VARIABLE}"]
+    )
+
+
+def request_gpus(facts: Facts) -> Remedy:
+    line = f"#SBATCH --gres=gpu:{facts.job.gpus}"
+    if facts.job.scheduler == "slurm":
+        return Remedy(ENVIRONMENT, "Request them in the job script, and pass the same to srun:", [line])
+    return Remedy(ENVIRONMENT, f"Run in a job, or on a node, that has {count(facts.job.gpus, 'GPU')}.")
+
+
+def too_few(facts: Facts, shown: int, mask: Mask | None) -> Result:
+    job, reachable = facts.job, facts.nvml.count.value
+    summary = (
+        f"CUDA shows {count(shown, 'GPU')}, and the job needs {job.gpus} ({job.gpus_from})."
+        if shown
+        else "CUDA shows no GPU."
+    )
+    evidence = [f"{mask}: {mask.problem}" if mask.problem else str(mask)] if mask else []
+    evidence += [f"NVML lists {count(reachable, 'GPU')}"] if reachable is not None else []
+    files = driver.gpu_files(driver.node_of(facts))
+    fenced_off = reachable == 0 or (bool(files) and "ok" not in files)
+
+    def because(reason: str, remedy: Remedy) -> Result:
+        return fail(f"{summary} {reason}", remedy, *evidence, brief=f"{shown} of {count(job.gpus, 'GPU')} visible")
+
+    unset_by_slurm = job.scheduler == "slurm" and mask and mask.value in ("", "NoDevFiles")
+    if not job.granted_gpus and (unset_by_slurm or (fenced_off and (job.scheduler or "withheld" in files))):
+        return because("This node has GPUs, but none was requested.", request_gpus(facts))
+    if job.granted_gpus and job.granted_gpus < job.gpus:
+        return because(f"The job requested only {job.granted_gpus}.", request_gpus(facts))
+    has_mig = any(gpu.mig.value for gpu in facts.nvml_gpus)
+    if job.granted_gpus and reachable is not None and reachable < job.gpus and job.local_ranks == 1 and not has_mig:
+        return because("The driver has fewer than the scheduler granted.", tell_staff("find the missing GPUs"))
+    if (
+        mask
+        and (mask.problem or mask.entries < job.gpus or "MIG-" in mask.value or reachable is None)
+        and reachable != 0
+    ):
+        return because(f"{VARIABLE} hides the {'rest' if shown else 'GPUs'}.", mend_mask(facts))
+    if has_mig and not shown:
+        return because("MIG is on, and no instance is available.", tell_staff("create MIG instances or turn MIG off"))
+    if shown and (reachable is None or reachable < job.gpus or has_mig):
+        return because("That is all there is here.", request_gpus(facts))
+    return because("The driver does not offer this node's GPUs.", tell_staff("check the GPUs and the kernel log"))
