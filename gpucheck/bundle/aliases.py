@@ -38,6 +38,7 @@ MENTIONS = {
         rf"\b[a-z]+://(?:[^\s/]*@)?({NAME})",
         rf"(?<![\w./-])(?:{NAME})@([A-Za-z][\w.-]*\w)[:\s\]]",
         f"({DOMAIN_NAME})",
+        r"(?<![\w.-])((?:node|gpu|cn|nid|dgx|login)[a-z]{0,4}-?\d{2,}(?:-\d+)*|ip(?:-\d{1,3}){4})(?![A-Za-z0-9])",
     ),
     "serial": (r"(?i)\b(?:serial(?:[ _]number)?|GPU PDI)\"? *[:=] *\"?(\w{6,})",),
 }

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gpucheck.bundle import archive, hostlist
@@ -15,6 +15,7 @@ from gpucheck.collect.commands import Output, run_all
 from gpucheck.collect.job import RECORDED
 from gpucheck.collect.process import ProbeProcess
 from gpucheck.collect.slurm import JOB_ID
+from gpucheck.collect.target import choose_target
 from gpucheck.facts import Facts
 from gpucheck.facts.step import NOT_RUN, Step, Task
 from gpucheck.wording import harmless
@@ -85,8 +86,12 @@ def attach_output(case: Case, name: str, command: list[str], output: Output) -> 
     if output.problem and not output.text.strip():
         case.missing[name] = output.problem
         return
-    filters = {SMI: without_process_names, KERNEL: nvidia_messages, MODULES: gpu_modules}
-    text = without_others_arguments(output.text, case.user) if name == JOB else filters.get(name, str)(output.text)
+    filters: dict[str, Callable[[str], str]] = {
+        KERNEL: nvidia_messages,
+        MODULES: gpu_modules,
+        JOB: lambda text: without_others_arguments(text, case.user),
+    }
+    text = filters.get(name, without_process_names)(output.text)
     about = " ".join(command) + (", filtered" if name in (KERNEL, MODULES) else "")
     # What a failing nvidia-smi says is evidence in itself.
     case.attach(name, f"{about} ({output.problem})" if output.problem else about, text + output.errors)
@@ -136,22 +141,27 @@ async def list_packages(python: str | None, prefix: str | None, seconds: float) 
         await probe.close()
 
 
-async def attach_packages(case: Case, facts: Facts | None, seconds: float) -> None:
-    environment = facts and facts.target.survey.environment.value
-    if not (facts and environment):
-        case.missing[archive.PACKAGES] = "the job's Python environment was not probed"
+def attach_packages(case: Case, facts: Facts | None, requested: str | None, seconds: float) -> None:
+    environment = facts.target.survey.environment.value if facts else None
+    python, prefix = None, None
+    if facts and case.live:
+        python = facts.target.path
+    elif requested:
+        python = choose_target(requested).path
+    elif environment:  # a saved report may be somebody else's, so the interpreter that it names is never run
+        prefix = environment.prefix
+    else:
+        case.missing[archive.PACKAGES] = "the job's environment is not known; name it with --python"
         return
-    # A saved report may be somebody else's, so the interpreter that it names is never run.
-    python, prefix = (facts.target.path, None) if case.live else (None, environment.prefix)
-    found = (await list_packages(python, prefix, seconds)).packages
+    found = asyncio.run(list_packages(python, prefix, seconds)).packages
     if found.value is None:
         case.missing[archive.PACKAGES] = found.message or "no answer"
     else:
-        about = f"packages of {environment.prefix}" + ("" if case.live else ", as it is now")
+        about = f"packages of {python or prefix}" + ("" if case.live else ", as it is now")
         case.attach(archive.PACKAGES, about, "".join(f"{k}=={v}\n" for k, v in sorted(found.value.items())))
 
 
-def gather(case: Case, seconds: float) -> None:
+def gather(case: Case, python: str | None, seconds: float) -> None:
     facts, commands = facts_of(case.report), commands_for(case)
     if case.job and case.job.script:
         case.attach("batch-script.sh", f"the batch script, from {case.job.script_source}", case.job.script)
@@ -160,7 +170,7 @@ def gather(case: Case, seconds: float) -> None:
     if printed := "\n".join(printed_by_probes(case.report.facts if case.report else {})):
         case.attach("probes-stderr.txt", "what the probes printed", printed)
     attach_variables(case, facts)
-    asyncio.run(attach_packages(case, facts, seconds / 2))
+    attach_packages(case, facts, python, seconds / 2)
     for name, output in run_all(commands, seconds / 2).items():
         attach_output(case, name, commands[name], output)
     case.boards = boards_of(case, facts)

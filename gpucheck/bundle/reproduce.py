@@ -76,7 +76,7 @@ def recipe_for(check_id: str, subject: str | None, facts: Facts | None) -> Recip
         case "torch", _:
             return on_gpus("from .pytorch import exercise, load", "load()\nexercise(index)", own)
         case "tensorflow", _:
-            uuid = subject if facts and len(facts.gpus) > 1 else None
+            uuid = subject if facts and len(facts.gpus) > 1 and ":" not in (subject or "") else None
             body = f'load()\nexercise({uuid!a})\nexpect("GPU" in values["devices"], "TensorFlow lists no GPU")'
             return Recipe("from .tensorflow import exercise, load", body, own)
         case "rpc", "interfaces" | "rendezvous":

@@ -25,7 +25,8 @@ NAMED = re.compile(
 SHAPED = [
     re.compile(pattern)
     for pattern in (
-        r"://(?P<bare>[^\s/@:]*:[^\s@]*(?:@[^\s/@]*)*|[^\s/@:]{16,})@(?!sha256:)",
+        r"://(?P<bare>[^\s/@:]*:[^\s@]{0,2000}|[^\s/@:]{16,})@(?!sha256:)",
+        r"://(?P<bare>[^\s/@:]*:[^\s@]{0,200}@[^\s\"',]{0,200})@",  # a password with an @ of its own
         r"(?i)\b(?:bearer|authorization: *[a-z]+) +(?P<bare>[\w.~+/=-]{8,})",
         r"(?i)\bcookie: *(?P<bare>[^\n\"']+)",
         r"(?i)[?&]key=(?P<bare>[^\s&\"']+)",

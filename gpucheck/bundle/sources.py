@@ -98,6 +98,12 @@ def check_here(case: Case, check: Callable[[], Report], has_logs: bool) -> None:
         case.report, case.live = report, True
 
 
+def read_logs(case: Case, logs: list[str], job: SlurmJob | None) -> None:
+    with excerpts.rereadable(logs) as paths:
+        case.diagnosis = explain_logs(list(paths), job)
+        excerpts.attach(case, paths)
+
+
 def nodes_of(case: Case) -> list[str]:
     """A node with a failure comes first."""
     logged = [one.node for one in case.diagnosis.findings if one.node] if case.diagnosis else []
@@ -119,12 +125,8 @@ def open_case(logs: list[str], job_id: str | None, saved: str | None, check: Cal
         case.notes.append(f"The saved report is from job {case.report.job}, not from job {case.job.id}.")
     find_reports_job(case)
 
-    # Logs that were named outrank those of a job that was only inferred.
-    job = case.job if job_id or not logs else None
-    if logs or (job and (job_id or (job.log_paths and not case.diagnosis))):
-        with excerpts.rereadable(logs) as paths:
-            case.diagnosis = explain_logs(list(paths), job)
-            excerpts.attach(case, paths)
+    if logs or job_id:  # before the check, so that a mistyped name costs no wait
+        read_logs(case, logs, case.job if job_id else None)
 
     if saved is None and (case.job is None or runs_inside(case.job)):
         check_here(case, check, bool(logs))
@@ -132,6 +134,8 @@ def open_case(logs: list[str], job_id: str | None, saved: str | None, check: Cal
     elif case.job and not case.report and (found := saved_by(case.job)):
         case.notes.append(f"The report is the one that the job saved as {found[0]}.")
         case.report = found[1]
+    if not case.diagnosis and case.job and case.job.log_paths:
+        read_logs(case, [], case.job)
 
     if not (case.live or case.report):
         case.notes.append("The job's node was not checked: this was written elsewhere or after the job.")
@@ -139,4 +143,7 @@ def open_case(logs: list[str], job_id: str | None, saved: str | None, check: Cal
     elif not case.live:
         case.notes.append("This was written later, from a saved report; nothing was checked again.")
     case.nodes = nodes_of(case)
+    logged = case.diagnosis.findings[0].node if case.diagnosis and case.diagnosis.findings else None
+    if logged and case.report and hostlist.short(logged) != hostlist.short(case.report.host):
+        case.notes.append(f"The log names {logged}, but the checks and the GPUs listed are of {case.report.host}.")
     return case

@@ -71,12 +71,16 @@ class Splicer:
         plain = [f"import {name}" for name in origins.pop("", [])]
         return plain + [f"from {origin} import {', '.join(names)}" for origin, names in origins.items()]
 
+    def depth(self, owner: str) -> int:
+        """A module comes after those that it imports."""
+        return 1 + max((self.depth(other) for other, _ in self.module(owner).borrowed.values()), default=0)
+
     def sections(self) -> list[str]:
-        """In the probes' own order. Of two like names, the one that no other module imports gets a prefix."""
+        """Of two like names, the one that no other module imports gets a prefix."""
         shared = {name for module in self.modules.values() for name in module.borrowed.values()}
         bound = [(owner, name) for owner, used in self.used.items() for one in used for name in bound_by(one)]
         sections = []
-        for owner in sorted(self.used, key=lambda owner: (not owner, owner not in ("standalone", "steps"), owner)):
+        for owner in sorted(self.used, key=lambda owner: (not owner, self.depth(owner), owner)):
             text = "\n".join(self.modules[owner].text_of(one) for one in sorted(self.used[owner], key=line_of))
             for name in {name for by, name in bound if by == owner and (by, name) not in shared}:
                 if any(other == name and by != owner for by, other in bound):

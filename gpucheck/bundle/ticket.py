@@ -58,7 +58,7 @@ def particulars(case: Case, problems: list[Problem]) -> list[str]:
         "Job": case.job_id and ", ".join(filter(None, (case.job_id, *about_job))),
         "User": (job and job.user) or case.user,
         "Job ran": job and job.started and f"{job.started} to {job.ended or 'now'} (cluster time)",
-        "Checked": report and report.started,
+        "Checked": report and f"{report.started} on {report.host}",
         "Written": not case.live and case.created,
         "Driver": facts and (facts.nvml.driver_version.value or getattr(facts.system.node.value, "module_version", "")),
         "Python": python and python.path + (f" ({python.version})" if python.version else ""),
@@ -84,7 +84,7 @@ def symptom(case: Case, problem: Problem) -> list[str]:
 
 def what_happened(case: Case, problems: list[Problem]) -> list[str]:
     job = case.job
-    lines = paragraph(f"Slurm says {job.state}, exit code {job.exit_code}.") if job and job.state else []
+    lines = paragraph(f"Slurm says {job.state}, exit code {job.exit_code}.") if job and job.ended else []
     lines += [line for problem in problems for line in symptom(case, problem)]
     return lines if problems else [*lines, "(Describe here what you ran, what you expected and what you saw.)", ""]
 
@@ -137,13 +137,13 @@ def ruled_out(case: Case) -> list[str]:
 def request(case: Case, problems: list[Problem]) -> list[str]:
     node, lines = case.nodes[0] if case.nodes else "the node", []
     for finding in (problem.finding for problem in problems if problem.finding.owner == "site"):
+        checked = case.report.host if case.report else None
+        on = (finding.node if isinstance(finding, LogFinding) else checked) or node
         # A fix speaks to the user, and most say what to ask of staff.
         if asked := re.search(r"\b[Aa]sk (?:cluster )?staff to (.+?)(?:\.(?: |$)|$)", finding.fix or ""):
-            lines += paragraph(f"On {node}, please {asked[1]}.")
+            lines += paragraph(f"On {on}, please {asked[1]}.")
         else:
-            lines += paragraph(
-                f"Please look into {finding.id} on {node}.", finding.fix and f"I was told: {finding.fix}"
-            )
+            lines += paragraph(f"Please look into {finding.id} on {on}.", finding.fix and f"I was told: {finding.fix}")
     lead = problems[0].finding if problems else None
     if lead and lead.owner in ("code", "environment"):
         opening = f"The main problem seems to lie with {WHOSE[lead.owner]}, so nothing on the node needs repair for it."

@@ -99,7 +99,7 @@ def bundle(
             )
 
     case = open_case(logs or [], job, saved, check)
-    evidence.gather(case, for_evidence)
+    evidence.gather(case, python, for_evidence)
     scrubbed = without_secrets(case)
     lead = next((problem.finding for problem in problems_of(scrubbed)), None)  # its commands keep the real paths
     made = assemble(with_aliases(scrubbed) if public else scrubbed, public)

@@ -95,6 +95,13 @@ def test_the_report_that_a_job_saved_is_found(node, tools):
     assert (bundle.report["job"], "1 of 8192 values" in bundle.ticket) == ("48211", True)
 
 
+def test_a_log_of_another_node_is_not_laid_at_this_ones_door(node, tools):
+    (node.folder / "log").write_text(ECC_LOG + "srun: error: gpu31: task 0: Exited with exit code 1\n")
+    ticket = Written(node, "--log", node.folder / "log").ticket
+    assert "The log names gpu31, but the checks and the GPUs listed are of gpu07." in ticket
+    assert "gpu07" not in ticket.partition("## What I ask")[2]
+
+
 def test_inside_the_job_its_node_is_checked(node, tools):
     tools.slurm(node.folder / "work", "gpu[06-07]")
     assert Written(node, "--job", 48211, env={"SLURM_JOB_ID": 48211}).report["kind"] == "node"
