@@ -32,7 +32,9 @@ def as_wheel(source):
     (wheel,) = (source / "dist").glob("gpucheck_preflight-*.whl")
     names = set(zipfile.ZipFile(wheel).namelist())
     assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"gpucheck"}
-    assert {str(file.relative_to(CHECKOUT)) for file in CHECKOUT.glob("gpucheck/**/*.py")} <= names
+    assert {
+        str(file.relative_to(CHECKOUT)) for file in CHECKOUT.glob("gpucheck/**/*.*") if file.suffix != ".pyc"
+    } <= names
     return wheel
 
 

@@ -40,3 +40,4 @@ def others_hold_gpu_memory(text: str) -> str | None:
 
 LINE_CONDITIONS: dict[str, Callable[[str], str | None]] = {"others_hold_gpu_memory": others_hold_gpu_memory}
 VALUES_DIFFER = "values_differ"  # the pattern's group `value` takes several values over the logs
+PERSISTS = "persists"  # it appears three times, or the log ends with it

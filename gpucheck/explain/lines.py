@@ -9,7 +9,7 @@ PREFIX = re.compile(
     | \[\d\d:\d\d:\d\d(?:\.\d+)?\]\ ?
     | (?:\[)?[A-Z][a-z]{2}\ [\ \d]\d\ \d\d:\d\d:\d\d\]?\ ?
     | \[rank(?P<rank>\d{1,7})\]:\ ?                                    # torch
-    | \[[a-z_]+(?P<local_rank>\d{1,7})\]:                              # torchrun --tee
+    | \[[a-z_]+(?P<local_rank>\d{1,7})(?:\|\d+)?\]:                       # torchrun --tee
     | \[\d+,(?P<mpi_rank>\d{1,7})\]<std(?:out|err)>:\ ?                # mpirun --tag-output
     | \ {0,6}(?P<task>\d{1,7}):(?:\ |$)                                # srun --label
     | \((?P<worker>[\w.:\ -]{0,60}?pid=\d+)[^)]{0,60}\)\ ?             # Ray, vLLM

@@ -3,15 +3,16 @@
 import re
 from dataclasses import dataclass, field
 
-from gpucheck.explain.catalogue import STRONGEST_FIRST
-from gpucheck.explain.conditions import VALUES_DIFFER
+from gpucheck.explain.catalogue import STRONGEST_FIRST, Signature
+from gpucheck.explain.conditions import PERSISTS, VALUES_DIFFER
 from gpucheck.explain.lines import Line
-from gpucheck.explain.scan import Scanner, Sighting
+from gpucheck.explain.scan import Scanner, Seen, Sighting
 from gpucheck.explain.tracebacks import RELAYED, Traceback
 
 QUIET_LINES = 1000  # a job that printed this much after an error had survived it
 TIME_LIMIT = "job.time_limit"
-ABOUT_THE_GPU = re.compile(r"cuda|gpu|device|nvml", re.IGNORECASE)
+ABOUT_THE_GPU = re.compile(r"cuda|gpu|nvml", re.IGNORECASE)
+LOOKS_FOR_A_GPU = re.compile(r"is_available|device_count|devices\(|get_device|gpus?\[", re.IGNORECASE)
 
 Event = Sighting | Traceback
 
@@ -60,37 +61,47 @@ def best_reading(rivals: list[Sighting]) -> Sighting:
     return max(rivals, key=specificity)
 
 
+def holds_over_the_logs(sighting: Sighting, seen: Seen) -> bool:
+    if sighting.signature.when == PERSISTS:
+        return sighting.count >= 3 or seen.lengths[sighting.file] - sighting.last <= 1
+    return sighting.signature.when != VALUES_DIFFER or len(seen.values[sighting.signature.id]) > 1
+
+
 def valid_sightings(scanner: Scanner) -> list[Sighting]:
     seen = scanner.seen
     by_line: dict[tuple[int, int, str], list[Sighting]] = {}
     for one in seen.sightings.values():
-        differs = one.signature.when != VALUES_DIFFER or len(seen.values[one.signature.id]) > 1
-        if differs and one.signature.fits(seen.context):
+        if holds_over_the_logs(one, seen) and one.signature.fits(seen.context):
             by_line.setdefault((one.file, one.number, one.line.text), []).append(one)
     return [best_reading(rivals) for rivals in by_line.values()]
 
 
 def unknown_exceptions(scanner: Scanner) -> list[Traceback]:
     seen = scanner.seen
+    bare = [one for one in seen.bare_exceptions if one.file not in seen.files_with_tracebacks]
+    unknown = []
+    wrapped_by_known: set[tuple[int, tuple[str, ...]]] = set()
+    for one in reversed(seen.tracebacks + bare):
+        process = one.file, one.exception.writer
+        known = process in wrapped_by_known or any(
+            match.fits(seen.context) for match in scanner.matches(one.exception.text)
+        )
+        (wrapped_by_known.add if known and one.wraps_previous else wrapped_by_known.discard)(process)
+        # A relayed exception counts only where the worker's own traceback is missing.
+        if not known and not (RELAYED.search(one.exception.text) and len(seen.tracebacks) > 1):
+            unknown.append(one)
+    return unknown[::-1]
 
-    def unknown(candidates: list[Traceback]) -> list[Traceback]:
-        known = (any(one.fits(seen.context) for one in scanner.matches(found.exception.text)) for found in candidates)
-        return [found for found, is_known in zip(candidates, known, strict=True) if not is_known]
 
-    with_traceback = {found.file for found in seen.tracebacks}
-    found = unknown(seen.tracebacks + [bare for bare in seen.bare_exceptions if bare.file not in with_traceback])
-    relayed = {id(one) for one in found if RELAYED.search(one.exception.text)}
-    # A relayed exception counts only where the worker's own traceback is missing.
-    return [one for one in found if id(one) not in relayed or len(seen.tracebacks) < 2]
+def is_time_limit(event: Event) -> bool:
+    return isinstance(event, Sighting) and event.signature.id == TIME_LIMIT
 
 
 def was_survived(event: Event, in_file: list[Event]) -> bool:
     later = [other for other in in_file if span(other)[1] > span(event)[1]]
-    ends_the_job = [
-        one
-        for one in later
-        if role(one) != "aftermath" or (isinstance(one, Sighting) and one.signature.id == TIME_LIMIT)
-    ]
+    # A fault that was only warned about leaves the job crawling on the CPU, and so explains its time limit.
+    crawls = role(event) == "cause" and "Warning" in line_of(event).text
+    ends_the_job = [one for one in later if role(one) != "aftermath" or (is_time_limit(one) and not crawls)]
     return bool(ends_the_job) and min(span(other)[0] for other in later) - span(event)[1] > QUIET_LINES
 
 
@@ -114,9 +125,13 @@ def choose_root(failures: list[Event], clues: list[Sighting]) -> Event | None:
         return None
     if isinstance(root, Sighting):
         return earliest([clue for clue in clues if clue.signature.accounts_for(root.signature)]) or root
-    about_the_gpu = ABOUT_THE_GPU.search(root.exception.text + root.last_source)
+    about_the_gpu = ABOUT_THE_GPU.search(root.exception.text) or LOOKS_FOR_A_GPU.search(root.last_source)
     # Only a clue that can end a job by itself names what it explains.
     return (earliest([clue for clue in clues if clue.signature.explains]) if about_the_gpu else None) or root
+
+
+def tell_the_same(root: Signature, clue: Signature) -> bool:
+    return root.accounts_for(clue) or bool(clue.explains and set(clue.explains) <= set(root.explains))
 
 
 def rank(scanner: Scanner) -> Ranking:
@@ -135,7 +150,9 @@ def rank(scanner: Scanner) -> Ranking:
     ranking.survived = [event for event in events if isinstance(event, Sighting) and id(event) not in fatal]
 
     root = ranking.root = choose_root(failures, clues)
-    ranking.clues = [clue for clue in clues if clue is not root]
+    for clue in (clue for clue in clues if clue is not root):
+        same_trouble = isinstance(root, Sighting) and tell_the_same(root.signature, clue.signature)
+        (ranking.consequences if same_trouble else ranking.clues).append(clue)
     if root is None:
         return ranking
     known = [event for event in failures if isinstance(event, Sighting)]

@@ -20,6 +20,7 @@ CHUNK = 1 << 20
 LONGEST_LINE = 4000
 STANDARD_INPUT = "-"
 COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+NO_BREAK_SPACE = "\xa0".encode()
 DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
 UNREADABLE = {b"PK\x03\x04": "a zip archive", b"\x28\xb5\x2f\xfd": "compressed with zstd", b"\x7fELF": "a program"}
 # In a folder, source code that mentions an error must not be taken for a log of it.
@@ -137,6 +138,8 @@ def chunks(path: str) -> Iterator[bytes]:
 
     def tidy(data: bytes) -> bytes:
         data = unwrap_json(data, bool(notebook))
+        if NO_BREAK_SPACE[:1] in data:  # as in a log pasted from a web page or a mail
+            data = data.replace(NO_BREAK_SPACE, b" ")
         return COLOUR.sub(b"", data) if b"\x1b" in data else data
 
     try:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice, pairwise
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
@@ -13,7 +13,7 @@ from gpucheck.explain.catalogue import Signature
 from gpucheck.explain.conditions import VALUES_DIFFER
 from gpucheck.explain.lines import Line
 from gpucheck.explain.reader import LONGEST_LINE
-from gpucheck.explain.tracebacks import EXCEPTION, HEADER, Traceback, read_traceback
+from gpucheck.explain.tracebacks import EXCEPTION, HEADER, QUOTED_SOURCE, Traceback, read_traceback
 
 LOOK_AHEAD = 256 << 10
 TRACEBACK_LINES = 3000
@@ -49,6 +49,8 @@ class Seen:
     context: set[str] = field(default_factory=set)
     values: dict[str, set[str]] = field(default_factory=dict)
     tracebacks: list[Traceback] = field(default_factory=list)
+    files_with_tracebacks: set[int] = field(default_factory=set)
+    lengths: dict[int, int] = field(default_factory=dict)
     bare_exceptions: list[Traceback] = field(default_factory=list)
     nodes: dict[str, str] = field(default_factory=dict)  # and the tasks on each, where srun names them
 
@@ -84,7 +86,7 @@ class FileScan:
         self.words, self.finder = scanner.words, scanner.everything
         self.hits: Counter[str] = Counter()
         self.only_counted: dict[str, list[Sighting]] = {}
-        self.lines = 0
+        self.lines = self.traceback_ends = 0
         self.first_tracebacks: list[Traceback] = []
         self.last_tracebacks: deque[Traceback] = deque(maxlen=KEPT_TRACEBACKS)
 
@@ -94,6 +96,7 @@ class FileScan:
             self.scan(behind, chunk, following)
             behind = chunk[-LONGEST_LINE:]
         self.lines += bool(behind and not behind.endswith(b"\n"))
+        self.seen.lengths[self.file] = self.lines
         self.seen.tracebacks += [*self.first_tracebacks, *self.last_tracebacks]
 
     def scan(self, behind: bytes, chunk: bytes, following: bytes) -> None:
@@ -161,7 +164,8 @@ class FileScan:
             line = Line(line.text, outer.writer, outer.rank, outer.task, outer.node, line.time or outer.time)
 
         anchors = self.scanner.anchors_in(line.text)
-        matched = self.scanner.matches(line.text)
+        quoted = number <= self.traceback_ends and QUOTED_SOURCE.match(line.text)
+        matched = {} if quoted else self.scanner.matches(line.text)
         sightings = [self.record(signature, groups, line, number) for signature, groups in matched.items()]
         for word in anchors:
             signatures = self.scanner.by_anchor.get(word, [])
@@ -170,12 +174,16 @@ class FileScan:
                 self.only_counted[word] = [one for one in sightings if one.signature in signatures]
             if word in NODE_HINTS and (hint := NODE_HINTS[word].search(line.text)):
                 self.seen.nodes[hint["node"]] = hint.groupdict().get("tasks") or self.seen.nodes.get(hint["node"], "")
-        if HEADER in anchors and not any(
-            sign in window[max(0, line_start - 300) : start] for sign in IGNORED_TRACEBACK
-        ):
-            self.keep(
-                read_traceback(self.file, number, line, islice(lines_after(window, end, number), TRACEBACK_LINES))
+        if HEADER in anchors:
+            before = window[max(0, line_start - 300) : start]
+            traceback = read_traceback(
+                self.file, number, line, islice(lines_after(window, end, number), TRACEBACK_LINES)
             )
+            if traceback:
+                self.traceback_ends = max(self.traceback_ends, traceback.end)
+                self.seen.files_with_tracebacks.add(self.file)
+            if traceback and not any(sign in before.rpartition(HEADER.encode())[2] for sign in IGNORED_TRACEBACK):
+                self.keep(replace(traceback, wraps_previous=b"was the direct cause of" in before))
         elif len(self.seen.bare_exceptions) < KEPT_TRACEBACKS and (
             EXCEPTION.match(line.text) or "what():  " in anchors
         ):
@@ -199,10 +207,9 @@ class FileScan:
             values.add(groups["value"])
         return sighting
 
-    def keep(self, traceback: Traceback | None) -> None:
-        if traceback:
-            full = len(self.first_tracebacks) >= KEPT_TRACEBACKS
-            (self.last_tracebacks if full else self.first_tracebacks).append(traceback)
+    def keep(self, traceback: Traceback) -> None:
+        full = len(self.first_tracebacks) >= KEPT_TRACEBACKS
+        (self.last_tracebacks if full else self.first_tracebacks).append(traceback)
 
 
 def lines_after(window: bytes, position: int, number: int) -> Iterator[tuple[int, Line]]:

@@ -16,6 +16,8 @@ FRAME = re.compile(
     re.VERBOSE,
 )
 ARROW = re.compile(r"(?:-+>|❱) +(\d+)[ │]*(.*)")
+# Source code that a traceback quotes mentions errors that never happened.
+QUOTED_SOURCE = re.compile(r"[ │]*(?:-+> *|❱ *)?\d{1,5} |\s+(?:raise|except|if|assert) |\s+f?[\"']")
 EXCEPTION = re.compile(
     r"(?:(?:[\w.]+\.)?(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt|StopIteration)|(?:[a-z_]\w*\.)+(?:[A-Z]\w+|error|gaierror))(?::|$)"
 )
@@ -23,7 +25,7 @@ LIBRARY = re.compile(
     r"[/\\](?:site|dist)-packages[/\\]|/lib(?:64)?/python\d|^<(?!ipython|stdin)|/torchinductor_|/bin/[\w-]+$"
 )
 # Raised in the parent on a worker's behalf; the worker's own traceback follows.
-RELAYED = re.compile(r"Caught \w+ in (?:DataLoader|replica|pin memory)|ProcessRaisedException|RemoteTraceback")
+RELAYED = re.compile(r"Caught \w+ in (?:DataLoader|replica|pin memory)|Process(?:Raised)?Exception|RemoteTraceback")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Traceback:
     exception: Line
     own_frame: Frame | None = None
     last_source: str = ""
+    wraps_previous: bool = False  # raised `from` the exception before it
 
 
 def frame_in(text: str) -> Frame | None:
@@ -72,6 +75,6 @@ def read_traceback(file: int, start: int, header: Line, following: Iterable[tupl
         elif EXCEPTION.match(text):
             own = next((frame for frame in reversed(frames) if not LIBRARY.search(frame.file)), None)
             return Traceback(file, start, number, replace(line, text=text), own, frames[-1].source if frames else "")
-        elif frames and not frames[-1].source and line.text.startswith("    ") and not text[:1].isdigit():
+        elif frames and not frames[-1].source and line.text.startswith("   ") and not text[:1].isdigit():
             frames[-1] = replace(frames[-1], source=text[:200])
     return None

@@ -1,11 +1,28 @@
 """Takes log text out of the JSON that container runtimes, log collectors and notebooks wrap it in."""
 
+import contextlib
 import json
 import re
 from typing import Any
 
+import msgspec
+
 TEXT_KEYS = ("log", "message", "msg", "textPayload", "MESSAGE", "line", "exc_info", "exception", "traceback")
 HAS_TEXT_KEY = re.compile(b'"(?:' + "|".join(TEXT_KEYS).encode() + b')" ?:')
+
+
+class DockerRecord(msgspec.Struct):
+    log: str
+
+
+def unwrap_docker(chunk: bytes) -> bytes | None:
+    """The commonest wrapping, many times faster than line by line."""
+    with contextlib.suppress(ValueError, RecursionError):
+        records = msgspec.json.Decoder(DockerRecord).decode_lines(chunk)
+        text = "".join([record.log for record in records]).encode()
+        if text.count(b"\n") == len(records) == chunk.count(b"\n"):  # or the lines would be renumbered
+            return text
+    return None
 
 
 def texts_in(value: Any) -> list[str]:
@@ -44,6 +61,8 @@ def without_source_cells(lines: list[bytes]) -> list[bytes]:
 def unwrap_json(chunk: bytes, notebook: bool) -> bytes:
     if notebook:
         return b"\n".join(map(unwrap_line, without_source_cells(chunk.split(b"\n"))))
+    if chunk.startswith(b'{"log":') and (text := unwrap_docker(chunk)):
+        return text
     # One byte is searched for many times faster than two, and most logs have no brace at all.
     if b"{" in chunk and (chunk.startswith(b"{") or b'\n{"' in chunk) and HAS_TEXT_KEY.search(chunk):
         return b"\n".join(unwrap_line(line) if line.startswith(b"{") else line for line in chunk.split(b"\n"))

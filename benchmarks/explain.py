@@ -1,0 +1,60 @@
+"""Speed and peak memory of `gpucheck explain` on large logs. Usage: explain.py [MEGABYTES]"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+ERROR = "[rank3]: RuntimeError: CUDA error: an illegal memory access was encountered\n"
+TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n    step()\n' + "KeyError: 7\n"
+
+
+def training_lines():
+    for step in range(20_000):
+        yield f"2026-03-02 08:14:{step % 60:02d} INFO [rank{step % 8}] epoch 3 step {step} | loss {1 / (step + 1):.5f} "
+        yield f"| lr 3.0e-04 | grad_norm {step % 97 / 10} | {40_000 + step} tokens/s | cuda memory 61.2 GiB\n"
+        if step % 50 == 0:
+            yield f"\rtrain: {step % 100}%|#####     | {step}/20000 [01:20<01:55,  2.55it/s]\n"
+        if step % 1000 == 0:
+            yield "node01:9001:9070 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM\n"
+
+
+def kinds():
+    ordinary = "".join(training_lines())
+    return {
+        "ordinary": ordinary,
+        "no newline": ordinary.replace("\n", " ").replace("\r", " "),
+        "one error, repeated": ERROR * 20_000,
+        "tracebacks, repeated": TRACEBACK * 20_000,
+        "coloured": ordinary.replace("INFO", "\x1b[32mINFO\x1b[0m"),
+        "JSON-wrapped": "".join(json.dumps({"log": line + "\n"}) + "\n" for line in ordinary.split("\n")),
+    }
+
+
+def measure(path):
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "gpucheck", "explain", path], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def main(megabytes):
+    for name, text in kinds().items():
+        block = text.encode()
+        with tempfile.NamedTemporaryFile() as log:
+            for _ in range(megabytes * 10**6 // len(block)):
+                log.write(block)
+            log.write(ERROR.encode())
+            log.flush()
+            seconds, memory = zip(*(measure(log.name) for _ in range(3)), strict=True)
+            print(
+                f"{name:22}{log.tell() / 1e6 / statistics.median(seconds):6.0f} MB/s{max(memory):6.0f} MB peak",
+                flush=True,
+            )
+
+
+main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)

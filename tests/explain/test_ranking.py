@@ -1,0 +1,191 @@
+"""Which of a log's errors is the cause."""
+
+import json
+import subprocess
+
+import pytest
+
+from gpucheck.explain.conditions import others_hold_gpu_memory
+from gpucheck.explain.diagnose import explain_logs
+from tests.standin.node import GPUCHECK
+
+WATCHDOG = "[rank0]: Watchdog caught collective operation timeout: WorkNCCL(SeqNum=212, OpType=ALLREDUCE) ran for 6 ms"
+TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON gpu07 CANCELLED AT 2026-01-19T04:00:12 DUE TO TIME LIMIT ***"
+OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+TRAINING = "step ok\n" * 2000
+
+
+def traceback(exception, source="work()", library=None, prefix=""):
+    lines = ["Traceback (most recent call last):", '  File "train.py", line 7, in main', f"    {source}"]
+    lines += [f'  File "/env/site-packages/{library}", line 83, in run'] if library else []
+    return "\n".join(prefix + line for line in [*lines, exception])
+
+
+@pytest.fixture
+def explain(tmp_path):
+    def of(*parts):
+        (tmp_path / "job.log").write_text("\n".join(parts) + "\n")
+        return explain_logs([str(tmp_path / "job.log")])
+
+    return of
+
+
+def said(finding):
+    return " ".join([finding.summary, finding.fix or "", *finding.commands, *finding.alternatives])
+
+
+@pytest.mark.parametrize(
+    ("log", "owner", "says"),
+    [
+        (
+            [
+                "torch 1.8.0 on Tesla T4",
+                traceback("RuntimeError: CUDA error: CUBLAS_STATUS_INTERNAL_ERROR when calling `cublasCreate(handle)`"),
+            ],
+            "environment",
+            "1.8.1",
+        ),
+        ([traceback("NotFoundError: ./libdevice.compute_20.10.bc not found")], "environment", "xla_gpu_cuda_data_dir"),
+        (
+            [
+                "RPC agent for w1 encountered error when reading incoming request from w0: EOF: end of file",
+                traceback("RuntimeError: requires_grad not set on root"),
+            ],
+            "code",
+            "loss",
+        ),
+        (
+            [
+                traceback(
+                    "RuntimeError: CUDA error: an illegal memory access was encountered",
+                    "spspmm(a, b)",
+                    "torch_sparse/matmul.py",
+                )
+            ],
+            "code",
+            "oalesce",
+        ),
+        (
+            ["Assertion `sum > accZero` failed.", traceback("RuntimeError: CUDA error: device-side assert triggered")],
+            "code",
+            "multinomial",
+        ),
+    ],
+)
+def test_well_known_reports(explain, log, owner, says):
+    root, *rest = explain(*log).findings
+    assert (root.status, root.owner, root.frame.partition(" ")[0]) == ("fail", owner, "train.py:7")
+    assert says in said(root)
+    assert {finding.caused_by for finding in rest} <= {root.id}
+
+
+def test_unknown_exception_outranks_its_aftermath_and_is_not_guessed_at(explain):
+    report = explain(WATCHDOG, traceback("KeyError: 'label'", prefix="[rank3]: "), TIME_LIMIT)
+    root, *rest = report.findings
+    assert (report.verdict, root.id, root.owner, root.rank) == ("undecided", "log.unrecognised", None, 3)
+    assert root.quote == ["KeyError: 'label'"]
+    assert [finding.caused_by for finding in rest] == ["log.unrecognised"] * 2
+
+
+def test_workers_own_exception_is_shown_rather_than_the_relay(explain):
+    relay = traceback("KeyError: Caught KeyError in DataLoader worker process 1.")
+    assert explain(relay, "Original " + traceback("KeyError: 'stop'")).findings[0].quote == ["KeyError: 'stop'"]
+
+
+def test_ignored_exception_and_metrics_are_no_failure(explain):
+    report = explain(
+        "Exception ignored in: <function Pool.__del__>", "epoch 3 MeanAbsoluteError 0.2, no timeout, nan_count 0"
+    )
+    assert (report.verdict, report.findings) == ("pass", [])
+    assert explain("Exception ignored in: <function Pool.__del__>", traceback("AttributeError: gone")).verdict == "pass"
+
+
+def test_error_that_the_job_survived_yields_to_the_later_one(explain):
+    root, survived = explain(OUT_OF_MEMORY, TRAINING, ECC).findings
+    assert (root.id, survived.id, survived.status) == ("gpu.ecc", "memory.gpu", "warn")
+    assert explain(traceback("ConnectionError: retrying"), TRAINING, TIME_LIMIT).findings[0].id == "job.time_limit"
+    assert "may have survived" in explain(OUT_OF_MEMORY, TRAINING).notes[0]
+
+
+def test_warning_that_left_the_job_on_the_cpu_explains_its_time_limit(explain):
+    for warning in (
+        "Error 802: system not yet initialized",
+        "The NVIDIA driver on your system is too old (found version 12090)",
+    ):
+        root, *rest = explain(f"UserWarning: CUDA initialization: {warning}", TRAINING, TIME_LIMIT).findings
+        assert (root.id.partition(".")[0], rest[0].caused_by) == ("driver", root.id)
+
+
+def test_clue_is_blamed_only_for_an_exception_about_the_gpu(explain):
+    clue = "UserWarning: CUDA initialization: The NVIDIA driver on your system is too old (found version 12090)"
+    assert explain(clue, traceback("AssertionError", "assert torch.cuda.is_available()")).findings[0].status == "fail"
+    assert explain(clue, traceback("KeyError: 'x'", "batch['x'].to(device)")).findings[0].id == "log.unrecognised"
+    assert explain(clue).verdict == "warn"
+
+
+def test_exception_that_a_known_one_was_raised_from_is_part_of_it(explain):
+    inner, outer = traceback("pool.Drained: nothing left"), traceback("RuntimeError: Connection reset by peer")
+    assert (
+        explain(inner, "The above exception was the direct cause of the following exception:", outer).verdict == "fail"
+    )
+    assert (
+        explain(inner, "During handling of the above exception, another exception occurred:", outer).verdict
+        == "undecided"
+    )
+
+
+def test_one_nan_is_no_failure_unless_it_persists(explain):
+    assert explain("step 1 loss: nan", "step 2 loss: 0.9", "step 3 loss: 0.8").verdict == "pass"
+    assert explain(*["step 1 loss: nan"] * 3, "saving", "done").findings[0].id == "data.nan_loss"
+
+
+def test_timestamps_order_the_files(tmp_path):
+    (tmp_path / "a.log").write_text(f"2026-03-02 08:15:00 {OUT_OF_MEMORY}\n")
+    (tmp_path / "b.log").write_text(f"2026-03-02 08:14:00 {ECC}\n")
+    assert explain_logs([str(tmp_path)]).findings[0].id == "gpu.ecc"
+
+
+OLD = "Tried to allocate {} (GPU 0; 32.00 GiB total capacity; {} already allocated; {} free; {} reserved in total)"
+NEW = (
+    "Tried to allocate 20.00 MiB. GPU 0 has a total capacity of 80.00 GiB of which 9.00 MiB is free. {}"
+    "Of the allocated memory {} is allocated by PyTorch, and 10.00 MiB is reserved by PyTorch but unallocated."
+)
+
+
+@pytest.mark.parametrize(
+    ("line", "someone_else"),
+    [
+        (OLD.format("20.00 MiB", "400.00 MiB", "9.00 MiB", "420.00 MiB"), True),
+        (OLD.format("20.00 MiB", "0 bytes", "9.00 MiB", "0 bytes"), True),
+        (OLD.format("2.00 GiB", "20.00 GiB", "1.00 GiB", "29.50 GiB"), False),
+        (OLD.format("64.00 GiB", "400.00 MiB", "9.00 MiB", "420.00 MiB"), False),
+        (OLD.format("40.00 GiB", "400.00 MiB", "30.00 GiB", "420.00 MiB"), False),
+        (NEW.format("Including non-PyTorch memory, this process has 1.00 GiB memory in use. ", "0.50 GiB"), True),
+        (NEW.format("Including non-PyTorch memory, this process has 79.90 GiB memory in use. ", "30.00 GiB"), False),
+        (NEW.format("Process 4242 has 79.90 GiB memory in use. ", "78.00 GiB"), False),
+    ],
+)
+def test_the_numbers_say_who_has_the_memory(line, someone_else):
+    assert bool(others_hold_gpu_memory(line)) is someone_else
+
+
+def gpucheck(*arguments, text=""):
+    return subprocess.run([GPUCHECK, "explain", *arguments], input=text, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("output_format", ["text", "markdown", "json"])
+def test_control_characters_never_reach_the_terminal(output_format):
+    process = gpucheck("-", "--format", output_format, text=traceback(ECC + "\x1b]0;title\x07\x9b2J\x08", "f('\x1bc')"))
+    assert (process.returncode, "gpu.ecc" in process.stdout) == (0, True)
+    assert process.stdout.replace("\n", "").isprintable()
+
+
+def test_command():
+    report = json.loads(gpucheck("-", "--json", text=ECC).stdout)
+    assert (report["kind"], report["verdict"], report["findings"][0]["owner"]) == ("log", "fail", "site")
+    assert report["findings"][0]["commands"][-1].startswith("gpucheck --only ")
+    assert gpucheck("-").stdout.splitlines()[-1] == "UNDECIDED  the log is empty"
+    for arguments in ([], ["/no/such.log"], ["--job", "7;id"]):
+        process = gpucheck(*arguments)
+        assert (process.returncode, process.stderr.count("\n")) == (2, 1)

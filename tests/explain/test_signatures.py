@@ -1,0 +1,54 @@
+"""Invariants over every signature, and its examples in each form that real logs take."""
+
+import json
+import re
+from collections import Counter
+from fnmatch import fnmatchcase
+
+import pytest
+
+from gpucheck.checks.selection import parse_names
+from gpucheck.explain.catalogue import signatures
+from gpucheck.explain.conditions import LINE_CONDITIONS, PERSISTS, VALUES_DIFFER
+from gpucheck.explain.diagnose import explain_logs
+
+each_signature = pytest.mark.parametrize("signature", signatures(), ids=lambda signature: signature.id)
+
+
+def as_labelled_container_log(example):
+    lines = (f"2026-01-02T03:04:05.678Z  3: \x1b[31m{line}\x1b[0m\n" for line in example.splitlines())
+    return "".join(json.dumps({"log": line}).replace(">", "\\u003e") + "\r\n" for line in lines)
+
+
+def test_ids_are_unique():
+    assert [name for name, times in Counter(one.id for one in signatures()).items() if times > 1] == []
+
+
+@each_signature
+def test_fields(signature):
+    assert re.fullmatch(r"[a-z]+\.[a-z0-9_]+", signature.id)
+    assert signature.examples
+    assert min(map(len, signature.anchors)) >= 6
+    assert max(map(len, signature.anchors + signature.with_any + signature.without)) <= 200
+    assert signature.when in (None, VALUES_DIFFER, PERSISTS, *LINE_CONDITIONS)
+    if signature.role == "harmless":
+        assert not (signature.owner or signature.with_any or signature.without)
+    else:
+        assert signature.owner
+        assert signature.fix
+    for wanted in signature.explains:
+        assert any(fnmatchcase(other.id, wanted) for other in signatures()), wanted
+    parse_names([signature.confirm or ""])
+    texts = " ".join([signature.summary, signature.fix or "", *signature.commands, *signature.alternatives])
+    assert texts.isascii()
+    assert set(re.findall(r"(?<![$%])\{(\w+)\}", texts)) <= {"values", *re.compile(signature.pattern or "").groupindex}
+
+
+@each_signature
+def test_examples(signature, tmp_path):
+    status = {"harmless": ("pass",), "clue": ("warn", "fail")}.get(signature.role, ("fail",))
+    for example in signature.examples:
+        for content in (example.encode(), as_labelled_container_log(example).encode("utf-16")):
+            (tmp_path / "job.log").write_bytes(content)
+            findings = explain_logs([str(tmp_path / "job.log")]).findings
+            assert [(one.id, one.status in status) for one in findings[:1]] == [(signature.id, True)], example
