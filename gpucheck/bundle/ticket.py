@@ -7,7 +7,7 @@ from gpucheck.bundle.recorded import facts_of
 from gpucheck.bundle.reproduce import Script
 from gpucheck.checks.catalogue import CHECKS
 from gpucheck.report import digest
-from gpucheck.report.log_text import place
+from gpucheck.report.log_text import CONFIRM, place
 from gpucheck.report.markdown import escape
 from gpucheck.report.model import LogFinding
 from gpucheck.wording import harmless, listed, quote
@@ -74,7 +74,7 @@ def particulars(case: Case, problems: list[Problem]) -> list[str]:
 def symptom(case: Case, problem: Problem) -> list[str]:
     finding, quoted = problem.finding, verbatim(problem.evidence[:MOST_EVIDENCE])
     if isinstance(finding, LogFinding):
-        raised = paragraph(f"It came from {finding.frame}") if finding.frame else []
+        raised = [*paragraph("It came from:"), *verbatim([finding.frame])] if finding.frame else []
         return [*paragraph(f"My job's log has this ({', '.join(place(finding))}):"), *quoted, *raised]
     title = f' ("{CHECKS[finding.id].title}")' if finding.id in CHECKS else ""
     outcome = {"fail": "failed", "unknown": "got no answer"}.get(finding.status, "gave a warning")
@@ -126,12 +126,12 @@ def ruled_out(case: Case) -> list[str]:
         for check_id in dict.fromkeys(one.id for one in findings if one.status == "fail" and one.subject):
             if good := [one.subject or "" for one in findings if one.id == check_id and one.status == "pass"]:
                 items.append(f"{check_id} passes on {listed(good)}")
-    for finding in case.diagnosis.findings if case.diagnosis else []:
-        if finding.status in ("pass", "skip") and finding.quote:
-            items.append(
-                f"{'harmless' if finding.status == 'pass' else 'only a consequence'}: {finding.quote[0][:120]}"
-            )
-    return bullets(items) if items else paragraph("Nothing yet.")
+    lines = bullets(items) if items else []
+    logged = case.diagnosis.findings if case.diagnosis else []
+    for status, title in (("skip", "In the log, but only a consequence:"), ("pass", "In the log, but harmless:")):
+        if quotes := [one.quote[0] for one in logged if one.status == status and one.quote]:
+            lines += [*paragraph(title), *verbatim(quotes[:MOST_PROBLEMS])]
+    return lines or paragraph("Nothing yet.")
 
 
 def request(case: Case, problems: list[Problem]) -> list[str]:
@@ -143,7 +143,9 @@ def request(case: Case, problems: list[Problem]) -> list[str]:
         if asked := re.search(r"\b[Aa]sk (?:cluster )?staff to (.+?)(?:\.(?: |$)|$)", finding.fix or ""):
             lines += paragraph(f"On {on}, please {asked[1]}.")
         else:
-            lines += paragraph(f"Please look into {finding.id} on {on}.", finding.fix and f"I was told: {finding.fix}")
+            lines += paragraph(f"On {on}, please look into this: {finding.summary}")
+            if hints := [command for command in finding.commands if not command.startswith(CONFIRM)]:
+                lines += [*paragraph("This may help:"), *verbatim(hints)]
     lead = problems[0].finding if problems else None
     if lead and lead.owner in ("code", "environment"):
         opening = f"The main problem seems to lie with {WHOSE[lead.owner]}, so nothing on the node needs repair for it."
