@@ -80,5 +80,6 @@ def conclude(reproduce: Callable[[], None], judged: bool) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["TMPDIR"] = scratch
         in_processes(reproduce)
-    say("FAILED" if failures else "No fault was seen." if judged else "Compare these values with the ticket's.")
+    quiet = "No fault was seen." if judged else "Compare these values with the ticket's."
+    say("FAILED: a step above failed, crashed or hung." if failures else quiet)
     sys.exit(1 if failures else 0)
