@@ -60,3 +60,4 @@ def gpu(index: int) -> None:
     attempt("memory", memory, DRIVER_LIMIT)
     attempt("processes", lambda: running_processes(handles[0]), DRIVER_LIMIT)
     attempt("mig", lambda: bool(call("nvmlDeviceGetMigMode", handles[0])[0]), DRIVER_LIMIT)
+    attempt("serial", lambda: call("nvmlDeviceGetSerial", handles[0]), DRIVER_LIMIT)

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpucheck.bundle import archive, hostlist
 from gpucheck.bundle.case import Board, Case
-from gpucheck.bundle.recorded import facts_of
+from gpucheck.bundle.recorded import facts_of, recorded_boards
 from gpucheck.bundle.sources import is_here
 from gpucheck.collect.commands import Output, run_all
 from gpucheck.collect.job import RECORDED
@@ -97,7 +97,7 @@ def attach_output(case: Case, name: str, command: list[str], output: Output) -> 
     case.attach(name, f"{about} ({output.problem})" if output.problem else about, text + output.errors)
 
 
-def boards_of(case: Case, facts: Facts | None) -> list[Board]:
+def boards_of(case: Case) -> list[Board]:
     """The job's GPUs or, where CUDA did not start, all that the node lists."""
     smi, listed = next((one.text for one in case.attachments if one.name == SMI), ""), {}
     for section in re.split(r"(?m)^GPU [0-9A-Fa-f]{4,8}:", smi)[1:]:
@@ -105,10 +105,10 @@ def boards_of(case: Case, facts: Facts | None) -> list[Board]:
         if uuid := fields.get("GPU UUID"):
             serial = fields.get("Serial Number", "N/A")
             listed[uuid] = Board(uuid, fields.get("Product Name", "GPU"), serial if serial.isalnum() else None)
+    recorded = {board.uuid: board for board in recorded_boards(case.report)}
     checked = [Board(gpu.id, gpu.name) for gpu in case.report.gpus] if case.report else []
-    identities = filter(None, (gpu.identity.value for gpu in facts.nvml_gpus)) if facts else ()
-    boards = checked or [Board(one.uuid, one.name) for one in identities] or list(listed.values())
-    return [listed.get(board.uuid, board) for board in boards]
+    boards = checked or list(recorded.values()) or list(listed.values())
+    return [listed.get(board.uuid) or recorded.get(board.uuid, board) for board in boards]
 
 
 def printed_by_probes(facts: Any, path: str = "") -> Iterator[str]:
@@ -173,4 +173,4 @@ def gather(case: Case, python: str | None, seconds: float) -> None:
     attach_packages(case, facts, python, seconds / 2)
     for name, output in run_all(commands, seconds / 2).items():
         attach_output(case, name, commands[name], output)
-    case.boards = boards_of(case, facts)
+    case.boards = boards_of(case)

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from gpucheck.bundle.case import Board
 from gpucheck.facts import Facts
 from gpucheck.report.model import Report
 
@@ -17,3 +18,10 @@ def facts_of(report: Report | None) -> Facts | None:
 def pairs_in(text: str, separator: str) -> dict[str, str]:
     parts = (line.partition(separator) for line in text.splitlines())
     return {name: value for name, found, value in parts if found}
+
+
+def recorded_boards(report: Report | None) -> list[Board]:
+    """Every GPU that NVML listed, the job's or not."""
+    facts = facts_of(report)
+    seen = [(gpu.identity.value, gpu.serial.value) for gpu in facts.nvml_gpus] if facts else []
+    return [Board(identity.uuid, identity.name, serial) for identity, serial in seen if identity]

@@ -10,6 +10,7 @@ import msgspec
 
 from gpucheck.bundle.aliases import Aliases
 from gpucheck.bundle.case import Case
+from gpucheck.bundle.recorded import recorded_boards
 from gpucheck.bundle.secrets import REMOVED, Secrets, is_secret_name
 from gpucheck.checks.catalogue import CHECKS
 from gpucheck.explain.catalogue import signatures
@@ -52,7 +53,7 @@ def aliases_for(case: Case, texts: list[str]) -> Aliases:
     aliases, job = Aliases(vocabulary()), case.job
     aliases.add("user", [case.user, job.user if job else None])
     aliases.add("host", [*case.nodes, case.report.host if case.report else None, socket.gethostname()])
-    aliases.add("serial", [board.serial for board in case.boards])
+    aliases.add("serial", [board.serial for board in (*case.boards, *recorded_boards(case.report))])
     for home in (os.path.expanduser("~"), os.path.realpath(os.path.expanduser("~"))):
         aliases.add_home(home, case.user or home)
     aliases.learn("\n".join(texts))

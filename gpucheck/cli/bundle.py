@@ -1,6 +1,5 @@
 """`gpucheck bundle`: write a support ticket and its evidence into one file."""
 
-import math
 import os
 import sys
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 import typer
 
 from gpucheck.cli import options
+from gpucheck.cli.checking import validated
 from gpucheck.errors import UsageError
 
 PANEL = "The bundle"
@@ -25,7 +25,7 @@ From = Annotated[
     str | None,
     typer.Option("--from", metavar="REPORT", help="Use a saved report, and check nothing.", rich_help_panel=PANEL),
 ]
-Public = Annotated[bool, options.option("public", PANEL, "Also replace users, hosts, addresses, homes and serials.")]
+Public = Annotated[bool, options.flag("public", PANEL, "Also replace users, hosts, addresses, homes and serials.")]
 Destination = Annotated[
     str | None,
     typer.Option("--output", "-o", metavar="FILE", help="Default: gpucheck-NODE-TIME.tar.gz.", rich_help_panel=PANEL),
@@ -63,27 +63,20 @@ def bundle(
 
     Best run inside a job on the broken node. Later, on a login node, use --job or --from. Exits 0 once it is written.
     """
-    if not sys.platform.startswith("linux"):
-        raise UsageError("writing a bundle needs Linux; `gpucheck show` reads one anywhere")
-    if not (math.isfinite(timeout) and timeout > 0):
-        raise UsageError(f"--timeout must be a number of seconds above 0, not {timeout:g}")
+    selection = validated(only, skip, require, deep, timeout, save)
+    chosen = options.chosen_format(context, output_format, as_json)
+    verbosity = options.verbosity(context, quiet, verbose)
 
     from gpucheck.bundle import archive, evidence, overview
     from gpucheck.bundle.assemble import assemble
     from gpucheck.bundle.case import problems_of
     from gpucheck.bundle.redact import with_aliases, without_secrets
     from gpucheck.bundle.sources import open_case
-    from gpucheck.checks.selection import Selection, parse_names
     from gpucheck.cli import output
     from gpucheck.node_check import check_node
     from gpucheck.report import files
     from gpucheck.report.model import Report
 
-    selection = Selection(parse_names(only or []), parse_names(skip or []), parse_names(require or []), deep)
-    if only and not selection.only:
-        raise UsageError("--only needs a group or check; `gpucheck checks` lists them")
-    if save is not None:
-        files.ensure_writable(save)
     if destination is not None:
         files.ensure_writable(destination, "-o")
         inputs = [os.path.realpath(path) for path in (*(logs or []), saved, save) if path]
@@ -92,7 +85,7 @@ def bundle(
     for_evidence = min(EVIDENCE_SECONDS, timeout * EVIDENCE_SHARE)
 
     def check() -> Report:
-        with output.progress_line(not quiet) as progress:
+        with output.progress_line(verbosity >= 0) as progress:
             seconds = timeout - for_evidence
             return check_node(
                 selection=selection, python=python, gpus=gpus, strict=strict, timeout=seconds, progress=progress
@@ -108,13 +101,13 @@ def bundle(
     if save is not None:
         files.save(made.report, save)
 
-    match options.chosen_format(context, output_format, as_json):
+    match chosen:
         case options.Format.json:
             told = overview.as_json(path, made.manifest)
         case options.Format.markdown:
             told = made.members[archive.TICKET]
         case options.Format.text:
-            told = overview.after_writing(path, made.name, made.manifest, lead, output.terminal_style(verbose - quiet))
+            told = overview.after_writing(path, made.name, made.manifest, lead, output.terminal_style(verbosity))
     if files.is_stream(path):
         print(told, end="", file=sys.stderr)
     else:

@@ -1,13 +1,12 @@
 """`gpucheck`: check this node and environment."""
 
-import math
-import sys
 from typing import Annotated
 
 import typer
 
 from gpucheck import __version__
 from gpucheck.cli import options
+from gpucheck.cli.checking import validated
 from gpucheck.errors import UsageError
 
 
@@ -44,28 +43,15 @@ def check(
         if any(options.typed(context, name) for name in context.params):
             raise UsageError(f"write options after the command: gpucheck {context.invoked_subcommand} --OPTION")
         return
-    if not sys.platform.startswith("linux"):
-        raise UsageError("checking a node needs Linux; `gpucheck show` and `gpucheck checks` work anywhere")
-    if not (math.isfinite(timeout) and timeout > 0):
-        raise UsageError(f"--timeout must be a number of seconds above 0, not {timeout:g}")
+    selection = validated(only, skip, require, deep, timeout, save)
+    chosen = options.chosen_format(context, output_format, as_json)
+    verbosity = options.verbosity(context, quiet, verbose)
 
-    from gpucheck.checks.selection import Selection, parse_names
     from gpucheck.cli import output
     from gpucheck.node_check import check_node
     from gpucheck.report import files
     from gpucheck.report.model import EXIT_STATUS
 
-    selection = Selection(parse_names(only or []), parse_names(skip or []), parse_names(require or []), deep)
-    if only and not selection.only:
-        raise UsageError("--only needs a group or check; `gpucheck checks` lists them")
-    chosen, verbosity = (
-        options.chosen_format(context, output_format, as_json),
-        options.verbosity(context, quiet, verbose),
-    )
-    if save is not None and save.startswith("-"):
-        raise UsageError(f"--save needs a file's name, not '{save}'; --json writes to standard output")
-    if save is not None:
-        files.ensure_writable(save)
     with output.progress_line(verbosity >= 0) as progress:
         report = check_node(
             selection=selection, python=python, gpus=gpus, strict=strict, timeout=timeout, progress=progress

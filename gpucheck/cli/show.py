@@ -22,7 +22,8 @@ def show(
     from gpucheck.bundle import archive, overview
     from gpucheck.cli import output
 
-    chosen, verbosity, pages = options.chosen_format(context, output_format, as_json), verbose - quiet, []
+    chosen = options.chosen_format(context, output_format, as_json)
+    verbosity, pages = options.verbosity(context, quiet, verbose), []
     for saved in map(archive.open_saved, paths):
         if saved.manifest and chosen is options.Format.text:
             pages.append(overview.as_text(saved.manifest, saved.text(archive.TICKET), output.terminal_style(verbosity)))

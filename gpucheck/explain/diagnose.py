@@ -179,9 +179,13 @@ def explain_logs(paths: Sequence[str], job: "SlurmJob | None" = None) -> LogRepo
                 raise
             files.append(LogFile(path, 0, str(error)))  # one file of a folder must not cost the others
     if job and job.state:
-        state = f"{ACCOUNTING}: job {job.id} ended in state {job.state} with exit code {job.exit_code}\n"
-        FileScan(scanner, len(files)).read([state.encode()])
-        files.append(LogFile(ACCOUNTING, 1))
+        said = [f"job {job.id} ended in state {job.state} with exit code {job.exit_code}"]
+        # A job whose step ran out of memory is only FAILED itself.
+        said += [
+            f"step {step} ended in state {state}" for step, state in job.step_states.items() if state == "OUT_OF_MEMORY"
+        ]
+        FileScan(scanner, len(files)).read(["".join(f"{ACCOUNTING}: {line}\n" for line in said).encode()])
+        files.append(LogFile(ACCOUNTING, len(said)))
     ranking = rank(scanner)
     verdict, notes = verdict_and_notes(ranking, files, job)
     one_node = job.nodes if job and job.nodes and re.fullmatch(r"[\w.-]+", job.nodes) else None

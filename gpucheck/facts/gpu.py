@@ -47,6 +47,7 @@ class NvmlGpu(Task):
     memory: Step[Memory] = NOT_RUN
     processes: Step[list[GpuProcess]] = NOT_RUN
     mig: Step[bool] = NOT_RUN
+    serial: Step[str] = NOT_RUN
 
 
 class CudaStart(Task):

@@ -135,3 +135,9 @@ def test_default_name(node, tools):
     told = json.loads(node.execute(GPUCHECK, "bundle", "--only", "driver", "--json").stdout)
     assert told["path"].startswith("gpucheck-gpu07-")
     assert (node.folder / "work" / told["path"]).exists()
+
+
+def test_serials_come_from_a_saved_report_and_public_hides_those_of_other_jobs_gpus_too(node, tools):
+    node.equip(2).check("--save", node.folder / "saved.json", env={"CUDA_VISIBLE_DEVICES": 1})
+    assert "serial 1563720010001" in Written(node, "--from", node.folder / "saved.json").ticket
+    assert "15637200100" not in Written(node, "--from", node.folder / "saved.json", "--public").everything

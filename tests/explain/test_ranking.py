@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from gpucheck.collect.slurm import SlurmJob
 from gpucheck.explain.conditions import others_hold_gpu_memory
 from gpucheck.explain.diagnose import explain_logs
 from tests.standin.node import GPUCHECK
@@ -138,6 +139,15 @@ def test_exception_that_a_known_one_was_raised_from_is_part_of_it(explain):
 def test_one_nan_is_no_failure_unless_it_persists(explain):
     assert explain("step 1 loss: nan", "step 2 loss: 0.9", "step 3 loss: 0.8").verdict == "pass"
     assert explain(*["step 1 loss: nan"] * 3, "saving", "done").findings[0].id == "data.nan_loss"
+
+
+def test_accounting_explains_a_log_that_just_stops(tmp_path):
+    (tmp_path / "slurm-7.out").write_text("step 1\n")
+    job = SlurmJob(id="7", state="FAILED", exit_code="1:0", nodes="gpu07", log_paths=[str(tmp_path / "slurm-7.out")])
+    assert explain_logs([], job).verdict == "undecided"
+    job.step_states = {"7.0": "OUT_OF_MEMORY"}
+    root = explain_logs([], job).findings[0]
+    assert (root.id, root.node, root.file) == ("memory.host_limit", "gpu07", "Slurm accounting")
 
 
 def test_timestamps_order_the_files(tmp_path):

@@ -42,6 +42,12 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length)
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t device, char *serial, unsigned length) {
+    ON_DEVICE("nvmlDeviceGetSerial");
+    snprintf(serial, length, "15637200100%02d", gpu);
+    return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
     ON_DEVICE("nvmlDeviceGetMemoryInfo");
     memory->total = number("total_mib", gpu, 15360) * MIB;
