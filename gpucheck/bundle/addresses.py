@@ -21,7 +21,7 @@ BEFORE_A_VERSION = re.compile(
 LARGEST_MAJOR = 13  # NVIDIA's libraries have four-part versions, and curand's start with 10
 
 
-def is_address(text: str, start: int, end: int) -> bool:
+def is_address(text: str, start: int, end: int, known_version: bool = False) -> bool:
     """For a match of ADDRESS. Loopback and the like tell nothing about the site, and much about the fault."""
     found, before = text[start:end], text[max(0, start - 80) : start].rpartition("\n")[2]
     if HARDWARE.fullmatch(found):
@@ -35,6 +35,6 @@ def is_address(text: str, start: int, end: int) -> bool:
     if address.version == 6 or AFTER_AN_ADDRESS.match(text, end) or BEFORE_AN_ADDRESS.search(before):
         return True
     first = address.packed[0]
-    return not before.endswith("==") and (
+    return not (known_version or before.endswith("==")) and (
         first > LARGEST_MAJOR or (first == 10 and not BEFORE_A_VERSION.search(before))
     )

@@ -7,11 +7,12 @@ from gpucheck.bundle import hostlist
 from gpucheck.bundle.addresses import ADDRESS, is_address
 
 NAME, HOSTS = r"[A-Za-z_][\w.-]{0,40}\w", r"[A-Za-z](?:[\w.,-]|\[[0-9,-]+\]){0,400}"
-HOMES = r"/(?:home\d*|homes|users?|Users|u)/(?:[a-z]/)?"
+HOMES = r"(?:/(?:home\d*|homes|users?|Users|l?scratch\d*)|(?<![\w.])/u)/(?:(?:home|users?|[a-z])/){0,2}"
 TOP_LEVEL = (
     "edu|gov|mil|org|com|net|io|ai|cloud|local|localdomain|internal|cluster|lan|eu|uk|de|fr|ch|nl|se|fi|ca|au|jp|cn"
 )
 DOMAIN_NAME = rf"(?<![\w.-])(?!self\.)(?:[a-z0-9-]{{1,63}}\.){{2,8}}(?:{TOP_LEVEL})(?![\w(-]|\.\w)"
+ITS_DOMAIN = r"(?:(?:\.[A-Za-z][A-Za-z0-9-]*){2,})?"
 EMAIL = r"(?<![\w.+-])[\w.+-]{1,64}@(?:[A-Za-z][\w-]*\.)+[A-Za-z]{2,}\b"
 PUBLIC_SITE = re.compile(
     r"(?:^|\.)(?:(?:pytorch|python|pypi|pythonhosted|tensorflow|anaconda|numpy|gnu|open-mpi|kernel)\.org|jax\.dev"
@@ -21,7 +22,9 @@ PUBLIC_SITE = re.compile(
 # Where a name of each kind stands. One that is found once is replaced everywhere.
 MENTIONS = {
     "user": (
-        rf"(?<![\w.]){HOMES}({NAME})",
+        rf"{HOMES}({NAME})",
+        rf"[Ll]ogged in as:? ({NAME})",
+        rf"\[({NAME})@\d{{4}}-",  # who drained a node
         rf"\b(?:UserId|GroupId|Account|USER|LOGNAME|SLURM_JOB_(?:USER|ACCOUNT))=({NAME})",
         rf"(?:--account[= ]|#SBATCH +-A *)({NAME})",
         rf"(?<![\w./-])({NAME})@[A-Za-z][\w-]*[\w.-]*[:\s\]]",
@@ -43,6 +46,7 @@ MENTIONS = {
     "serial": (r"(?i)\b(?:serial(?:[ _]number)?|GPU PDI)\"? *[:=] *\"?(\w{6,})",),
 }
 ORDINARY = {"root", "user", "admin", "test", "ubuntu", "debian", "users", "default", "general", "main", "data", "node"}
+ORDINARY |= {"tmp", "env", "envs", "local", "cache", "datasets", "models", "project", "projects", "shared", "logs"}
 NO_NAME = {"localhost", "localhost.localdomain", "None", "null", "unknown"}
 
 
@@ -80,8 +84,9 @@ class Aliases:
         for kind, patterns in MENTIONS.items():
             for found in (found for pattern in patterns for found in re.findall(pattern, text)):
                 self.add(kind, hostlist.expand(found.rstrip(".")) if kind == "host" else [found])
+        pinned = set(re.findall(r"\w==([\d.]+)", text))
         for match in re.finditer(ADDRESS, text):
-            if is_address(text, *match.span()):
+            if is_address(text, *match.span(), known_version=match[0] in pinned):
                 self.kinds.setdefault(match[0], "address")
 
     def is_ordinary(self, name: str) -> bool:
@@ -101,8 +106,9 @@ class Aliases:
             others = [re.escape(name) for name, kind in names.items() if kind in ("user", "serial")]
             self._pattern = re.compile(
                 rf"(?<![\w.])(?P<home>{either(map(re.escape, self.homes))})(?![\w.-]*\w)"
-                rf"|(?P<email>{EMAIL})|(?P<address>{ADDRESS})|(?<![A-Za-z0-9])(?:"
-                rf"(?P<host>{either([*siblings, *map(re.escape, hosts)])})|(?P<other>{either(others)}))(?![A-Za-z0-9])"
+                rf"|(?P<email>{EMAIL})|(?P<address>{ADDRESS})|(?:(?<![A-Za-z0-9])|(?<= -u))(?:"
+                rf"(?P<host>{either([*siblings, *map(re.escape, hosts)])}){ITS_DOMAIN}"
+                rf"|(?P<other>{either(others)}))(?![A-Za-z0-9])"
             )
         return self._pattern
 
@@ -115,7 +121,7 @@ class Aliases:
         if match["address"]:
             return self.alias("address", found) if found in self.kinds else found
         if match["host"]:
-            return ",".join(self.alias("host", name) for name in hostlist.expand(found)[:64])
+            return ",".join(self.alias("host", name) for name in hostlist.expand(match["host"])[:64])
         return self.alias(self.kinds[found], found)
 
     def name(self, name: str) -> str:

@@ -179,7 +179,7 @@ def fact_changes(saved: tuple[Saved, Saved], facts: tuple[Facts, Facts], notes: 
 
 def label(path: str, saved: Saved) -> str:
     report = saved.report
-    about = [report.host, report.started, report.verdict] if report else ["a log's diagnosis"]
+    about = [report.host, report.started, f"node check: {report.verdict}"] if report else ["a log's diagnosis"]
     return f"{path} ({', '.join(about)})"
 
 

@@ -7,7 +7,7 @@ import msgspec
 from gpucheck.bundle.archive import TICKET, Manifest
 from gpucheck.report.digest import OWNERS
 from gpucheck.report.markdown import escape
-from gpucheck.report.model import Finding
+from gpucheck.report.model import Finding, LogFinding
 from gpucheck.report.text import BOLD, COMMAND, DIM, Page, Style
 from gpucheck.wording import quote
 
@@ -35,7 +35,12 @@ def after_writing(path: str, folder: str, manifest: Manifest, lead: Finding | No
         page.add(lead.fix or lead.summary, 2)
         page.lines += ["    " + page.paint(page.clean(command), COMMAND) for command in lead.commands]
     elif lead and lead.owner == "site":
-        page.add("This is one for cluster staff.", colour=BOLD)
+        uncertain = isinstance(lead, LogFinding) and bool(lead.alternatives)
+        page.add(f"This is {'probably ' * uncertain}one for cluster staff.", colour=BOLD)
+        if isinstance(lead, LogFinding) and lead.alternatives:
+            page.add("First rule out the other causes that the ticket lists.")
+        if isinstance(lead, LogFinding) and not lead.node:
+            page.add("The log names no node: make sure that the ticket has the right one, or use --job.")
     else:
         page.add("gpucheck found no cause, so add what you saw to the ticket.", colour=BOLD)
     if style.verbosity >= 0:

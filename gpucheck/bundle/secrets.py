@@ -20,6 +20,7 @@ VALUE = r"""(?:\\?"(?P<double>[^"\n]*?)\\?"|'(?P<single>[^'\n]*)'|["']?(?P<bare>
 NAMED = re.compile(
     r"(?<![\w.-])(?P<name>[\w.-]{2,100})"
     r"""(?:\\?["']?\]?[ \t]*(?::=|=>|=(?!=)|:(?![:/]))[ \t]*|(?P<spaced>["'],[ \t]*(?=["'])|[ \t]+(?!-)))"""
+    r"(?:\\\r?\n[ \t]*(?![ \t-]))?"  # a shell's continuation line
     rf"(?=(?:(?i:bearer|basic|token) +)?{VALUE})"
 )
 SHAPED = [
@@ -32,6 +33,7 @@ SHAPED = [
         r"(?i)[?&]key=(?P<bare>[^\s&\"']+)",
         rf"\bwandb[ .]login(?: +--[\w=:/.-]+)*[ (]+(?:key *= *)?(?!-){VALUE}",
         rf"\b(?:sshpass|login|mysql\w*)\b[^\n]{{0,200}}? -p *{VALUE}",
+        rf"\b(?:redis-cli\b[^\n]{{0,200}}? -a|(?:add-)?authtoken) +{VALUE}",
         rf"\bcurl\b[^\n]{{0,200}}? (?:-u|--user)[ =]*{VALUE}",
         rf"\b(?:login \S+\s+password|aws_secret_access_key|aws_session_token) +(?![=:]){VALUE}",
         rf"\becho +{VALUE} *\|[^\n]{{0,200}}(?:--password-stdin|--with-token|kinit)",
@@ -48,6 +50,9 @@ PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?:(?s:.{0,16000}?)-----END [A-Z ]{1,50}-----"
     r"|(?:(?:\s|\\n)+[A-Za-z0-9+/=]{16,})*)"
 )
+# In language models' code and logs, "token" is rarely a credential, and a real one is no short word or expression.
+EVERYDAY_NAME = re.compile(r"(?:(?:next|last|new|start|end|special)_)?token|auth")
+CODE_OR_WORD = re.compile(r"(?:[a-z]{1,10}|\d{1,5})[,.)]*|[a-z_]+(?:\.[a-z_]+)*[(\[].*|[a-z]+(?:[._][a-z]+)+[,)].*")
 COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 NO_SECRET = re.compile(r"""\$(?:\{\w+\}|[A-Z_][A-Z0-9_]*|\(.*)|\[removed\].*|(?i:none|null|true|false)\W*|[\W_]*""")
 
@@ -58,7 +63,7 @@ def is_secret_name(name: str) -> bool:
 
 def names_a_secret(match: re.Match[str]) -> bool:
     name = match["name"]
-    if not is_secret_name(name):
+    if not is_secret_name(name) or (EVERYDAY_NAME.fullmatch(name) and CODE_OR_WORD.fullmatch(match["bare"] or "")):
         return False
     # After a mere space it takes an option or a variable: "the token expired" is prose.
     return not match["spaced"] or name.startswith("--") or (name.isupper() and "_" in name and introduced(match))

@@ -2,6 +2,7 @@
 
 import re
 
+from gpucheck.bundle import hostlist
 from gpucheck.bundle.case import Case, Problem, problems_of
 from gpucheck.bundle.recorded import facts_of
 from gpucheck.bundle.reproduce import Script
@@ -9,7 +10,7 @@ from gpucheck.checks.catalogue import CHECKS
 from gpucheck.report import digest
 from gpucheck.report.log_text import CONFIRM, place
 from gpucheck.report.markdown import escape
-from gpucheck.report.model import LogFinding
+from gpucheck.report.model import Finding, LogFinding
 from gpucheck.wording import harmless, listed, quote
 
 MOST_NODES, MOST_PROBLEMS, MOST_EVIDENCE, LONGEST_SUBJECT = 8, 5, 16, 110
@@ -36,6 +37,22 @@ def node_names(case: Case) -> str:
     return ", ".join(case.nodes[:MOST_NODES]) + (f" and {more} more" if more > 0 else "")
 
 
+def whereabouts(case: Case, finding: Finding | None) -> str | None:
+    """A log line without a host could be from any of the job's nodes."""
+    if isinstance(finding, LogFinding) and not finding.node and len(case.nodes) > 1:
+        return f"one of {node_names(case)}"
+    if isinstance(finding, LogFinding) and finding.node:
+        return finding.node
+    checked = case.report.host if case.report and finding and not isinstance(finding, LogFinding) else None
+    return checked or next(iter(case.nodes), None)
+
+
+def elsewhere(case: Case) -> str:
+    """Marks what was checked on another node than the one that the ticket is about."""
+    host = case.report.host if case.report else None
+    return f" (on {host})" if host and case.nodes and hostlist.short(host) != hostlist.short(case.nodes[0]) else ""
+
+
 def subject(case: Case) -> str:
     lead = next(iter(problems_of(case)), None)
     if lead is None:
@@ -45,7 +62,9 @@ def subject(case: Case) -> str:
     else:
         what = re.split(r"(?<=\.) (?=[A-Z])", lead.finding.summary)[0].rstrip(".")
     what = what if len(what) <= LONGEST_SUBJECT else what[:LONGEST_SUBJECT].rsplit(" ", 1)[0] + " ..."
-    where = ", ".join(filter(None, (*case.nodes[:1], case.job_id and f"job {case.job_id}")))
+    where = ", ".join(
+        filter(None, (whereabouts(case, lead.finding if lead else None), case.job_id and f"job {case.job_id}"))
+    )
     return harmless(f"{where}: {what}" if where else what)
 
 
@@ -54,7 +73,7 @@ def particulars(case: Case, problems: list[Problem]) -> list[str]:
     about_job = (job.name, job.partition and f"partition {job.partition}", job.state) if job else ()
     python = report.python if report else None
     fields = {
-        "Node": node_names(case) or "not known",
+        "Node": node_names(case) or "not known (fill in the node, the job id and the time of the failure)",
         "Job": case.job_id and ", ".join(filter(None, (case.job_id, *about_job))),
         "User": (job and job.user) or case.user,
         "Job ran": job and job.started and f"{job.started} to {job.ended or 'now'} (cluster time)",
@@ -67,7 +86,9 @@ def particulars(case: Case, problems: list[Problem]) -> list[str]:
     affected = {uuid for problem in problems for uuid in problem.subjects}
     for board in case.boards:
         serial = f"serial {board.serial}" if board.serial else "serial not known"
-        items.append(f"GPU: {board.name}, {board.uuid}, {serial}" + " (affected)" * (board.uuid in affected))
+        items.append(
+            f"GPU{elsewhere(case)}: {board.name}, {board.uuid}, {serial}" + " (affected)" * (board.uuid in affected)
+        )
     return bullets(items if case.boards else [*items, "GPU: no UUID or serial could be read"])
 
 
@@ -114,6 +135,8 @@ def how_to_reproduce(case: Case, script: Script) -> list[str]:
         return [*paragraph(f"{where} (it needs {script.needs}, and no gpucheck):"), *verbatim(commands)]
     has_script = any(one.name == "batch-script.sh" for one in case.attachments)
     again = "Submit the attached batch-script.sh again." if has_script else "Run the job again."
+    if not case.nodes:
+        return paragraph(again)
     probe = f"{where}, this tries gpucheck's {script.check_id} probe, which has not been seen to fail there:"
     return [*paragraph(again, probe), *verbatim(commands)]
 
@@ -122,14 +145,18 @@ def ruled_out(case: Case) -> list[str]:
     items = []
     if case.report:
         findings = case.report.findings
-        items += [f"{one.groups[0]}: {one.text}" for one in digest.group_lines(case.report) if one.status == "pass"]
+        items += [
+            f"{one.groups[0]}{elsewhere(case)}: {one.text}"
+            for one in digest.group_lines(case.report)
+            if one.status == "pass"
+        ]
         for check_id in dict.fromkeys(one.id for one in findings if one.status == "fail" and one.subject):
             if good := [one.subject or "" for one in findings if one.id == check_id and one.status == "pass"]:
                 items.append(f"{check_id} passes on {listed(good)}")
     lines = bullets(items) if items else []
     logged = case.diagnosis.findings if case.diagnosis else []
     for status, title in (("skip", "In the log, but only a consequence:"), ("pass", "In the log, but harmless:")):
-        if quotes := [one.quote[0] for one in logged if one.status == status and one.quote]:
+        if quotes := [one.quote[0] for one in logged if one.status == status and one.quote and one.line]:
             lines += [*paragraph(title), *verbatim(quotes[:MOST_PROBLEMS])]
     return lines or paragraph("Nothing yet.")
 
@@ -137,8 +164,7 @@ def ruled_out(case: Case) -> list[str]:
 def request(case: Case, problems: list[Problem]) -> list[str]:
     node, lines = case.nodes[0] if case.nodes else "the node", []
     for finding in (problem.finding for problem in problems if problem.finding.owner == "site"):
-        checked = case.report.host if case.report else None
-        on = (finding.node if isinstance(finding, LogFinding) else checked) or node
+        on = whereabouts(case, finding) or node
         # A fix speaks to the user, and most say what to ask of staff.
         if asked := re.search(r"\b[Aa]sk (?:cluster )?staff to (.+?)(?:\.(?: |$)|$)", finding.fix or ""):
             lines += paragraph(f"On {on}, please {asked[1]}.")

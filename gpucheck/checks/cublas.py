@@ -81,7 +81,7 @@ def explain(facts: Facts, gpu: Gpu, step: Step[Any], cannot: str) -> Result:
             f"{name} {cannot}; this copy may be damaged or mixed with another.", remedy, *evidence, brief=cannot
         )
     else:
-        summary = f"{name} {cannot}, though it fits this driver and GPU and memory is free. That points at the node."
+        summary = f"{name} {cannot}, though it fits this driver and GPU and memory is free."
         result = fail(summary, tell_staff("test this GPU"), *evidence, brief=cannot)
     return result.softened(works).following(*BARE_WORK)
 

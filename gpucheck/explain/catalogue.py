@@ -32,6 +32,7 @@ class Signature(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=Tru
     commands: list[str] = []
     alternatives: list[str] = []
     confirm: str | None = None
+    inconclusive: bool = False
 
     def match(self, text: str) -> dict[str, str] | None:
         """The pattern's groups, for a line that has one of the anchors."""

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from gpucheck.collect.slurm import SlurmJob
 
 UNRECOGNISED = "log.unrecognised"
-ACCOUNTING = "Slurm accounting"
+ACCOUNTING = "Slurm's record"
 LONGEST_QUOTE = 500
 NEARBY_LINES = 10
 RANK_IN_PATH = re.compile(r"rank[-_.]?(\d{1,7})|/attempt_\d+/(\d{1,7})/", re.IGNORECASE)
@@ -32,6 +32,8 @@ def nearest_traceback(seen: Seen, sighting: Sighting) -> Traceback | None:
     line = sighting.line
     candidates = [one for one in seen.tracebacks if one.file == sighting.file and one.own_frame]
     same = [one for one in candidates if one.exception.writer == line.writer or line.rank == one.exception.rank]
+    if sighting.signature.role not in ("cause", "symptom"):  # a launcher's line or a warning is no part of the next one
+        return next((one for one in same if one.start <= sighting.number <= one.end), None)
     # A kernel's assertion carries no rank.
     fitting = same or ([] if line.rank is not None else candidates)
     around = [one for one in fitting if one.start <= sighting.number <= one.end + NEARBY_LINES]
@@ -85,11 +87,12 @@ class Writer:
         return finding
 
     def unknown(self, event: Traceback) -> LogFinding:
-        summary = "This is the first exception in the log. It is not a known GPU problem."
+        summary = "This is the first error in the log. It is not a known GPU problem."
         return self.located(event, LogFinding(id=UNRECOGNISED, status="unknown", summary=summary))
 
     def known(self, event: Sighting, status: Status, caused_by: str | None = None, note: str = "") -> LogFinding:
         signature = event.signature
+        status = "unknown" if status == "fail" and signature.inconclusive else status
         values = {name: value[:200] for name, value in event.groups.items()}
         values["values"] = listed(sorted(self.seen.values.get(signature.id, ())))
         count = sum(one.count for one in self.seen.sightings.values() if one.signature is signature)
@@ -100,13 +103,13 @@ class Writer:
             caused_by=caused_by,
             count=count,
         )
-        if status in ("fail", "warn"):
+        if status in ("fail", "warn", "unknown"):
             condition = LINE_CONDITIONS.get(signature.when or "")
             words = {name: quote(value) for name, value in values.items()}
             confirm = [f"gpucheck --only {signature.confirm}"] if signature.confirm else []
             finding = msgspec.structs.replace(
                 finding,
-                owner=signature.owner,
+                owner=None if status == "unknown" else signature.owner,
                 fix=signature.fix and fill(signature.fix, values),
                 commands=[fill(command, words) for command in signature.commands] + confirm,
                 alternatives=[fill(text, values) for text in signature.alternatives],
@@ -161,7 +164,7 @@ def verdict_and_notes(ranking: Ranking, files: list[LogFile], job: "SlurmJob | N
             ranking.consequences or (isinstance(root, Sighting) and root.signature.role == "clue")
         ):
             notes.append(f"the log goes on for {after:,} lines after this error, so the job may have survived it")
-        return ("fail" if isinstance(root, Sighting) else "undecided"), notes
+        return ("fail" if isinstance(root, Sighting) and not root.signature.inconclusive else "undecided"), notes
     if job and job.state not in (None, "COMPLETED", "RUNNING", "PENDING", "COMPLETING"):
         return "undecided", [f"Slurm says {job.state}, but no error was found in the log", *notes]
     if not any(file.lines for file in logs):
@@ -170,14 +173,16 @@ def verdict_and_notes(ranking: Ranking, files: list[LogFile], job: "SlurmJob | N
 
 
 def explain_logs(paths: Sequence[str], job: "SlurmJob | None" = None) -> LogReport:
-    scanner, files = Scanner(signatures()), []
-    for index, path in enumerate(reader.expand([*paths, *(job.log_paths if job else [])])):
+    scanner = Scanner(signatures())
+    files: list[LogFile] = []
+    for path in reader.expand([*paths, *(job.log_paths if job else [])]):
         try:
-            files.append(read_file(scanner, index, path))
+            files.append(read_file(scanner, len(files), path))
         except UsageError as error:
             if path in paths:
                 raise
-            files.append(LogFile(path, 0, str(error)))  # one file of a folder must not cost the others
+            if not isinstance(error, reader.NotALog):  # one file of a folder must not cost the others
+                files.append(LogFile(path, 0, str(error)))
     if job and job.state:
         said = [f"job {job.id} ended in state {job.state} with exit code {job.exit_code}"]
         # A job whose step ran out of memory is only FAILED itself.
@@ -194,7 +199,7 @@ def explain_logs(paths: Sequence[str], job: "SlurmJob | None" = None) -> LogRepo
         kind="log",
         gpucheck=__version__,
         verdict=verdict,
-        files=files,
+        files=[file for file in files if file.path != ACCOUNTING],
         job=job.id if job else None,
         notes=notes,
         findings=Writer(scanner.seen, files, one_node).findings(ranking),

@@ -18,7 +18,7 @@ PREFIX = re.compile(
     """,
     re.VERBOSE,
 )
-NAMED_RANK = re.compile(r"\bRank (\d{1,7})\]")
+NAMED_RANK = re.compile(r"(?:\bRank (?=\d+\])|\) local_rank: )(\d{1,7})")
 NCCL_NODE = re.compile(r"([A-Za-z][\w.-]*):\d+:\d+ \[\d+\]")
 CLOCK = re.compile(r"(?:\d{4}-|\b[IWEF])(\d\d)-?(\d\d)[T ](\d\d:\d\d:\d\d(?:[.,]\d+)?)")
 

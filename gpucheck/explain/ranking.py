@@ -99,6 +99,8 @@ def is_time_limit(event: Event) -> bool:
 
 def was_survived(event: Event, in_file: list[Event]) -> bool:
     later = [other for other in in_file if span(other)[1] > span(event)[1]]
+    if isinstance(event, Traceback) and event.start == event.end and any(map(is_time_limit, later)):
+        return True  # a script carries on after a command fails
     # A fault that was only warned about leaves the job crawling on the CPU, and so explains its time limit.
     crawls = role(event) == "cause" and "Warning" in line_of(event).text
     ends_the_job = [one for one in later if role(one) != "aftermath" or (is_time_limit(one) and not crawls)]

@@ -31,6 +31,18 @@ class DamagedLog(Exception):
     """Raised after everything readable has been yielded."""
 
 
+class NotALog(UsageError):
+    pass
+
+
+def refuse_other_files(path: str, head: bytes) -> None:
+    """A report quotes errors that it has already judged, and with more facts."""
+    if re.match(rb'\s*\{\s*"schema": ?\d+,\s*"kind"', head):
+        raise NotALog(f"{path} is a gpucheck report, not a log; `gpucheck show` displays it")
+    if head[257:262] == b"ustar":
+        raise NotALog(f"{path} is a tar archive; `gpucheck show` displays a bundle, and any other needs unpacking")
+
+
 def encoding_of(head: bytes) -> str | None:
     """None for UTF-8 and the other encodings that keep ASCII as it is."""
     if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
@@ -101,7 +113,7 @@ def blocks(path: str) -> Iterator[bytes]:
         try:
             head = source.read(8)
             if kind := next((kind for magic, kind in UNREADABLE.items() if head.startswith(magic)), None):
-                raise UsageError(f"{path} is {kind}, not a log; unpack it, or pipe the log to `gpucheck explain -`")
+                raise NotALog(f"{path} is {kind}, not a log; unpack it, or pipe the log to `gpucheck explain -`")
             opener = next((opener for magic, opener in DECOMPRESSORS.items() if head.startswith(magic)), None)
             stream: Any = opener(Replayed(head, source)) if opener else source
             pending, size = ([] if opener else [head]), 0
@@ -145,6 +157,7 @@ def chunks(path: str) -> Iterator[bytes]:
     try:
         for block in in_utf8(blocks(path)):
             if notebook is None:
+                refuse_other_files(path, block)
                 notebook = bool(re.match(rb'\s*\{\s*"(cells|metadata|nbformat)"', block))
             data = rest + block
             end = cut_point(data)

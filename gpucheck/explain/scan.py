@@ -13,13 +13,13 @@ from gpucheck.explain.catalogue import Signature
 from gpucheck.explain.conditions import VALUES_DIFFER
 from gpucheck.explain.lines import Line
 from gpucheck.explain.reader import LONGEST_LINE
-from gpucheck.explain.tracebacks import EXCEPTION, HEADER, QUOTED_SOURCE, Traceback, read_traceback
+from gpucheck.explain.tracebacks import EXCEPTION, HEADER, OTHER_ERRORS, QUOTED_SOURCE, Traceback, read_traceback
 
 LOOK_AHEAD = 256 << 10
 TRACEBACK_LINES = 3000
 ENOUGH_HITS = 200  # of one anchor in one file; after that its repeats are only counted
 KEPT_TRACEBACKS = 20  # from each end of a file
-BARE_EXCEPTIONS = ("Error: ", "Exception: ", "what():  ")
+BARE_EXCEPTIONS = ("Error: ", "Exception: ", *OTHER_ERRORS)
 NODE_HINTS = {
     "srun: error: ": re.compile(r"srun: error: (?P<node>[\w.-]+): tasks? (?P<tasks>[\d,-]+)"),
     " CANCELLED AT ": re.compile(r" ON (?P<node>[\w.-]+) CANCELLED"),
@@ -184,9 +184,7 @@ class FileScan:
                 self.seen.files_with_tracebacks.add(self.file)
             if traceback and not any(sign in before.rpartition(HEADER.encode())[2] for sign in IGNORED_TRACEBACK):
                 self.keep(replace(traceback, wraps_previous=b"was the direct cause of" in before))
-        elif len(self.seen.bare_exceptions) < KEPT_TRACEBACKS and (
-            EXCEPTION.match(line.text) or "what():  " in anchors
-        ):
+        elif len(self.seen.bare_exceptions) < KEPT_TRACEBACKS and is_an_error(line.text, anchors):
             self.seen.bare_exceptions.append(Traceback(self.file, number, number, line))
         # Where a line was cut, anchors in its last part get a look of their own.
         return end if end < latest else end - 200
@@ -217,3 +215,9 @@ def lines_after(window: bytes, position: int, number: int) -> Iterator[tuple[int
         if match[1]:
             yield number, lines.parse(match[1][:LONGEST_LINE])
         number += match[2] == b"\n"
+
+
+def is_an_error(text: str, anchors: set[str]) -> bool:
+    return bool(EXCEPTION.match(text)) or any(
+        re.search(OTHER_ERRORS[word], text) for word in anchors & OTHER_ERRORS.keys()
+    )

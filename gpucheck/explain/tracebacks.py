@@ -21,6 +21,18 @@ QUOTED_SOURCE = re.compile(r"[ │]*(?:-+> *|❱ *)?\d{1,5} |\s+(?:raise|except|
 EXCEPTION = re.compile(
     r"(?:(?:[\w.]+\.)?(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt|StopIteration)|(?:[a-z_]\w*\.)+(?:[A-Z]\w+|error|gaierror))(?::|$)"
 )
+# How a job dies before or outside Python, by fixed string.
+OTHER_ERRORS = {
+    "what():  ": "",
+    "Fatal Python error": "",
+    "command not found": "",
+    ": can't open file ": "",
+    "Lmod has detected the following error": "",
+    "Unable to locate a modulefile": "",
+    ": error: ": r"^(?:\S+\.py|srun|sbatch|torchrun): error: ",
+    ": No such file or directory": r": line \d+: |execve\(\)",
+    ": Permission denied": r": line \d+: |execve\(\)",
+}
 LIBRARY = re.compile(
     r"[/\\](?:site|dist)-packages[/\\]|/lib(?:64)?/python\d|^<(?!ipython|stdin)|/torchinductor_|/bin/[\w-]+$"
 )
@@ -64,17 +76,24 @@ def frame_in(text: str) -> Frame | None:
 
 def read_traceback(file: int, start: int, header: Line, following: Iterable[tuple[int, Line]]) -> Traceback | None:
     frames: list[Frame] = []
+    last_frame = start, header
     for number, line in following:
         if line.writer != header.writer:
             continue
         text = line.text.strip(" \t│|")
         if frame := frame_in(text):
             frames.append(frame)
+            last_frame = number, replace(line, text=f"{text} (the traceback is cut off after this)")
         elif frames and (arrow := ARROW.match(text)):
             frames[-1] = replace(frames[-1], line=arrow[1], source=arrow[2].strip()[:200])
         elif EXCEPTION.match(text):
-            own = next((frame for frame in reversed(frames) if not LIBRARY.search(frame.file)), None)
-            return Traceback(file, start, number, replace(line, text=text), own, frames[-1].source if frames else "")
+            end, exception = number, replace(line, text=text)
+            break
         elif frames and not frames[-1].source and line.text.startswith("   ") and not text[:1].isdigit():
             frames[-1] = replace(frames[-1], source=text[:200])
-    return None
+    else:
+        if not frames:
+            return None
+        end, exception = last_frame
+    own = next((frame for frame in reversed(frames) if not LIBRARY.search(frame.file)), None)
+    return Traceback(file, start, end, exception, own, frames[-1].source if frames else "")

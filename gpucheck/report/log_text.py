@@ -30,7 +30,7 @@ def closing(report: LogReport) -> list[str]:
     if first and first.status == "fail":
         whose = "probably " * bool(first.alternatives) + OWNERS.get(first.owner or "", "")
         return [f"{first.id}: {whose}", *report.notes]
-    return ["not a known GPU problem"] * bool(first and first.status == "unknown") + report.notes
+    return ["no known GPU problem was found"] * bool(first and first.status == "unknown") + report.notes
 
 
 def add_problem(page: Page, report: LogReport, finding: LogFinding) -> None:

@@ -141,3 +141,20 @@ def test_serials_come_from_a_saved_report_and_public_hides_those_of_other_jobs_g
     node.equip(2).check("--save", node.folder / "saved.json", env={"CUDA_VISIBLE_DEVICES": 1})
     assert "serial 1563720010001" in Written(node, "--from", node.folder / "saved.json").ticket
     assert "15637200100" not in Written(node, "--from", node.folder / "saved.json", "--public").everything
+
+
+def test_error_without_a_host_is_not_pinned_on_the_first_of_several_nodes(node, tools):
+    tools.slurm(node.folder / "work", "cn[07-08]")
+    (node.folder / "work/bare.log").write_text("RuntimeError: CUDA error: uncorrectable ECC error encountered\n")
+    ticket = Written(node, "--job", 48211, "--log", "bare.log").ticket
+    assert ticket.startswith("Subject: one of cn07, cn08")
+    assert "On one of cn07, cn08, please" in ticket
+
+
+def test_checks_of_another_node_are_labelled(node, tools):
+    (node.folder / "work/other.log").write_text(
+        "cn041: RuntimeError: CUDA error: uncorrectable ECC error encountered\n"
+    )
+    ticket = Written(node, "--log", "other.log").ticket
+    assert "- GPU (on gpu07): " in ticket
+    assert "- cuda (on gpu07): " in ticket

@@ -147,7 +147,38 @@ def test_accounting_explains_a_log_that_just_stops(tmp_path):
     assert explain_logs([], job).verdict == "undecided"
     job.step_states = {"7.0": "OUT_OF_MEMORY"}
     root = explain_logs([], job).findings[0]
-    assert (root.id, root.node, root.file) == ("memory.host_limit", "gpu07", "Slurm accounting")
+    assert (root.id, root.node, root.file) == ("memory.host_limit", "gpu07", "Slurm's record")
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "slurm_script: line 9: pyhton: command not found",
+        "slurm_script: line 9: ./run: No such file or directory",
+        "python: can't open file 'train.py': [Errno 2] No such file or directory",
+        'Lmod has detected the following error: The following module(s) are unknown: "cuda/12.9"',
+        "train.py: error: unrecognized arguments: --epoch",
+        traceback("").rstrip(),
+    ],
+)
+def test_failure_outside_python_or_cut_short_is_not_a_pass(explain, log):
+    assert explain(log).verdict == "undecided"
+    assert explain(log, "srun: error: gpu07: task 0: Exited with exit code 2").findings[0].id == "log.unrecognised"
+
+
+def test_failed_command_that_the_script_outlived_does_not_explain_the_time_limit(explain):
+    assert (
+        explain("slurm_script: line 2: module: command not found", "epoch 1", TIME_LIMIT).findings[0].id
+        == "job.time_limit"
+    )
+
+
+def test_launchers_line_has_the_rank_that_it_names(explain):
+    launcher = "E1225 14:07:42 api.py:882] failed (exitcode: 1) local_rank: 1 (pid: 9) of binary: python"
+    findings = explain(
+        "TF-TRT Warning: Could not find TensorRT", traceback("KeyError: 7", prefix="[rank0]: "), launcher
+    ).findings
+    assert [finding.rank for finding in findings] == [0, 1, None]
 
 
 def test_timestamps_order_the_files(tmp_path):

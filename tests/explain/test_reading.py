@@ -143,3 +143,11 @@ def test_folder_of_ranks(tmp_path):
 def test_numbered_lines_agree_with_the_findings(tmp_path):
     (tmp_path / "job.log").write_bytes(FORMS["gzip"])
     assert list(reader.numbered_lines(str(tmp_path / "job.log"))) == list(enumerate(LOG.splitlines(), 1))
+
+
+def test_a_report_is_not_read_as_a_log(tmp_path):
+    (tmp_path / "report.json").write_text(json.dumps({"schema": 1, "kind": "node", "evidence": [ASSERTION]}))
+    (tmp_path / "job.log").write_text("all is well\n")
+    assert explain_logs([str(tmp_path)]).verdict == "pass"
+    with pytest.raises(UsageError, match="gpucheck show"):
+        explain_logs([str(tmp_path / "report.json")])

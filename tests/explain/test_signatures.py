@@ -47,6 +47,7 @@ def test_fields(signature):
 @each_signature
 def test_examples(signature, tmp_path):
     status = {"harmless": ("pass",), "clue": ("warn", "fail")}.get(signature.role, ("fail",))
+    status = ("unknown",) if signature.inconclusive else status
     for example in signature.examples:
         for content in (example.encode(), as_labelled_container_log(example).encode("utf-16")):
             (tmp_path / "job.log").write_bytes(content)
