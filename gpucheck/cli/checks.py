@@ -12,7 +12,7 @@ def checks(
     name: Annotated[
         str | None,
         typer.Argument(
-            metavar="[ID]", help="A check or a group to describe.", autocompletion=options.complete_check_name
+            metavar="ID", help="A check or a group to describe.", autocompletion=options.complete_check_name
         ),
     ] = None,
     output_format: options.OutputFormat = options.Format.text,

@@ -11,7 +11,7 @@ from gpucheck.errors import UsageError
 def explain(
     context: typer.Context,
     logs: Annotated[
-        list[str] | None, typer.Argument(metavar="[LOG]...", help="Files, gzip files or folders; - is standard input.")
+        list[str] | None, typer.Argument(metavar="LOG", help="Files, gzip files or folders; - is standard input.")
     ] = None,
     job: Annotated[str | None, typer.Option(metavar="ID", help="Read this Slurm job's output and final state.")] = None,
     output_format: options.OutputFormat = options.Format.text,

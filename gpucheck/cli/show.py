@@ -11,7 +11,7 @@ def show(
     context: typer.Context,
     paths: Annotated[
         list[str],
-        typer.Argument(metavar="FILE...", help="Bundles, or reports from --save or --json; - is standard input."),
+        typer.Argument(metavar="FILE", help="Bundles, or reports from --save or --json; - is standard input."),
     ],
     output_format: options.OutputFormat = options.Format.text,
     as_json: options.Json = False,
