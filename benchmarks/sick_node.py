@@ -22,7 +22,7 @@ from tests import parts
 from tests.standin.build import build
 from tests.standin.node import GPUCHECK, Node
 from tests.standin.sick import ENDLESS, FAULTS, can_freeze, probe_functions, run_sick, sick_command
-from tests.standin.sick.scenes import SCENES, SURROUNDINGS, TELEMETRY, XLA, Scene, surround
+from tests.standin.sick.scenes import SCENES, SURROUNDINGS, XLA, Scene, surround
 
 GRACE = 2.0
 PIDS = Path("/sys/fs/cgroup/pids")
@@ -107,7 +107,7 @@ class Bench:
             return scene.run(self.node(), {name: fault + at}, timeout, fault == "unkillable")
 
         outcome, timeout, wrong = self.until_reached(name, fault, sound.seconds, run)
-        return outcome, timeout, [*wrong, *about_report(outcome, name.startswith(TELEMETRY), sound.problems)]
+        return outcome, timeout, [*wrong, *about_report(outcome, False, sound.problems)]
 
     def probes(self):
         cases, left = {}, set(probe_functions())

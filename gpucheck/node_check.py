@@ -3,24 +3,23 @@
 import shlex
 import socket
 import sys
-import time
 from collections.abc import Callable
 from datetime import datetime, timezone
-from os import environ
 
 import msgspec
 from msgspec.structs import replace
 
-from gpucheck import __version__
+from gpucheck import __version__, clock
 from gpucheck.checks.engine import evaluate
 from gpucheck.checks.selection import Selection
-from gpucheck.collect.job import read_job
+from gpucheck.collect.job import current_job
 from gpucheck.collect.run import Progress, collect
 from gpucheck.collect.target import choose_target
 from gpucheck.facts import VERSION, Facts
 from gpucheck.facts.python import Target
 from gpucheck.report.model import SCHEMA, Finding, GpuEntry, Interpreter, Report, verdict_of
 from gpucheck.request import Request
+from gpucheck.wording import ranges
 
 WRAP_UP = 1.0  # seconds of the timeout kept for starting Python, ending the probes and reporting
 
@@ -36,6 +35,9 @@ def notes_on(facts: Facts, findings: list[Finding], selection: Selection, strict
         facts.package("torch") or facts.package("tensorflow") or facts.package("jax") or selection.only
     ):
         notes.append("only the node was checked")
+    loads = facts.load.gpus
+    if spared := [gpu.index for gpu in facts.gpus if gpu.id in loads and loads[gpu.id].spared == "shared"]:
+        notes.append(f"no load was put on GPU {ranges(spared)}: other work may be using it")
     if strict and "fail" not in statuses and statuses & {"warn", "unknown"}:
         notes.append("failed by --strict")
     return notes
@@ -54,16 +56,28 @@ def interpreter_of(target: Target) -> Interpreter | None:
     return None if target.chosen_by == "own" else Interpreter(target.path, version, shlex.join(target.via) or None)
 
 
+def examine(
+    request: Request, timeout: float, progress: Progress | None, measured: Callable[[], None] | None
+) -> tuple[Facts, list[Finding]]:
+    selection = request.selection
+    job = current_job(request.gpus, sorted(selection.skip & {"torch", "tensorflow", "jax"}), selection.passive)
+    facts = Facts(VERSION, job, target_for(request), request.policy)
+    collect(facts, selection.probes, max(timeout - WRAP_UP, timeout / 2), progress, measured)
+    return facts, evaluate(facts, selection)
+
+
 def check_node(
     request: Request, progress: Progress | None = None, measured: Callable[[], None] | None = None
 ) -> Report:
-    started, clock = datetime.now(timezone.utc), time.monotonic()
-    selection, strict, timeout = request.selection, request.strict, request.timeout
-    job = read_job(environ, request.gpus, sorted(selection.skip & {"torch", "tensorflow", "jax"}))
-    job.passive = selection.passive
-    facts = Facts(VERSION, job, target_for(request), request.policy)
-    collect(facts, selection.probes, max(timeout - WRAP_UP, timeout / 2), progress, measured)
-    findings = evaluate(facts, selection)
+    started, began, stopped_before = datetime.now(timezone.utc), clock.now(), clock.stopped_seconds()
+    selection, strict, notes = request.selection, request.strict, list(request.notes)
+    facts, findings = examine(request, request.timeout, progress, measured)
+    if stopped := clock.stopped_seconds() - stopped_before:
+        notes.append(f"suspended for {stopped:.0f} s")
+        # The probes' measurements, and the libraries' own time-outs, did count that time.
+        spent = clock.now() - began
+        if spent < request.timeout / 2 and any(one.status not in ("pass", "skip") for one in findings):
+            facts, findings = examine(request, request.timeout - spent, progress, measured)
     return Report(
         schema=SCHEMA,
         kind="node",
@@ -71,12 +85,12 @@ def check_node(
         verdict=verdict_of(findings, strict),
         host=socket.gethostname(),
         started=started.strftime("%Y-%m-%dT%H:%M:%SZ"),
-        seconds=round(time.monotonic() - clock, 2),
-        job=job.id,
+        seconds=round(clock.now() - began, 2),
+        job=facts.job.id,
         python=interpreter_of(facts.target),
         support=request.policy.support or None,
         gpus=[GpuEntry(gpu.index, gpu.id, gpu.name) for gpu in facts.gpus],
-        notes=[*notes_on(facts, findings, selection, strict), *request.notes],
+        notes=[*notes_on(facts, findings, selection, strict), *notes],
         findings=findings,
         facts=msgspec.to_builtins(facts),
     )

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -45,9 +46,18 @@ def home_answers(seconds: float) -> bool:
     return not looking.is_alive()
 
 
+def site_files() -> tuple[str, str]:
+    return os.path.join("/etc", NAME), os.path.join(sys.prefix, "etc", NAME)
+
+
+def is_the_sites(path: str) -> bool:
+    """Whether it is one of the site's usual files, or another's that a module may have named in GPUCHECK_CONFIG."""
+    return path in site_files() or (os.path.exists(path) and os.stat(path).st_uid != os.geteuid())
+
+
 def policy_paths(config: str | None, with_users: bool) -> list[str]:
     """The weakest first."""
-    usual = (os.path.join("/etc", NAME), os.path.join(sys.prefix, "etc", NAME), users_file() if with_users else None)
+    usual = (*site_files(), users_file() if with_users else None)
     return [path for path in usual if path and os.path.exists(path)] + ([] if config is None else [config])
 
 
@@ -151,12 +161,15 @@ def laid_over(lower: Table, upper: Table) -> Table:
     return merged
 
 
-def load_policy(config: str | None, with_users: bool = True) -> Policy:
+def load_policy(config: str | None, with_users: bool = True, note: Callable[[str], None] | None = None) -> Policy:
+    """Given `note`, a bad file of the site's is left out and told to it, instead of being an error."""
     merged: Table = {}
     for path in policy_paths(config, with_users):
         try:
             merged = laid_over(merged, read_layer(os.path.expanduser(path)))
         except UsageError as error:
-            raise UsageError(f"policy file {path}: {error}") from None
+            if not (note and is_the_sites(path)):
+                raise UsageError(f"policy file {path}: {error}") from None
+            note(f"the site's policy file {path} was left out, so tell cluster staff: {error}")
     policy: Policy = converted(merged, Policy)
     return policy

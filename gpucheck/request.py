@@ -71,7 +71,9 @@ def make_request(
     passive: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
     config: str | None = None,
+    before_job: bool = False,
 ) -> Request:
+    """With `before_job`, a mistake in the site's policy is only noted, since the job's owner cannot mend it."""
     if not sys.platform.startswith("linux"):
         raise UsageError("checking a node needs Linux; show, diff, explain and checks work anywhere")
     if not (math.isfinite(timeout) and timeout > 0):
@@ -85,8 +87,8 @@ def make_request(
         raise UsageError("--only needs a group or check; `gpucheck checks` lists them")
     patience = min(HOME_SECONDS, timeout / 4)
     has_home = home_answers(patience)
-    policy = load_policy(config, has_home)
+    notes = [] if has_home else ["your home directory gave no answer, so no policy was read there"]
+    policy = load_policy(config, has_home, notes.append if before_job else None)
     selection = asked.with_defaults(policy.skip, policy.require, set(Probe) - (GPU_PROBES if gpus == 0 else set()))
-    notes = () if has_home else ("your home directory gave no answer, so no policy was read there",)
     left = timeout if has_home else timeout - patience
-    return Request(selection, policy, python, via_words(via), gpus, strict, left, config, notes)
+    return Request(selection, policy, python, via_words(via), gpus, strict, left, config, tuple(notes))

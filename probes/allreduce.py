@@ -149,6 +149,7 @@ def digest(log: str) -> Dict[str, Any]:
     return {
         "version": version and version.group(1),
         "transports": sorted(set(re.findall(r"\] (?:\[\w+\] )?via ((?:P2P|SHM|NET|COLLNET)(?:/[A-Za-z]\w*)?)", log))),
+        "nvls_failed": bool(re.search(r"transport/nvls\.cc.*NCCL WARN|NCCL WARN.*NVLink SHARP", log)),
         "warnings": unique(line.strip()[:300] for line in re.findall(r"NCCL WARN (.+)", log))[:5],
     }
 

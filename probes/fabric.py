@@ -2,7 +2,7 @@
 
 import os
 import pwd
-from typing import Any, Dict, Iterator, List
+from typing import Any, Dict, Iterator, List, Optional
 
 from .files import names_in, read
 
@@ -15,6 +15,12 @@ def verbs_kind(device: str, port: str) -> str:
     if "RNIC" in read(f"{device}/node_type"):
         return "iWARP"
     return {"InfiniBand": "InfiniBand", "Ethernet": "RoCE"}.get(read(f"{port}/link_layer").strip(), "")
+
+
+def card_of(device: str) -> Optional[str]:
+    """The PCI address without its function, since each port of a card is a function of its own."""
+    address = os.path.basename(os.path.realpath(f"{device}/device"))
+    return address.rpartition(".")[0] if ":" in address else None
 
 
 def verbs_ports() -> Iterator[Dict[str, Any]]:
@@ -35,6 +41,9 @@ def verbs_ports() -> Iterator[Dict[str, Any]]:
                     "up": state == "ACTIVE",
                     "rate": read(f"{port}/rate").strip() or None,
                     "accessible": accessible,
+                    "model": read(f"{device}/hca_type").strip() or read(f"{device}/device/device").strip() or None,
+                    "card": card_of(device),
+                    "was_up": read(f"{port}/counters/link_downed").strip() not in ("", "0"),
                 }
 
 

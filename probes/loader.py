@@ -29,5 +29,8 @@ def variable_that_names(path: str) -> Optional[str]:
 
 
 def loaded_library(soname: str, symbol: str) -> Dict[str, Any]:
-    path = file_of(ctypes.CDLL(soname), symbol)
+    library = ctypes.CDLL(soname)
+    if not hasattr(library, symbol):
+        raise OSError(f"the {soname} that loads has no {symbol}")
+    path = file_of(library, symbol)
     return {"path": path, "real_path": os.path.realpath(path), "named_by": variable_that_names(path)}

@@ -1,5 +1,6 @@
 """What the job's own rendezvous settings would meet on this node. Nothing here listens or connects."""
 
+import contextlib
 import ctypes
 import errno
 import fcntl
@@ -7,6 +8,7 @@ import os
 import resource
 import socket
 import struct
+import time
 from typing import Any, Dict, List, Optional
 
 from .fabric import nccl_files, ports
@@ -90,18 +92,28 @@ def port_state(port: str) -> str:
     return "taken" if errno.EADDRINUSE in errors else "forbidden" if errno.EACCES in errors else "free"
 
 
-def rendezvous(host: str, port: str) -> Dict[str, Any]:
-    addresses = resolve(host)
+def resolve_patiently(host: str, seconds: float) -> List[str]:
+    """A node that starts with the job can get its name a moment later, and torch would wait for it."""
+    give_up = time.monotonic() + seconds
+    while time.monotonic() < give_up:
+        with contextlib.suppress(socket.gaierror):
+            return resolve(host)
+        time.sleep(0.5)
+    return resolve(host)
+
+
+def rendezvous(host: str, port: str, patience: float) -> Dict[str, Any]:
+    addresses = resolve_patiently(host, patience)
     local = [address for address in addresses if bind_error(address, 0) is None]
     return {"addresses": addresses, "local": bool(local), "port_in_use": is_port(port) and port_state(port) == "taken"}
 
 
-def observe() -> None:
+def observe(patience: float = 0.0) -> None:
     attempt("open_files", lambda: resource.getrlimit(resource.RLIMIT_NOFILE))
     attempt("interfaces", interfaces)
     if os.environ.get("MASTER_ADDR"):
         master, port = os.environ["MASTER_ADDR"], os.environ.get("MASTER_PORT", "")
-        attempt("master", lambda: rendezvous(master, port), LOOKUP_LIMIT)
+        attempt("master", lambda: rendezvous(master, port, patience), LOOKUP_LIMIT + patience)
 
 
 def own_name() -> None:

@@ -16,6 +16,11 @@ PCI = "/sys/bus/pci/devices"
 VENDORS = {"0x10de": "nvidia", "0x1002": "amd"}
 GPU_CLASSES = ("0x03", "0x12")  # display controller, processing accelerator
 NVSWITCH_CLASS = "0x0680"
+CONTAINER_VARIABLES = {
+    "SHIFTER_RUNTIME": "shifter",
+    "CH_RUNNING": "charliecloud",
+    "KUBERNETES_SERVICE_HOST": "kubernetes",
+}
 
 
 def pci_devices() -> List[Dict[str, Any]]:
@@ -52,7 +57,9 @@ def device_files() -> Dict[str, str]:
 def container() -> Optional[str]:
     if os.path.isdir("/.singularity.d") or {"APPTAINER_CONTAINER", "SINGULARITY_CONTAINER"} & set(os.environ):
         return "apptainer"
-    for variable, name in (("KUBERNETES_SERVICE_HOST", "kubernetes"), ("ENROOT_PID", "enroot")):
+    if os.path.isfile("/.lock"):  # Enroot, and so Pyxis, sets no variable, but leaves this in each root
+        return "enroot"
+    for variable, name in CONTAINER_VARIABLES.items():
         if variable in os.environ:
             return name
     for path, name in (("/run/.containerenv", "podman"), ("/.dockerenv", "docker")):

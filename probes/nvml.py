@@ -1,5 +1,6 @@
 """Driver version and GPU occupancy, through pynvml. Runs under gpucheck's own Python."""
 
+import ctypes
 from typing import Any, Dict, List
 
 import pynvml
@@ -8,6 +9,7 @@ from .loader import loaded_library
 from .occupants import who_runs
 from .steps import DRIVER_LIMIT, NativeError, attempt, step
 
+SONAME = "libnvidia-ml.so.1"
 NOT_SUPPORTED, NO_SUCH_FUNCTION = 3, 13
 
 
@@ -22,12 +24,21 @@ def call(function: str, *arguments: Any) -> Any:
         raise NativeError(function, NOT_SUPPORTED, "unreadable text") from error
 
 
+def call_directly(function: str, *arguments: Any) -> int:
+    """Call a function that pynvml may be too old for, or wraps differently in each release."""
+    library = ctypes.CDLL(SONAME)
+    code: int = library[function](*arguments) if hasattr(library, function) else NO_SUCH_FUNCTION
+    if code:
+        raise NativeError(function, code, f'"{pynvml.NVMLError(code)}"')
+    return code
+
+
 def prepare() -> None:
     """Asking for this task imports pynvml and psutil, once for all forks."""
 
 
 def system() -> None:
-    attempt("library", lambda: loaded_library("libnvidia-ml.so.1", "nvmlInit_v2"))
+    attempt("library", lambda: loaded_library(SONAME, "nvmlInit_v2"))
     step("init", lambda: call("nvmlInit"), DRIVER_LIMIT)
     attempt("driver_version", lambda: call("nvmlSystemGetDriverVersion"), DRIVER_LIMIT)
     step("count", lambda: call("nvmlDeviceGetCount"), DRIVER_LIMIT)

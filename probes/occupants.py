@@ -7,7 +7,7 @@ from typing import Any, Dict, Optional
 
 import psutil
 
-JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "_CONDOR_JOB_AD", "SGE_JOB_SPOOL_DIR")
 RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK")
 SHARING_VARIABLES = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")
 PROBE_MARK = "# gpucheck probe"
@@ -31,8 +31,6 @@ def launcher_of(pid: int, rank_variable: str) -> Optional[int]:
 
 
 def is_of_this_job(process: psutil.Process) -> bool:
-    if any(word.endswith(PROBE_MARK) for word in process.cmdline()):
-        return True
     variables = variables_of(process)
     if any(os.environ.get(name) and variables.get(name) == os.environ[name] for name in JOB_IDS):
         return True
@@ -48,6 +46,8 @@ def who_runs(pid: int) -> Dict[str, Any]:
         found = {"mine": True, "name": name} if process.uids().real == os.getuid() else {"mine": False}
         if name.startswith(MPS_SERVER):
             found["role"] = "mps"
+        elif found["mine"] and any(word.endswith(PROBE_MARK) for word in process.cmdline()):
+            found.update(role="job", probe=True)
         elif found["mine"] and is_of_this_job(process):
             found["role"] = "job"
     return found

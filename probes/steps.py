@@ -9,6 +9,7 @@ T = TypeVar("T")
 MARKER = b"@gpucheck "
 DRIVER_LIMIT = 60.0  # seconds after which a driver call counts as hung
 LONGEST_MESSAGE = 4000
+TRACEBACK_LINES = 40
 
 
 class Channel:
@@ -53,13 +54,25 @@ def describe(error: BaseException) -> Dict[str, Any]:
     return {"state": "error", "message": f"{type(error).__name__}: {error}".strip()[:LONGEST_MESSAGE]}
 
 
+def python_exception(error: BaseException) -> Optional[Dict[str, Any]]:
+    """Describe an exception that neither a C library nor the system reported, and that may be the probe's own."""
+    if isinstance(error, (NativeError, WrongResult, OSError, MemoryError)):
+        return None
+    import traceback  # slow to load, and seldom needed
+
+    lines = "".join(traceback.format_exception(type(error), error, error.__traceback__)).splitlines()
+    # This is how ctypes says that a library has no such function.
+    missing = isinstance(error, AttributeError) and "undefined symbol" in str(error)
+    return {"missing_function": missing, "traceback": [line[:LONGEST_MESSAGE] for line in lines[-TRACEBACK_LINES:]]}
+
+
 def step(name: str, work: Callable[[], T], limit: Optional[float] = None) -> T:
     """Reports what `work` returns, or ends the task. Without a limit, a slow step is never called hung."""
     send({"begin": name, "limit": limit})
     try:
         value = work()
     except (Exception, SystemExit) as error:
-        send({"step": name, "result": describe(error)})
+        send({"step": name, "result": describe(error), "exception": python_exception(error)})
         raise Stopped from error
     send({"step": name, "result": {"state": "ok", "value": value}})
     return value

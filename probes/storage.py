@@ -11,6 +11,7 @@ from .steps import NativeError, WrongResult, step
 T = TypeVar("T")
 
 WRITE_BYTES = 64 << 10
+SURELY_SHORT_ENOUGH = 64
 # These refuse a write at once if they are going to, and flushing one can mean waiting for everybody's data.
 LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay"}
 
@@ -96,6 +97,28 @@ def write(folder: str) -> None:
             raise WrongResult(f"{folder}: what was read back is not what was written")
 
 
+def listen_in(folder: str) -> bool:
+    """Whether multiprocessing can open a socket under this TMPDIR, as a data loader's workers must.
+
+    A socket's path may have 107 bytes. Some releases of Python need no path, or fall back to a shorter one.
+    """
+    if len(os.fsencode(os.path.abspath(folder))) <= SURELY_SHORT_ENOUGH:
+        return True
+    import shutil
+    import tempfile
+    from multiprocessing import connection, util
+
+    tempfile.tempdir = os.path.abspath(folder)
+    try:
+        connection.Listener(family="AF_UNIX").close()
+    except OSError as error:
+        if "too long" in str(error):  # Python's own error, which has no number
+            return False
+    finally:
+        shutil.rmtree(util.get_temp_dir(), ignore_errors=True)
+    return True
+
+
 def examine(role: str, seconds: float) -> None:
     location = step("location", lambda: locate(role))
     if location is None:
@@ -107,3 +130,5 @@ def examine(role: str, seconds: float) -> None:
 
     step("space", lambda: space(folder()), seconds)
     step("write", lambda: write(folder()), seconds)
+    if role == "temporary":
+        step("socket_fits", lambda: listen_in(path), seconds)

@@ -1,13 +1,22 @@
 """One GPU's occupancy and health, as NVML reports them. Only reads. Runs under gpucheck's own Python."""
 
 import re
-from ctypes import Structure, byref, c_ubyte, c_uint, sizeof
+from ctypes import Structure, byref, c_ubyte, c_uint, c_ulonglong, sizeof
 from typing import Any, Callable, Dict, List, Optional, TypeVar
 
 import pynvml
 
 from .files import read
-from .nvml import NO_SUCH_FUNCTION, call, listed_processes, memory_of, newest, open_gpu, running_processes
+from .nvml import (
+    NO_SUCH_FUNCTION,
+    call,
+    call_directly,
+    listed_processes,
+    memory_of,
+    newest,
+    open_gpu,
+    running_processes,
+)
 from .occupants import sharing_variable
 from .steps import DRIVER_LIMIT, NativeError, attempt
 
@@ -20,7 +29,11 @@ RETIREMENT_CAUSES = (0, 1)
 SLOWDOWN_THRESHOLD, GPU_MAX_THRESHOLD = 1, 3
 FIELD_NVLINK_STATE, FIELD_RECOVERY_ACTION, LINK_ASLEEP = 165, 230, 2
 FIELD_TYPES = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
-DEGRADED_MASK, DEGRADED = 0x3, 1
+VGPU_GUEST = 2
+# The fabric's health mask has two bits for each question, and four for its configuration.
+DEGRADED, ROUTE_RECOVERY, ROUTE_UNHEALTHY, TIMEOUT_RECOVERY, CONFIGURATION, PARTITION = 0, 2, 4, 6, 8, 12
+YES, NO = 1, 2
+CONFIGURED_RIGHTLY, NO_PARTITION = 1, 4
 # Newer GPUs state their thresholds as margins, which are no temperatures.
 PLAUSIBLE_LIMITS = range(60, 150)
 # pynvml up to 12.560 gives the UUID 80 bytes instead of 16, and so reads every state as "not supported".
@@ -33,6 +46,25 @@ class FabricInfo(Structure):
 
 class FabricInfoV2(Structure):
     _fields_ = [("version", c_uint), *FABRIC_FIELDS, ("health", c_uint)]
+
+
+class FabricInfoV3(Structure):
+    _fields_ = [("version", c_uint), *FABRIC_FIELDS, ("health", c_uint), ("summary", c_ubyte)]
+
+
+class SramStatus(Structure):
+    _fields_ = (("version", c_uint), ("counters", c_ulonglong * 11), ("threshold_exceeded", c_uint))
+
+
+class RepairStatus(Structure):
+    _fields_ = (("version", c_uint), ("channel_pending", c_uint), ("processor_pending", c_uint))
+
+
+def versioned(function: str, handle: Any, kind: Any, version: int) -> Any:
+    """Call a function that fills a struct whose first field holds its version and size."""
+    answer = kind(version=version << 24 | sizeof(kind))
+    call_directly(function, handle, byref(answer))
+    return answer
 
 
 def optional(reading: Callable[..., Reading], *arguments: Any) -> Optional[Reading]:
@@ -77,6 +109,12 @@ def mig_instances(handle: Any) -> List[Dict[str, Any]]:
     return instances
 
 
+def processes_and_whether_they_draw(handle: Any) -> List[Dict[str, Any]]:
+    computing = running_processes(handle)
+    drawing = {one.pid for one in optional(listed_processes, "Graphics", handle) or []} if computing else set()
+    return [dict(process, draws=process["pid"] in drawing) for process in computing]
+
+
 def is_numa_node(handle: Any, address: Optional[str]) -> bool:
     node = optional(call, "nvmlDeviceGetNumaNodeId", handle)
     status = read(f"/proc/driver/nvidia/gpus/{address}.0/numa_status")  # for drivers without that call
@@ -98,13 +136,34 @@ def usage_of(handle: Any, address: Optional[str], computing: List[Dict[str, Any]
 
 
 def ecc_errors(handle: Any) -> Dict[str, Optional[int]]:
+    sram = optional(versioned, "nvmlDeviceGetSramEccErrorStatus", handle, SramStatus, 1)
     total, located = "nvmlDeviceGetTotalEccErrors", "nvmlDeviceGetMemoryErrorCounter"
     return {
         "uncorrected": call(total, handle, UNCORRECTED, VOLATILE),
         "lifetime_uncorrected": optional(call, total, handle, UNCORRECTED, AGGREGATE),
         "corrected_dram": optional(call, located, handle, CORRECTED, VOLATILE, DRAM),
         "corrected_sram": optional(call, located, handle, CORRECTED, VOLATILE, SRAM),
+        "sram_worn_out": bool(sram and sram.threshold_exceeded),
     }
+
+
+def repairs(handle: Any) -> Dict[str, bool]:
+    found, unrepairable = {}, c_uint()
+    status = optional(versioned, "nvmlDeviceGetRepairStatus", handle, RepairStatus, 1)
+    if status:
+        found = {"channel_pending": bool(status.channel_pending), "processor_pending": bool(status.processor_pending)}
+    if optional(call_directly, "nvmlDeviceGetUnrepairableMemoryFlag_v1", handle, byref(unrepairable)) is not None:
+        found["unrepairable"] = bool(unrepairable.value)
+    return found
+
+
+def vgpu_is_licensed(handle: Any) -> Optional[bool]:
+    """None for a GPU that needs no licence."""
+    if call("nvmlDeviceGetVirtualizationMode", handle) != VGPU_GUEST:
+        return None
+    answer = call("nvmlDeviceGetGridLicensableFeatures", handle)
+    features = [one for one in answer.gridLicensableFeatures[: answer.licensableFeaturesCount] if one.featureEnabled]
+    return any(one.featureState for one in features) if answer.isGridLicenseSupported and features else None
 
 
 def remapped_rows(handle: Any) -> Dict[str, Any]:
@@ -140,14 +199,28 @@ def nvlinks(handle: Any) -> Dict[str, List[int]]:
     return links
 
 
+def fabric_health(mask: int) -> Dict[str, bool]:
+    def answer(shift: int) -> int:
+        return mask >> shift & 0x3
+
+    configuration = mask >> CONFIGURATION & 0xF
+    return {
+        "degraded": answer(DEGRADED) == YES,
+        "recovering": YES in (answer(ROUTE_RECOVERY), answer(TIMEOUT_RECOVERY)),
+        "unhealthy_route": answer(ROUTE_UNHEALTHY) == YES,
+        "no_partition": configuration == NO_PARTITION or answer(PARTITION) == NO,
+        "misconfigured": configuration > CONFIGURED_RIGHTLY,
+    }
+
+
 def fabric_state(handle: Any) -> Dict[str, Any]:
-    try:
-        info = FabricInfoV2(version=2 << 24 | sizeof(FabricInfoV2))
-        call("nvmlDeviceGetGpuFabricInfoV", handle, byref(info))
-        return {"state": info.state, "status": info.status, "degraded": info.health & DEGRADED_MASK == DEGRADED}
-    except NativeError as error:
-        if error.code not in (NO_SUCH_FUNCTION, VERSION_MISMATCH):
-            raise
+    for kind, version in ((FabricInfoV3, 3), (FabricInfoV2, 2)):
+        try:
+            info = versioned("nvmlDeviceGetGpuFabricInfoV", handle, kind, version)
+            return {"state": info.state, "status": info.status, **fabric_health(info.health)}
+        except NativeError as error:
+            if error.code not in (NO_SUCH_FUNCTION, VERSION_MISMATCH):
+                raise
     plain = FabricInfo()
     call("nvmlDeviceGetGpuFabricInfo", handle, byref(plain))
     return {"state": plain.state, "status": plain.status}
@@ -161,10 +234,12 @@ def read_gpu(index: int, health: bool, occupancy: bool) -> None:
 
     address = take("address", pci_address)
     take("memory", memory_of)
-    processes = take("processes", running_processes)
+    processes = take("processes", processes_and_whether_they_draw)
     if take("mig", lambda gpu: bool(call("nvmlDeviceGetMigMode", gpu)[0])):
         take("instances", mig_instances)
     take("serial", lambda gpu: call("nvmlDeviceGetSerial", gpu))
+    take("persistent", lambda gpu: bool(call("nvmlDeviceGetPersistenceMode", gpu)))
+    take("licensed", vgpu_is_licensed)
     if occupancy:
         take("usage", usage_of, address, processes or [])
     if health:
@@ -176,3 +251,5 @@ def read_gpu(index: int, health: bool, occupancy: bool) -> None:
         take("temperature", temperature)
         take("nvlinks", nvlinks)
         take("fabric", fabric_state)
+        take("repairs", repairs)
+        take("inforom", lambda gpu: call("nvmlDeviceValidateInforom", gpu))

@@ -35,6 +35,12 @@ def namespaces():
 
 
 @pytest.fixture
+def tmp_path(tmp_path_factory):
+    """Without the test's name, which would make the made-up node's TMPDIR too long for a socket."""
+    return tmp_path_factory.mktemp("t")
+
+
+@pytest.fixture
 def node(namespaces, tmp_path, libraries, bare_python):
     """A healthy node with one GPU, and a Python without frameworks."""
     return Node(tmp_path, libraries, bare_python)

@@ -3,10 +3,10 @@
 import asyncio
 import os
 import re
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from gpucheck import clock
 from gpucheck.bundle import archive
 from gpucheck.bundle.case import PROBLEMS, Board, Case
 from gpucheck.bundle.recorded import facts_of, recorded_boards
@@ -145,7 +145,7 @@ def attach_variables(case: Case, facts: Facts | None) -> None:
 
 
 async def list_packages(python: list[str] | None, prefix: str | None, seconds: float) -> Inventory:
-    probe = Interpreter(python, time.monotonic() + seconds)
+    probe = Interpreter(python, clock.now() + seconds)
     try:
         return await probe.call(Inventory, "inventory.packages", prefix=prefix)
     finally:

@@ -71,6 +71,9 @@ def no_answer(doing: str, step: Step[Any], task: Task) -> Result:
     if step.state == "killed":
         fix = "The job has probably run out of host memory. Request more (Slurm: --mem), and run again."
         return Result("unknown", f"{doing} was killed from outside.", [step.message], fix=fix, silent=task)
+    if step.state == "lacking":
+        fix = "The library may be old, or not NVIDIA's own. The GPU is not to blame; --skip leaves the check out."
+        return Result("unknown", f"{doing} needs a function that the library lacks.", seen(step), fix=fix, silent=task)
     if step.stuck:
         fix = "A slow file system or a stuck driver can cause this. Run again with a longer --timeout."
         return Result("unknown", f"{doing} had not finished within --timeout.", [step.message], fix=fix, silent=task)

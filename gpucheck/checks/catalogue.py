@@ -1,12 +1,16 @@
 """Every check, in the order of the report. A check is listed by being defined in one of these modules."""
 
 from gpucheck.checks import (
+    bugs,
     cpu,
     cublas,
     cuda,
     driver,
     extensions,
     gpu,
+    gpu_links,
+    gpu_memory,
+    gpu_occupancy,
     host,
     jax,
     jit,
@@ -25,7 +29,7 @@ from gpucheck.checks import (
 )
 from gpucheck.checks.base import Check
 
-NODE = (job, driver, cuda, gpu, xid, load, cublas)
+NODE = (bugs, job, driver, cuda, gpu, gpu_memory, gpu_links, gpu_occupancy, xid, load, cublas)
 FRAMEWORKS = (torch, extensions, rpc, tensorflow, jax, libdevice, libs, jit)
 MODULES = (*NODE, *FRAMEWORKS, cpu, host, storage, ranks, network, links)
 

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from gpucheck.checks import driver
-from gpucheck.checks.advice.boards import HARDWARE
+from gpucheck.checks.advice.boards import HARDWARE, is_unlicensed
 from gpucheck.checks.advice.common import STARTED_TOO_EARLY, no_nvidia_work, tell_staff
 from gpucheck.checks.advice.mask import VARIABLE, job_mask
 from gpucheck.checks.advice.occupancy import (
@@ -38,6 +38,8 @@ OUT_OF_MEMORY, NOT_INITIALIZED, UNAVAILABLE, JIT_MISSING, JIT_DISABLED = 2, 3, 4
 NOTHING_VISIBLE, SYSTEM_CALL_FAILED = (100, 101), 304
 PTX_REFUSED = (200, 209, 218, 222)
 MPS_ERRORS = range(805, 811)
+NOT_LICENSED, NOT_SUPPORTED = 102, 801
+GET_A_LICENCE = tell_staff("check that nvidia-gridd gets a licence from its server")
 LIFT_ADDRESS_LIMIT = Remedy(
     ENVIRONMENT,
     "CUDA reserves far more address space than it uses. Lift the job's virtual memory limit:",
@@ -60,6 +62,11 @@ def own_doing(facts: Facts, step: Step[Any]) -> Remedy | None:
     return tell_staff("check its MPS service") if step.code in MPS_ERRORS else None
 
 
+def unlicensed(step: Step[Any]) -> Result:
+    summary = "This virtual GPU has no licence, so CUDA refuses to work on it."
+    return fail(summary, GET_A_LICENCE, *seen(step), brief="the vGPU has no licence")
+
+
 @check("cuda.init", "CUDA starts", after=[driver.access], unless=no_nvidia_work)
 def init(facts: Facts) -> Result:
     """Calls cuInit. A driver call that hangs for 60 seconds fails, since the job would hang too."""
@@ -75,6 +82,8 @@ def init(facts: Facts) -> Result:
     if facts.job.passive and step.code in (OUT_OF_MEMORY, UNAVAILABLE, *MPS_ERRORS):
         summary = "CUDA does not start, in a way that other jobs on the node can cause."
         return Result("unknown", summary, seen(step), fix="Check again when the node is idle.").following(*HARDWARE)
+    if step.code == NOT_LICENSED:
+        return unlicensed(step)
     own = own_doing(facts, step)
     remedy = own or tell_staff("check this one's driver and kernel log")
     how = {"hung": "hangs", "crashed": "crashes"}.get(step.state, "fails")
@@ -111,6 +120,8 @@ def gpu_fault(facts: Facts, gpu: Gpu, step: Step[Any], doing: str) -> Result:
     """A step of the bare work that did not succeed. No framework is involved, so it is not the user's packages."""
     if not step.broke:
         return no_answer(doing, step, gpu.cuda).following(*HARDWARE)
+    if step.code == NOT_LICENSED or (step.code in (UNAVAILABLE, NOT_SUPPORTED) and is_unlicensed(facts, gpu)):
+        return unlicensed(step)
     if (remedy := own_doing(facts, step)) and not memory_is_short(facts, gpu):
         return fail(f"{doing} fails.", remedy, *seen(step))
     if step.code == OUT_OF_MEMORY and was_mostly_free(facts, gpu):
@@ -121,7 +132,9 @@ def gpu_fault(facts: Facts, gpu: Gpu, step: Step[Any], doing: str) -> Result:
         return occupied(facts, gpu, f"{doing} fails because the GPU's memory is taken.", *seen(step))
     how = {"hung": "hangs", "crashed": "crashes the process", "wrong": "gives wrong results"}.get(step.state, "fails")
     where = [f"{gpu.name} at {gpu.device.bus_id}, {gpu.id}"] if gpu.device else []
-    result = fail(f"{doing} {how}.", tell_staff("reset or replace this GPU"), *seen(step, gpu.cuda), *where)
+    refused = step.code in (UNAVAILABLE, NOT_SUPPORTED)  # a setting, or a virtual GPU's profile
+    request = "check how this GPU is set up" if refused else "reset or replace this GPU"
+    result = fail(f"{doing} {how}.", tell_staff(request), *seen(step, gpu.cuda), *where)
     return result.following(*HARDWARE)
 
 

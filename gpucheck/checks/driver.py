@@ -10,6 +10,7 @@ from gpucheck.checks.base import ENVIRONMENT, SITE, Remedy, Result, check, fail,
 from gpucheck.facts import Facts, Probe
 from gpucheck.facts.gpu import Library
 from gpucheck.facts.node import Node
+from gpucheck.facts.step import Step
 from gpucheck.wording import count
 
 STUB, NO_DEVICE, NOT_PERMITTED, NOT_READY, MISMATCH, COMPAT_UNSUPPORTED, UNKNOWN = 34, 100, 800, 802, 803, 804, 999
@@ -20,8 +21,9 @@ CONTAINER_FIXES = {
     "docker": "Start it with --gpus all, as in: docker run --gpus all IMAGE ...",
     "podman": "Start it with --device nvidia.com/gpu=all.",
     "kubernetes": "Give the container a GPU: resources.limits with nvidia.com/gpu: 1.",
-    "enroot": "Start it with NVIDIA_VISIBLE_DEVICES=all and NVIDIA_DRIVER_CAPABILITIES=compute,utility.",
+    "shifter": "Start it with --module=gpu.",
 }
+CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES=compute,utility"
 
 
 def node_of(facts: Facts) -> Node:
@@ -34,6 +36,11 @@ def gpu_files(node: Node) -> list[str]:
 
 def is_stub(facts: Facts) -> bool:
     return STUB in (facts.cuda.init.code, facts.cuda.version.code)
+
+
+def is_absent(library: Step[Library]) -> bool:
+    """Whether the loader found no libcuda at all, as opposed to one that does not load."""
+    return library.message.startswith("OSError: libcuda.so.1: cannot open")
 
 
 def driver_answers(facts: Facts) -> bool:
@@ -87,19 +94,47 @@ def module(facts: Facts) -> Result:
     return fail(summary, tell_staff("install or load the driver"), *bound, brief="GPU without a driver")
 
 
+def lost_its_gpus(facts: Facts) -> bool:
+    """Whether the container's device files are there, and the kernel no longer lets it open them.
+
+    A scheduler that fences GPUs off leaves /dev/nvidiactl open, and NVML then starts and lists none.
+    """
+    node = node_of(facts)
+    fenced = set(gpu_files(node)) == {"withheld"} and facts.nvml.init.code == UNKNOWN
+    return fenced or node.device_files.get("/dev/nvidiactl") == "withheld"
+
+
+def give_it_the_gpu(container: str, lacks_only_cuda: bool) -> Remedy:
+    if container == "enroot":
+        fix = "Set these before srun or `enroot start`, or in the image:"
+        return Remedy(ENVIRONMENT, fix, [f"export NVIDIA_VISIBLE_DEVICES=all {CAPABILITIES}"])
+    if lacks_only_cuda and container in ("docker", "podman", "kubernetes"):
+        return Remedy(ENVIRONMENT, f"It was given only nvidia-smi's library. Start it with {CAPABILITIES}.")
+    return Remedy(ENVIRONMENT, CONTAINER_FIXES.get(container, "Start it with its runtime's GPU option."))
+
+
 @check("driver.container", "A container was given the GPU and the host's driver", after=[module], quiet=True)
 def container(facts: Facts) -> Result:
     """Inside Docker, Podman, Apptainer, Enroot or Kubernetes, the runtime must pass in the device files and libcuda."""
     node = node_of(facts)
     if not node.container or facts.cuda.init.ok:
         return passed("No container hides the GPU.")
+    if lost_its_gpus(facts):
+        fix = (
+            "Restart the container. A reload of systemd on the host does this; if it recurs, ask staff to pass the "
+            "GPUs in through CDI."
+        )
+        summary = f"This {node.container} container was given GPUs, and has since lost its access to them."
+        evidence = ["its /dev/nvidia* files are there, and the kernel refuses them", *seen(facts.nvml.init)]
+        return fail(summary, Remedy(ENVIRONMENT, fix), *evidence, brief="the container has lost its GPUs")
     outside = bool(facts.target.via)  # NVML is then read on the host, and says nothing about the container
-    no_libraries = (outside or not facts.nvml.library.ok) and (facts.cuda.library.state == "error" or is_stub(facts))
+    has_nvml = not outside and facts.nvml.library.ok
+    no_libraries = is_absent(facts.cuda.library) or (not has_nvml and (facts.cuda.library.broke or is_stub(facts)))
     no_devices = node.has_standard_driver and not gpu_files(node) and (outside or not driver_answers(facts))
     if not (no_libraries or no_devices):
         return passed("The container has the GPU's device files and libraries.")
     missing = ["the host's libcuda.so.1 is not in the container"] * no_libraries + ["no /dev/nvidia0"] * no_devices
-    remedy = Remedy(ENVIRONMENT, CONTAINER_FIXES.get(node.container, "Start it with its runtime's GPU option."))
+    remedy = give_it_the_gpu(node.container, lacks_only_cuda=has_nvml and not no_devices)
     return fail(f"This {node.container} container was started without the GPU.", remedy, *missing)
 
 
@@ -146,10 +181,7 @@ def library(facts: Facts) -> Result:
     step = facts.cuda.library
     if step.broke:
         remedy = tell_staff("install the driver's libraries")
-        if (
-            not step.message.startswith("OSError: libcuda.so.1: cannot open")
-            and "LD_LIBRARY_PATH" in facts.job.variables
-        ):
+        if not is_absent(step) and "LD_LIBRARY_PATH" in facts.job.variables:
             remedy = Remedy(
                 ENVIRONMENT,
                 "A broken copy may be on LD_LIBRARY_PATH. Try without it:",
@@ -244,6 +276,10 @@ def lost_gpus(facts: Facts) -> Result | None:
     silent = {one.number: step for one in job_gpus(facts) if (step := silence(one.nvml))}
     if not silent:
         return None
+    if all(step.state == "timed_out" for step in silent.values()):  # it may only be slow to start
+        number, step = next(iter(silent.items()))
+        result = no_answer("Reading the GPUs through NVML", step, facts.nvml_gpus[number or 0])
+        return result.following("cuda.init", "cuda.visible", "cuda.context")
     evidence = [f"GPU {number}, as nvidia-smi counts: {step.message}" for number, step in silent.items()]
     result = warn(
         "A GPU of this node does not answer NVML.", tell_staff("reset it"), *evidence, brief="a GPU does not answer"
@@ -256,7 +292,7 @@ def mend_nvml(facts: Facts) -> Remedy:
     if found and "stubs" in found.real_path.split("/"):
         return get_out_of_the_way(facts, found)
     if node_of(facts).container and not found:
-        return Remedy(ENVIRONMENT, "Start the container with NVIDIA_DRIVER_CAPABILITIES=compute,utility.")
+        return Remedy(ENVIRONMENT, f"Start the container with {CAPABILITIES}.")
     return Remedy(SITE, "Ask cluster staff to look at the driver; nvidia-smi should show the same fault.")
 
 
@@ -265,7 +301,11 @@ def nvml(facts: Facts) -> Result:
     """Only a warning while CUDA works, though NCCL and recent TensorFlow need it too."""
     task = facts.nvml
     if task.count.ok:
-        return lost_gpus(facts) or passed(f"NVML lists {count(task.count.value or 0, 'GPU')}.")
+        summary = f"NVML lists {count(task.count.value or 0, 'GPU')}."
+        if any(board.persistent.value is False for board in facts.nvml_gpus):
+            note = "persistence mode is off: each program's start can take 25 s, and resets the ECC counts"
+            return lost_gpus(facts) or passed(summary, note, brief="persistence mode off")
+        return lost_gpus(facts) or passed(summary)
     if node_of(facts).tegra:
         return skip("Jetson boards have no full NVML.")
     step = next((step for step in (task.library, task.init, task.count) if not step.ok), task.count)
@@ -275,6 +315,6 @@ def nvml(facts: Facts) -> Result:
         *seen(step, task),
         brief="NVML does not work",
     )
-    return (no_answer("NVML", step, task) if step.state == "not_run" else result).following(
+    return (result if step.broke or step.stuck else no_answer("NVML", step, task)).following(
         "driver.access", "driver.uvm", "driver.fabric", "cuda.init"
     )

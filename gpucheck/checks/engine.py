@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpucheck.checks import bugs
 from gpucheck.checks.base import ENVIRONMENT, Check, Result
 from gpucheck.checks.catalogue import CHECKS
 from gpucheck.checks.selection import Selection
 from gpucheck.checks.silence import fold_silences, with_overlooked
+from gpucheck.debug import traceback_lines
 from gpucheck.facts import Facts
 from gpucheck.facts.gpu import Gpu
 from gpucheck.facts.policy import Policy
@@ -36,12 +38,17 @@ def obstacle(check: Check, subject: str | None, results: list[Result]) -> Result
     return None
 
 
-def ask(check: Check, *arguments: Facts | Gpu) -> list[Result]:
+def guarded(answers: Iterator[Result]) -> Iterator[Result]:
+    """Turn an exception into a finding with its traceback, since one broken check must not cost the others."""
     try:
-        answer = check.judge(*arguments)
-        return [answer] if isinstance(answer, Result) else list(answer)
-    except Exception as error:  # one broken check must not cost the others
-        return [Result("unknown", "This check broke, which is a bug in gpucheck.", [repr(error)])]
+        yield from answers
+    except Exception as error:
+        yield bugs.broke("This check broke, which is a bug in gpucheck.", traceback_lines(error))
+
+
+def ask(check: Check, *arguments: Facts | Gpu) -> Iterator[Result]:
+    answer = check.judge(*arguments)
+    yield from [answer] if isinstance(answer, Result) else answer
 
 
 def run_check(check: Check, facts: Facts, earlier: list[Result]) -> Iterator[Result]:
@@ -54,14 +61,13 @@ def run_check(check: Check, facts: Facts, earlier: list[Result]) -> Iterator[Res
     else:
         for gpu in facts.gpus:
             stopped = obstacle(check, gpu.id, earlier)
-            yield from (
-                replace(result, subject=gpu.id) for result in ([stopped] if stopped else ask(check, facts, gpu))
-            )
+            for result in [stopped] if stopped else guarded(ask(check, facts, gpu)):
+                yield replace(result, subject=gpu.id)
 
 
 def select(results: list[Result], selection: Selection) -> Iterator[Result]:
     """A cause that was not selected is reported by the first selected check that it blocks."""
-    selected = {check.id for check in selection.checks}
+    selected = {bugs.probes.id, *(check.id for check in selection.checks)}
     heirs: dict[tuple[str, str | None], str] = {}
     for result in (result for result in results if result.id in selected):
         if result.caused_by is None or result.caused_by in selected:
@@ -131,7 +137,7 @@ def evaluate(facts: Facts, selection: Selection) -> list[Finding]:
     collected = selection.probes
     # Unselected checks are asked too, where their facts are there: one of them may hold the cause.
     for check in (check for check in CHECKS.values() if check.probes <= collected):
-        results += [replace(result, id=check.id) for result in run_check(check, facts, results)]
+        results += [replace(result, id=check.id) for result in guarded(run_check(check, facts, results))]
     results = [soften(result, selection) for result in select(list(fold_aftermath(results, selection)), selection)]
     results = with_overlooked(list(fold_silences(results)), facts, selection)
     for name in sorted(selection.require):

@@ -1,4 +1,4 @@
-"""The health and occupancy of this job's GPUs, from NVML. Nothing here makes a context or a load."""
+"""The health of this job's GPUs, from NVML. Nothing here makes a context or a load."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,21 +14,19 @@ from gpucheck.checks.advice.boards import (
     before,
     job_gpu,
     job_gpus,
-    number_of,
     of_each_gpu,
     silence,
     unread,
     whereabouts,
 )
 from gpucheck.checks.advice.common import no_nvidia_work, tell_staff
-from gpucheck.checks.advice.contention import failed_for_lack_of_room, judge_use
-from gpucheck.checks.advice.nvlink import should_be_up
-from gpucheck.checks.advice.occupancy import listed_memory, listed_processes
-from gpucheck.checks.base import SITE, Check, Remedy, Result, check, fail, gpu_check, passed, seen, skip, warn
+from gpucheck.checks.advice.unstarted import unstarted_gpus
+from gpucheck.checks.base import SITE, Check, Remedy, Result, check, fail, passed, seen, skip, warn
 from gpucheck.facts import Facts, Probe
-from gpucheck.facts.gpu import Gpu, Usage
-from gpucheck.wording import count, listed, ranges
+from gpucheck.facts.gpu import NvmlGpu
+from gpucheck.wording import count, listed
 
+TIMEOUT, CORRUPTED_INFOROM, UNKNOWN_ERROR = 10, 14, 999
 RECOVERY_ACTIONS = {
     1: "reset the GPU",
     2: "reboot the node",
@@ -45,9 +43,6 @@ CLOCK_EVENTS = {
     0x40: "severe heat",
     0x80: "the power supply's brake",
 }
-FABRIC_STATES = {1: "has not started", 2: "has not finished"}
-FABRIC_COMPLETED = 3
-RESET_LATER = Remedy(SITE, "The job can run. Ask cluster staff to reset this GPU once it is idle.")
 
 
 def health_check(
@@ -57,11 +52,23 @@ def health_check(
     return lambda judge: declare(of_each_gpu(judge))
 
 
-def presence(gpu: JobGpu) -> Result:
+def unanswered_readings(facts: Facts, board: NvmlGpu) -> list[str]:
+    """NVML's errors for the readings that could fail a GPU. WSL and virtual GPUs give errors for what they lack."""
+    if not driver.node_of(facts).has_standard_driver or board.licensed.value is not None:
+        return []
+    vital = (board.ecc, board.rows, board.pages, board.recovery)
+    return [step.message for step in vital if step.code in (TIMEOUT, UNKNOWN_ERROR)]
+
+
+def presence(facts: Facts, gpu: JobGpu) -> Result:
     step = silence(gpu.nvml)
     if step is None:
         if not gpu.nvml.identity.ok:
             return unread("its state", gpu.nvml.identity)
+        if errors := unanswered_readings(facts, gpu.nvml):
+            summary = "The GPU answers questions about its health with an error, so its health is not known."
+            fix = "Run again. If it stays so, or nvidia-smi shows ERR!, use another node and tell cluster staff."
+            return Result("unknown", summary, [*errors, whereabouts(gpu)], fix=fix, brief="a GPU's health is unknown")
         return passed("The GPU answers NVML.", brief="telemetry")
     evidence = [*seen(step), whereabouts(gpu)]
     if step.code == RESET_REQUIRED:
@@ -90,19 +97,31 @@ def present(facts: Facts) -> Iterator[Result]:
     if facts.cuda.init.broke and facts.cuda.init.code not in cuda.NOTHING_VISIBLE:
         lost = {number for number, board in enumerate(facts.nvml_gpus) if silence(board)}
         gpus += [job_gpu(facts, None, number) for number in sorted(lost - {gpu.number for gpu in gpus})]
-    yield from [replace(presence(gpu), subject=gpu.id) for gpu in gpus] or [NO_GPU]
+    yield from [replace(presence(facts, gpu), subject=gpu.id) for gpu in gpus] or [NO_GPU]
 
 
 @check(
     "gpu.count",
-    "The node has as many GPUs as the site expects",
-    needs=[Probe.HEALTH],
+    "The driver has started all of the node's GPUs, and as many as the site expects",
+    needs=[Probe.HEALTH, Probe.KERNEL_LOG],
     after=[driver.access],
     unless=no_nvidia_work,
 )
 def expected_count(facts: Facts) -> Result:
-    """Needs `expected` in the policy's [gpu] table. Counts on the PCI bus, which a job's device cgroup does not
-    hide. NVML's lower count is believed only where no container, cgroup or scheduler could be the reason."""
+    """Warns of a GPU on the PCI bus that the driver failed to start, and fails below `expected` in the policy's [gpu]
+    table. Counts on the bus, which a job's device cgroup does not hide. NVML's lower count is believed only where no
+    container, cgroup or scheduler could be the reason, or where the kernel log confirms it."""
+    result = against_the_policy(facts)
+    unstarted = unstarted_gpus(facts)
+    if result.status == "fail" or unstarted is None:
+        return result
+    summary = f"The driver has failed to start {count(unstarted.count, 'GPU')} of this node."
+    remedy = Remedy(SITE, "Ask cluster staff to look into the kernel log, and to reboot the node.")
+    result = warn(summary, remedy, *unstarted.evidence, brief="a GPU did not start")
+    return result.following("gpu.present", "cuda.init", "cuda.visible")
+
+
+def against_the_policy(facts: Facts) -> Result:
     expected, node, job = facts.policy.gpu.expected, driver.node_of(facts), facts.job
     if not expected:
         return skip("The policy names no expected GPU count.")
@@ -112,7 +131,8 @@ def expected_count(facts: Facts) -> Result:
     if in_nvml is not None and (sees_all or in_nvml >= expected):
         found = in_nvml - lost
     elif on_bus:
-        found = on_bus - lost
+        unstarted = unstarted_gpus(facts)
+        found = min(on_bus, len(node.nvidia_gpus) - (unstarted.count if unstarted else 0)) - lost
     else:
         return skip("Neither the PCI bus nor NVML shows the whole node from here.")
     evidence = [f"the PCI bus has {len(node.nvidia_gpus)}"]
@@ -125,74 +145,6 @@ def expected_count(facts: Facts) -> Result:
         f"{summary}, and should have {expected}.", tell_staff("find the missing GPUs"), *evidence, brief=brief
     )
     return result.following("gpu.present")
-
-
-@health_check("gpu.ecc", "Each GPU's memory has had no uncorrected error")
-def ecc(facts: Facts, gpu: JobGpu) -> Result:
-    """Fails on an uncorrected ECC error since the driver loaded, and warns of a flood of corrected ones. The
-    lifetime count is only noted."""
-    errors, limits = gpu.nvml.ecc.value, facts.policy.gpu
-    if errors is None:
-        return unread("ECC errors", gpu.nvml.ecc)
-    lifetime = [f"uncorrected errors in its lifetime: {errors.lifetime_uncorrected}"] * bool(
-        errors.lifetime_uncorrected
-    )
-    if errors.uncorrected > limits.max_uncorrected:
-        summary = "The GPU's memory has had errors that ECC could not correct."
-        evidence = [f"{errors.uncorrected} since the driver loaded", *lifetime, whereabouts(gpu)]
-        return fail(summary, tell_staff("reset and test this GPU"), *evidence, brief="uncorrected memory errors")
-    floods = [
-        f"{corrected:,} in {place} since the driver loaded; the limit is {limit:,}"
-        for place, corrected, limit in (
-            ("DRAM", errors.corrected_dram, limits.max_corrected_dram),
-            ("SRAM", errors.corrected_sram, limits.max_corrected_sram),
-        )
-        if corrected and corrected > limit
-    ]
-    if floods:
-        remedy = Remedy(SITE, "The job can run; save checkpoints, and ask cluster staff to test this GPU.")
-        summary = "ECC has corrected a great many errors in this GPU's memory."
-        return warn(summary, remedy, *floods, whereabouts(gpu), brief="many corrected memory errors").following(
-            *HARDWARE
-        )
-    return passed(f"{count(errors.uncorrected, 'uncorrected error')} since the driver loaded.", *lifetime, brief="ECC")
-
-
-def repair_pending(gpu: JobGpu, what: str) -> Result:
-    summary = f"A faulty memory {what} is fenced off, and waits for a reset to be replaced."
-    return warn(summary, RESET_LATER, whereabouts(gpu), brief="a memory repair is pending").following(*HARDWARE)
-
-
-def beyond_repair(gpu: JobGpu, check_id: str, summary: str, evidence: str) -> Result:
-    result = fail(summary, tell_staff("have this GPU replaced"), evidence, whereabouts(gpu), brief="worn-out memory")
-    return result.following(*before(check_id))
-
-
-@health_check("gpu.row_remap", "No repair of a memory row is pending or has failed")
-def row_remap(facts: Facts, gpu: JobGpu) -> Result:
-    """Ampere and later replace faulty rows with spares. A pending repair only warns, since new work still runs.
-    NVML does not report this while MIG instances exist."""
-    rows = gpu.nvml.rows.value
-    if rows is None:
-        return unread("remapped rows", gpu.nvml.rows)
-    so_far = f"rows replaced: {rows.uncorrectable} for uncorrectable errors, {rows.correctable} for correctable ones"
-    if rows.failed:
-        return beyond_repair(gpu, "gpu.row_remap", "The GPU could not replace a faulty memory row.", so_far)
-    if rows.uncorrectable > facts.policy.gpu.max_remapped_rows:
-        return beyond_repair(gpu, "gpu.row_remap", "The GPU has had to replace too many memory rows.", so_far)
-    return repair_pending(gpu, "row") if rows.pending else passed("No row waits for repair.", so_far)
-
-
-@health_check("gpu.retired_pages", "Few memory pages are retired, and none is waiting to be")
-def retired_pages(facts: Facts, gpu: JobGpu) -> Result:
-    """GPUs before Ampere retire faulty pages, and have room to record about 64."""
-    pages = gpu.nvml.pages.value
-    if pages is None:
-        return unread("retired pages", gpu.nvml.pages)
-    so_far = f"{count(pages.count, 'page')} retired"
-    if pages.count > facts.policy.gpu.max_retired_pages:
-        return beyond_repair(gpu, "gpu.retired_pages", "The GPU has had to retire too many memory pages.", so_far)
-    return repair_pending(gpu, "page") if pages.pending else passed("No page waits to be retired.", so_far)
 
 
 @health_check("gpu.recovery", "The driver asks for no recovery action")
@@ -231,51 +183,29 @@ def slowdown(facts: Facts, gpu: JobGpu) -> Result:
     return unread("slowdowns", gpu.nvml.clock_events)
 
 
-@health_check("gpu.nvlink", "Each GPU has as many NVLinks up as its siblings")
-def nvlink(facts: Facts, gpu: JobGpu) -> Result:
-    """Compares with the other GPUs of the same model that this job can see. Links that are down on all of them, as
-    on PCIe cards without a bridge, are no fault unless the node has NVSwitches."""
-    links = gpu.nvml.nvlinks.value
-    if links is None or not (links.up or links.down):
-        return unread("NVLinks", gpu.nvml.nvlinks)
-    if gpu.nvml.mig.value:
-        return skip("MIG instances do not use NVLink.")
-    state = f"{len(links.up)} of {len(links.up) + len(links.down)} links are up"
-    if reason := should_be_up(facts, gpu, links):
-        evidence = [f"{state}, and {reason}", *[f"down: {ranges(links.down)}"] * bool(links.down), whereabouts(gpu)]
-        summary = "NVLinks are down, so traffic between GPUs will be slow or fail."
-        result = warn(summary, tell_staff("check this GPU's links"), *evidence, brief="NVLinks are down")
-        return result.following(*HARDWARE, *waiting_for_fabric(facts))
-    return passed(f"{state}.") if links.up else skip("No NVLink is connected, as on a card without a bridge.")
+@health_check("gpu.inforom", "Each GPU's infoROM is intact")
+def inforom(facts: Facts, gpu: JobGpu) -> Result:
+    """The infoROM keeps a GPU's settings and its record of memory faults. A damaged one only warns."""
+    step = gpu.nvml.inforom
+    if step.code == CORRUPTED_INFOROM:
+        summary = "The GPU's infoROM is damaged, so its record of memory faults cannot be trusted."
+        remedy = Remedy(SITE, "Ask cluster staff to have this GPU looked at.")
+        return warn(summary, remedy, whereabouts(gpu), brief="an infoROM is damaged").following(*HARDWARE)
+    return passed("The infoROM's checksums are right.") if step.ok else unread("its infoROM", step)
 
 
-def waiting_for_fabric(facts: Facts) -> list[str]:
-    """A lost GPU is reported in driver.fabric's place, and cannot speak for the other GPUs."""
-    return [] if any(map(silence, facts.nvml_gpus)) else ["driver.fabric"]
-
-
-@health_check("gpu.fabric", "Each GPU has joined the NVLink fabric, where there is one")
-def fabric(facts: Facts, gpu: JobGpu) -> Result:
-    """Hopper and later register with Fabric Manager on NVSwitch systems. A warning while CUDA starts; when it does
-    not, driver.fabric fails instead."""
-    if facts.cuda.init.code == driver.NOT_READY:
-        return skip("CUDA waits for Fabric Manager.").following(*waiting_for_fabric(facts))
-    joined = gpu.nvml.fabric.value
-    if joined is None:
-        return unread("an NVLink fabric", gpu.nvml.fabric)
-    if not joined.state or (joined.state == FABRIC_COMPLETED and joined.status == NOT_SUPPORTED):
-        return skip("This GPU is not part of an NVLink fabric.")
-    if joined.state != FABRIC_COMPLETED:
-        trouble = f"its registration {FABRIC_STATES.get(joined.state, f'is in state {joined.state}')}"
-    elif joined.status:
-        trouble = f"its registration ended with NVML error {joined.status}"
-    elif joined.degraded:
-        trouble = "its bandwidth is degraded"
-    else:
-        return passed("The GPU has joined the NVLink fabric.")
-    summary = f"The NVLink fabric is not ready for this GPU: {trouble}. Work across GPUs may be slow or fail."
-    result = warn(summary, tell_staff("check nvidia-fabricmanager"), brief="the NVLink fabric is not ready")
-    return result.following(*HARDWARE)
+@health_check("gpu.licence", "A virtual GPU has its licence")
+def licence(facts: Facts, gpu: JobGpu) -> Result:
+    """Without one, a vGPU slows down some minutes after its machine starts, and may later refuse CUDA. The cuda group
+    fails once it does."""
+    step = gpu.nvml.licensed
+    if step.value is False:
+        summary = "This virtual GPU has no licence, so it is slowed down, or soon will be."
+        result = warn(summary, cuda.GET_A_LICENCE, whereabouts(gpu), brief="the vGPU has no licence")
+        return result.following("cuda.init", "cuda.context", "cuda.memory", "cuda.kernel")
+    if not step.ok:
+        return unread("a licence", step)
+    return passed("The virtual GPU has its licence." if step.value else "This GPU needs no licence.")
 
 
 @health_check("gpu.mig", "A GPU in MIG mode has an instance")
@@ -296,23 +226,3 @@ def mig(facts: Facts, gpu: JobGpu) -> Result:
     summary = "MIG is on and has no instance, so CUDA cannot use this GPU."
     remedy = tell_staff("create MIG instances or turn MIG off")
     return report(summary, remedy, whereabouts(gpu), brief="MIG has no instance").following(*HARDWARE)
-
-
-@gpu_check(
-    "gpu.occupancy",
-    "No other process has a GPU's memory or compute",
-    needs=[Probe.DEVICES, Probe.OCCUPANCY],
-    after=[cuda.init],
-    unless=no_nvidia_work,
-)
-def occupancy(facts: Facts, gpu: Gpu) -> Result:
-    """Read before gpucheck makes a context, and judged by the memory in use, so a process need not be visible.
-    Fails when next to no memory is left or an exclusive GPU is taken, and otherwise warns. The job's own ranks, a
-    display server, the page cache and sharing by MPS or Slurm shards do not count."""
-    board = job_gpu(facts, gpu, number_of(facts, gpu)).nvml
-    if listed_memory(facts, gpu) is None and listed_processes(facts, gpu) is None:
-        return unread("memory use", board.memory).following("gpu.present")
-    usage = board.usage.value or Usage()
-    if board.mig.value:  # the other readings are of the whole board
-        usage = Usage(shared_by=usage.shared_by)
-    return judge_use(facts, gpu, usage).following("gpu.present", *failed_for_lack_of_room(facts, gpu))

@@ -30,6 +30,8 @@ TAKEN = re.compile(r"out of memory|OUT_OF_MEMORY|busy or unavailable|DEVICE_UNAV
 SHARED_MEMORY = re.compile(r"/dev/shm|shared memory")
 MEND_P2P = "ask cluster staff to check peer-to-peer traffic on this node: PCIe ACS or the IOMMU most often blocks it"
 P2P_OFF = "export NCCL_P2P_DISABLE=1"
+MEND_NVLS = "ask cluster staff to restart Fabric Manager and reset the GPUs and NVSwitches"
+NVLS_OFF = "export NCCL_NVLS_ENABLE=0"
 # gpucheck's ranks replace these, so they cannot be the cause.
 NOT_IN_FORCE = re.compile(r"NCCL_(DEBUG|SOCKET|IB|NET|OOB|RAS|COLLNET|COMM_ID|VERSION|HOME|ROOT|DIR|LIB|INC)")
 
@@ -141,7 +143,10 @@ def explain(facts: Facts) -> Result:
     if work.again.ok and step.state != "wrong":
         fix = "A slow file system can cause this once. If it comes back, ask cluster staff to test the GPUs' links."
         return warn(f"{doing} worked only when it was tried again.", Remedy(SITE, fix), *evidence)
-    if work.without_p2p.ok and (work.again.broke or facts.links.peers.faulty):
+    if work.without_nvls.ok:
+        summary = f"{doing} {how} over NVLink SHARP, and works with NCCL_NVLS_ENABLE=0."
+        remedy = Remedy(SITE, f"Use another node, and {MEND_NVLS}. Meanwhile this works:", [NVLS_OFF])
+    elif work.without_p2p.ok and (work.again.broke or facts.links.peers.faulty):
         evidence += ["bare copies between the GPUs break too"] * facts.links.peers.faulty
         summary, remedy = f"{doing} {how}, and works with NCCL_P2P_DISABLE=1.", after_cure(facts, step)
     elif step.stuck and (work.first.limit < REDUCE_LIMIT or work.without_p2p.ok):
@@ -151,6 +156,8 @@ def explain(facts: Facts) -> Result:
         evidence += ["NCCL_P2P_DISABLE=1 did not help"] * work.without_p2p.broke
         summary = f"{doing} {how}."
         remedy = tell_staff("test these GPUs and their links") if work.again.ok else without_cure(facts, said)
+        if work.first.nccl.nvls_failed:
+            remedy = Remedy(SITE, f"Use another node, and {MEND_NVLS}.")
     result = fail(summary, remedy, *evidence, brief=f"NCCL all-reduce {how}")
     return result.softened(one_gpu_may_do(facts) and step.state != "wrong")
 
@@ -164,7 +171,8 @@ def explain(facts: Facts) -> Result:
 def allreduce(facts: Facts) -> Result:
     """Sums 8 MiB through torch.distributed with one process for each GPU, on loopback, and checks every value. If it
     breaks or takes 30 seconds, it is tried with NCCL_P2P_DISABLE=1 and then once more without, so that the cure is
-    named only if it is one. Only a warning where one GPU may be all that the job uses."""
+    named only if it is one. Where NCCL complains of NVLink SHARP, NCCL_NVLS_ENABLE=0 is tried first. Only a warning
+    where one GPU may be all that the job uses."""
     work, imported = facts.links.allreduce, facts.torch.imported
     build = imported.build.value
     if work.omitted:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 
 from gpucheck.checks import cuda
+from gpucheck.checks.advice.boards import HARDWARE
 from gpucheck.checks.advice.common import BARE_WORK, no_nvidia_work, tell_staff
 from gpucheck.checks.base import SITE, Remedy, Result, fail, gpu_check, no_answer, passed, seen, skip, warn
 from gpucheck.facts import Facts, Probe
@@ -29,9 +30,8 @@ SPARED: dict[Spared, str] = {
     "hung": "No load was put on this GPU, since earlier work on it hung.",
 }
 HOW = {"hung": "hangs", "crashed": "crashes the process", "wrong": "gives wrong results"}
-TELEMETRY = ("gpu.present", "gpu.recovery", "gpu.ecc", "gpu.row_remap", "gpu.retired_pages", "gpu.xid")
 # One fault shows in each later test too, and other checks may have met it first.
-EARLIER = (*BARE_WORK, *TELEMETRY, "cublas.product", "gpu.memory_test", "gpu.gemm")
+EARLIER = (*BARE_WORK, *HARDWARE, "cublas.product", "gpu.memory_test", "gpu.gemm")
 DIAGNOSE = "test this GPU (dcgmi diag -r 3)"
 
 
@@ -133,10 +133,17 @@ def siblings(facts: Facts, load: GpuLoad) -> list[GpuLoad]:
     return [other for other in facts.load.gpus.values() if other is not load and other.model == load.model]
 
 
+def has_made_up_slot(link: PcieLink) -> bool:
+    """No real slot is wider than x16. A hypervisor's port says x32, and nothing true about the slot behind it."""
+    return (link.slot_width or 0) > 16
+
+
 def best_link(facts: Facts, load: GpuLoad, link: PcieLink) -> tuple[int, int]:
     """Where the slot is hidden, as in a virtual machine, only a sibling can show that more lanes are to be had."""
-    seen_on_siblings = [other.copies.link.value.width for other in siblings(facts, load) if other.copies.link.value]
-    width = link.slot_width or max([link.width, *seen_on_siblings])
+    links = [link, *filter(None, (other.copies.link.value for other in siblings(facts, load)))]
+    if has_made_up_slot(link):
+        return max(one.generation for one in links), max(one.width for one in links)
+    width = link.slot_width or max(one.width for one in links)
     return min(link.max_generation, link.slot_generation or link.max_generation), min(link.max_width, width)
 
 
@@ -159,7 +166,10 @@ def pcie(facts: Facts, gpu: Gpu, load: GpuLoad) -> Result:
     generation, width = best_link(facts, load, link)
     if link.generation >= generation and link.width >= width:
         return passed(f"The link is {now} under load.")
-    able = "its slot" if link.slot_width else "a sibling's link" if link.width < width else "the host"
+    if has_made_up_slot(link) or (not link.slot_width and link.width < width):
+        able = "a sibling's link"
+    else:
+        able = "its slot" if link.slot_width else "the host"
     summary = f"The link is {now} under load, where the GPU and {able} can do PCIe {generation}.0 x{width}."
     remedy = Remedy(SITE, "Copies to this GPU will be slower. Ask cluster staff to check its seating and riser.")
     return warn(summary, remedy, f"copies reach {shown('to_gpu', fastest)}", brief="a PCIe link is slow")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpucheck.checks.advice.common import tell_staff
+from gpucheck.checks.advice.fast_ports import Card, gigabits, lost_ports, main_cards, slow_ports
 from gpucheck.checks.advice.interfaces import (
     GLOO,
     NCCL_VERBS,
@@ -43,15 +44,17 @@ def hostname(facts: Facts) -> Result:
 
 @check("network.master", "MASTER_ADDR resolves, and not to loopback in a job of several nodes", needs=[Probe.NETWORK])
 def master(facts: Facts) -> Result:
-    """Looks the name up, and does not connect. Fails in a job of several ranks or nodes. Where the variable may be
-    a leftover it is a warning, which rpc.rendezvous gives if that runs."""
+    """Looks the name up, for ten seconds in a job of several ranks, and does not connect. Fails there under a batch
+    scheduler, or if it cannot be a host's name. Where the name may yet appear, as in Kubernetes, or the variable may
+    be a leftover, it is a warning, which rpc.rendezvous gives if that runs."""
     return shared_with_rpc(facts, "network.master")
 
 
 @check("network.port", "MASTER_PORT is free where rank 0 will open it", needs=[Probe.NETWORK])
 def port(facts: Facts) -> Result:
     """Binds the port for an instant without listening, on rank 0 only, and not inside torchrun, which holds it
-    already. A job of several GPUs that sets no port is warned when 29500, the usual default, is taken."""
+    already. A job of several GPUs that sets no port is warned when 29500, the usual default, is taken, unless it has
+    one node and a torchrun that picks a free port."""
     return shared_with_rpc(facts, "network.port")
 
 
@@ -74,7 +77,7 @@ def described(ports: list[Port]) -> list[str]:
     return [f"{one.device}:{one.number} {one.kind} {one.state}" + f", {one.rate}" * bool(one.rate) for one in ports]
 
 
-def lost_ports(facts: Facts, chosen: list[Port]) -> list[Port]:
+def named_ports_that_are_down(facts: Facts, chosen: list[Port]) -> list[Port]:
     """A port that is down is usually just not cabled. These are known to be meant for use."""
     choice = nccl_setting(facts, "NCCL_IB_HCA")
     named = {name for name, _ in choice.entries} if choice and not choice.value.startswith("^") else set()
@@ -108,11 +111,25 @@ def why_unused(facts: Facts, ports: list[Port], chosen: list[Port]) -> tuple[str
     return None
 
 
+def uneven_ports(facts: Facts, chosen: list[Port], cards: list[Card]) -> tuple[str, str] | None:
+    """Say which ports fall short of the node's others, as a clause and in brief."""
+
+    def names(ports: list[Port]) -> str:
+        return listed(list(dict.fromkeys(port.device for port in ports)))
+
+    if lost := named_ports_that_are_down(facts, chosen) + lost_ports(cards):
+        return f"The link of {names(lost)} is not up", f"{names(lost)} down"
+    if slow := slow_ports(cards):
+        return f"The link of {names(slow)} is slower than the node's others", f"{names(slow)} slow"
+    return None
+
+
 @check("network.fabric", "InfiniBand, RoCE, EFA or Slingshot ports are up", needs=[Probe.FABRIC, Probe.HOST])
 def fabric(facts: Facts) -> Result:
-    """In a job of several nodes, warns when the node has a fast fabric that the job cannot use: every port is down,
-    NCCL_IB_HCA or NCCL_IB_DISABLE rules it out, or a container lacks its device files. Beside a port that is up,
-    one that is down matters only if NCCL_IB_HCA names it or it is Slingshot's. No traffic is sent."""
+    """Warns when some of the node's like fast ports are down, stuck in INIT or slower than the rest, and when a job of
+    several nodes cannot use the fabric at all: every port is down, NCCL_IB_HCA or NCCL_IB_DISABLE rules it out, or a
+    container lacks its device files. Management ports and uncabled second ports do not count, and a scheduler's job
+    on one node is not warned. No traffic is sent."""
     ports = facts.fabric.ports.value
     if ports is None:
         return or_its_cause(no_answer("Reading the fabric's ports", facts.fabric.ports, facts.fabric))
@@ -125,13 +142,22 @@ def fabric(facts: Facts) -> Result:
         certain = facts.job.gpus and facts.job.distributed
         return fail(summary, fallback, *evidence, brief="NCCL_NET cannot be met").softened(not certain)
     needed = several_nodes(facts) and facts.job.gpus
-    if needed and usable and (lost := lost_ports(facts, chosen)):
-        names = listed(list(dict.fromkeys(one.device for one in lost)))
-        summary = f"The link of {names} is down, so traffic between nodes will be slower, or fail."
-        return warn(summary, tell_staff("check this one's links"), *evidence, brief=f"{names} down")
-    if usable:
-        kinds = listed(list(dict.fromkeys(one.kind for one in usable)))
-        return passed(f"{kinds}: {count(len(usable), 'port')} up.", *evidence, brief=f"{kinds} up")
+    # Outside a job, it is the node itself that is being checked.
+    matters = needed or (facts.job.gpus and (facts.job.passive or not facts.job.scheduler))
+    cards, check_links = main_cards(chosen), tell_staff("check this one's links")
+    main = [port for card in cards for port in card]
+    all_down = main and main[0].kind != "RoCE" and not any(port.up for port in main)
+    if all_down and ((needed and usable) or (matters and not needed and len(cards) > 1)):
+        summary = f"No {main[0].kind} port is up, so traffic between nodes will be many times slower."
+        return warn(summary, check_links, *evidence, brief=f"{main[0].kind} is down")
+    if matters and usable and (uneven := uneven_ports(facts, chosen, cards)):
+        summary = f"{uneven[0]}, so traffic between nodes will be slower, or fail."
+        return warn(summary, check_links, *evidence, brief=uneven[1])
+    if usable and not all_down:
+        fast = [port for port in usable if port in main] or usable
+        kinds = listed(list(dict.fromkeys(one.kind for one in fast)))
+        rate = f" at {gigabits(fast[0]):g} Gb/s" if len(set(map(gigabits, fast))) == 1 and gigabits(fast[0]) else ""
+        return passed(f"{kinds}: {count(len(fast), 'port')} up{rate}.", *evidence, brief=f"{kinds} up")
     if needed and not (net and net.value.lower() == "socket") and (found := why_unused(facts, ports, chosen)):
         return warn(f"{found[0]}, so {SLOW}.", found[1], *evidence, brief="the fast fabric is not usable")
     if not ports:

@@ -11,8 +11,7 @@ from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, check, fail, passe
 from gpucheck.facts import Facts
 from gpucheck.wording import count, listed, quote
 
-# Slurm may count cores and not threads, and keep some for the system, so a whole node can look like less than half.
-WHOLE_NODE = 0.4
+WHOLE_NODE = 0.85  # of its CPUs, since Slurm may keep some for the system
 ONE_TASK = "#SBATCH --ntasks-per-node=1"
 NOT_COUNTED = skip("CUDA did not count the GPUs.").following("cuda.init")
 
@@ -30,7 +29,7 @@ def one_process(facts: Facts) -> Result | None:
 def request(facts: Facts) -> Result:
     """Where Slurm does not fence GPUs off, a job that requested none still sees them, and collides with the jobs that
     did. A job that has the whole node, shards or MPS needs no request. Where the GPUs are fenced off, cuda.visible
-    reports it, with the flag for Slurm, PBS or LSF."""
+    reports it, with the scheduler's own flag."""
     job, shown = facts.job, facts.cuda.init.value
     if not shown:
         return NOT_COUNTED
@@ -47,28 +46,38 @@ def request(facts: Facts) -> Result:
     return warn(summary, request_gpus(facts), evidence, brief="no GPU was requested")
 
 
+def nvml_number(facts: Facts, entry: str) -> str | None:
+    """The GPU that an entry of a mask or a grant names, as NVML numbers it."""
+    if entry.isdecimal():
+        return entry
+    identities = enumerate(board.identity.value for board in facts.nvml_gpus)
+    numbers = [str(number) for number, identity in identities if identity and identity.uuid.startswith(entry)]
+    return numbers[0] if len(numbers) == 1 else None
+
+
 @check("job.mask", "The job uses the GPUs that it was given", after=[cuda.visible], unless=unscheduled, quiet=True)
 def mask(facts: Facts) -> Result:
     """Where the scheduler does not fence GPUs off, only CUDA_VISIBLE_DEVICES keeps jobs apart. A script that sets or
-    unsets it then runs on another job's GPU. Compares it with Slurm's or Torque's list; UUIDs cannot be compared."""
+    unsets it then runs on another job's GPU. Compares it with the scheduler's list, by number or UUID."""
     job, found, reachable = facts.job, job_mask(facts), facts.nvml.count.value
-    own = {*job.assigned_gpus, *job.batch_gpus}
     if not facts.cuda.init.value:
         return NOT_COUNTED
     if not job.assigned_gpus:
         return passed("The scheduler lists no GPUs that a mask could override.")
     if reachable is None:
         return skip("Without NVML it is not known whether the scheduler fences the GPUs off.")
+    everything = [str(number) for number in range(reachable)]
+    own = {nvml_number(facts, entry) for entry in (*job.assigned_gpus, *job.batch_gpus)}
     # Behind a fence the GPUs are numbered from 0 again, and no mask can reach another job's.
-    if reachable <= max(job.granted_gpus or 0, len(own)) or not own <= set(map(str, range(reachable))):
+    if reachable <= max(job.granted_gpus or 0, len(own)) or not own <= {*everything, None}:
         return passed("The job can reach only its own GPUs.")
-    used = [entry.strip() for entry in found.value.split(",") if entry.strip()] if found else range(reachable)
-    if any(gpu.mig.value for gpu in facts.nvml_gpus) or not all(str(entry).isdecimal() for entry in used):
-        return skip(f"{VARIABLE} does not use the scheduler's numbers, so the two cannot be compared.")
-    foreign = [str(entry) for entry in used if str(entry) not in own]
+    used = {entry: nvml_number(facts, entry) for entry in (found.names if found else everything)}
+    if any(gpu.mig.value for gpu in facts.nvml_gpus) or None in (*own, *used.values()):
+        return skip(f"{VARIABLE} and the scheduler do not name the GPUs in a way that can be compared.")
+    foreign = [entry for entry, number in used.items() if number not in own]
     given = ",".join(job.assigned_gpus)
     # A task that is bound to one GPU may be shown the others of its job, which are not listed.
-    if not foreign or len({*own, *foreign}) <= (job.granted_gpus or 0):
+    if not foreign or len({*own, *used.values()}) <= (job.granted_gpus or 0):
         return passed(f"{VARIABLE} stays within the job's GPUs.")
     summary = (
         f"{found or f'{VARIABLE} is unset, which'} leads to GPU {listed(foreign)}, but the scheduler gave this job "

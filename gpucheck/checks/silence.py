@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpucheck.checks import bugs
+from gpucheck.checks.advice.boards import job_gpus
 from gpucheck.checks.base import Result, no_answer
 from gpucheck.checks.catalogue import CHECKS
 from gpucheck.checks.selection import Selection
@@ -11,9 +13,12 @@ from gpucheck.facts import Facts, Probe
 from gpucheck.facts.silence import NO_TIME, unfinished_tasks, why_unfinished
 from gpucheck.facts.step import NOT_RUN, Task
 
-TELEMETRY = ("nvml", "nvml_gpus", "health")  # the job runs as well without these readings
+OUR_BUG = object()
 PROBE_OF_PART = {name.lower(): probe for name, probe in Probe.__members__.items()} | {
     "system": Probe.DRIVER,
+    "nvml": Probe.DRIVER,
+    "nvml_gpus": Probe.HEALTH,
+    "health": Probe.KERNEL_LOG,
     "xla": Probe.XLA_SEARCH,
     "libs": Probe.PACKAGES,
     "own_name": Probe.NETWORK,
@@ -24,7 +29,9 @@ PROBE_OF_PART = {name.lower(): probe for name, probe in Probe.__members__.items(
 
 def origin(task: Task) -> object:
     """What tasks have in common if they are silent for one reason. None for one that was never started."""
-    if any(step.state in ("crashed", "killed", "hung", "timed_out") for step in task.steps):
+    if any(step.state == "bug" for step in task.steps):
+        return OUR_BUG
+    if any(step.state in ("crashed", "killed", "hung", "timed_out", "lacking") for step in task.steps):
         return id(task)
     reason = why_unfinished(task)
     return None if reason in (None, NO_TIME) else re.split(r"[:\d]", reason or "")[0]
@@ -33,6 +40,7 @@ def origin(task: Task) -> object:
 def fold_silences(results: list[Result]) -> Iterator[Result]:
     """One task serves several checks. And when time runs out or their parent dies, many tasks are silent at once."""
     silent = [(result, origin(result.silent)) for result in results if result.status == "unknown" and result.silent]
+    silent[:0] = [(result, OUR_BUG) for result in results if result.id == bugs.probes.id and result.status == "unknown"]
     first_of = {key: result for result, key in reversed(silent)}
     if lead := next((result for result, key in silent if key is not None), None):
         first_of[None] = lead
@@ -63,11 +71,12 @@ def with_overlooked(results: list[Result], facts: Facts, selection: Selection) -
         return results
     for path, task in unfinished_tasks(facts):
         never_asked = path[0] == "target" and facts.target.too_old
-        if path[0] in TELEMETRY or never_asked or is_warned_of(task, results):
+        another_jobs = path[0] == "nvml_gpus" and all(gpu.nvml is not task for gpu in job_gpus(facts))
+        if never_asked or another_jobs or is_warned_of(task, results):
             continue
         probes = [PROBE_OF_PART[name] for name in reversed(path) if name in PROBE_OF_PART]
         asking = (check for probe in probes for check in selection.checks if probe in check.needs)
-        check = next(asking, selection.checks[0])
+        check = next(asking, next((one for one in selection.checks if one is not bugs.probes), bugs.probes))
         step = next((step for step in task.steps if step.stuck or step.state in ("crashed", "killed")), NOT_RUN)
         left_out = (one for one in CHECKS.values() if one.group == check.group and not selection.includes(one))
         if "gpus" in path and step is not NOT_RUN and any(not one.deep for one in left_out):

@@ -9,7 +9,8 @@ from gpucheck.checks.advice.common import tell_staff
 from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, check, fail, no_answer, passed, seen, skip, warn
 from gpucheck.facts import Facts, Probe
 from gpucheck.facts.host import OPTIONAL_ROLES, Folder, Role, Space
-from gpucheck.facts.step import Step, Task
+from gpucheck.facts.silence import why_unfinished
+from gpucheck.facts.step import NOT_RUN, Step, Task
 from gpucheck.wording import listed, quote, size
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -34,7 +35,7 @@ class Place:
 
     @property
     def outcome(self) -> Step[Any]:
-        return next((step for step in self.folder.steps if not step.ok), self.folder.write)
+        return next((step for step in (self.folder.location, self.folder.space) if not step.ok), self.folder.write)
 
     @property
     def only_read(self) -> bool:
@@ -161,3 +162,25 @@ def write(facts: Facts) -> Iterator[Result]:
     else:
         notes = [f"{place} can only be read" for place in found if place.only_read]
         yield passed(f"A write worked in {named([place for place in found if place.outcome.ok])}.", *notes)
+
+
+@check("host.socket", "A socket's path fits under TMPDIR", needs=[Probe.STORAGE])
+def socket(facts: Facts) -> Result:
+    """Data loader workers pass tensors through a socket in TMPDIR, and its path may have only 107 bytes. Where TMPDIR
+    is long, opens one as the job's Python would."""
+    temporary = facts.host.folders.get("temporary")
+    if not (temporary and temporary.write.ok):
+        return skip("The temporary directory takes no write.").following("host.write", "host.space")
+    step = temporary.socket_fits
+    if step.value:
+        return passed("The temporary directory's path is short enough for a socket.")
+    if step == NOT_RUN and not why_unfinished(temporary):
+        return skip("No socket was tried.")
+    if step.value is None:
+        return no_answer("Opening a socket in the temporary directory", step, temporary)
+    path = Place("temporary", temporary).path
+    summary = 'TMPDIR is too long for a socket, so data loader workers will stop with "AF_UNIX path too long".'
+    fix = "Use a shorter one in the job script. A link keeps the files where they are:"
+    link = f'short=$(mktemp -d -p /tmp)/tmp && ln -s {quote(path)} "$short" && export TMPDIR=$short'
+    remedy = Remedy(ENVIRONMENT, fix, [link if path.startswith("/") else "export TMPDIR=/tmp"])
+    return fail(summary, remedy, f"TMPDIR={path}", brief="TMPDIR is too long").softened()

@@ -5,21 +5,22 @@ from gpucheck.checks.advice.common import tell_staff
 from gpucheck.checks.base import SITE, Remedy, Result, fail, no_answer, passed, skip, warn
 from gpucheck.checks.gpu import RECOVERY_ACTIONS, health_check
 from gpucheck.facts import Facts, Probe
-from gpucheck.facts.health import FATAL_XIDS, HARMLESS_XIDS, Xid
+from gpucheck.facts.health import FATAL_XIDS, HARMLESS_XIDS, NVLINK_XIDS, PROGRAM_XIDS, Xid
 from gpucheck.wording import listed
 
 ACTION_CHANGED = 154
+MAY_NEED_RECOVERY = 145  # the one NVLink error that NVIDIA does not always ignore when it is not fatal
 MEANINGS = {
     code: meaning
     for meaning, codes in {
-        "an application's fault, perhaps another user's": (8, 13, 31, 32, 43, 68, 69),
+        "an application's fault, perhaps another user's": PROGRAM_XIDS,
         "clean-up after an earlier error": (45,),
         "a timeout": (46, 109, 158),
         "a double-bit ECC error": (48, 171, 172),
         "a microcontroller halted": (62,),
         "a memory repair was recorded": (63,),
         "a memory repair failed": (64,),
-        "an NVLink error": (74, 136, 144, 145, 149),
+        "an NVLink error": (74, 136, *NVLINK_XIDS, 155),
         "the GPU fell off the bus": (79,),
         "many single-bit ECC errors": (92,),
         "a contained memory error": (94,),
@@ -45,6 +46,8 @@ def class_of(facts: Facts, gpu: JobGpu, event: Xid) -> str:
         return "fail" if event.action and gpu.nvml.recovery.value != 0 else "note"
     if event.code in FATAL_XIDS and not event.nonfatal:
         return "fail"
+    if event.code in NVLINK_XIDS and event.code != MAY_NEED_RECOVERY:
+        return "note"
     return "note" if event.code in HARMLESS_XIDS else "warn"
 
 
@@ -67,14 +70,14 @@ def describe(event: Xid) -> str:
 
 @health_check("gpu.xid", "The kernel log has no recent fault of these GPUs", Probe.KERNEL_LOG)
 def xid(facts: Facts, gpu: JobGpu) -> Result:
-    """Reads /dev/kmsg, which many sites keep to root; the check is then skipped. An Xid of the last two hours fails
-    if it means a hardware fault or a reset, is only noted if it is an application's, and otherwise warns. The
-    policy's [xid] table moves codes between these classes."""
+    """Reads /dev/kmsg, which many sites keep to root; the check is then skipped. An Xid of the last two hours fails if
+    it means a hardware fault or a reset, is only noted if it is an application's or NVIDIA says to ignore it, and
+    otherwise warns. The policy's [xid] table moves codes between these classes."""
     step, window = facts.health.kernel_log, facts.policy.gpu.xid_hours * 3600
-    if step.stuck or step.state == "killed":
+    if step.state not in ("ok", "error"):
         return no_answer("Reading the kernel log", step, facts.health)
     if step.value is None:
-        why = "it is empty" if step.ok else step.message or "the probe did not run"
+        why = "it is empty" if step.ok else step.message
         return skip(f"The kernel log cannot be read here, so Xids were not looked for ({why}).")
     if gpu.address is None:
         return skip("This GPU's PCI address is not known, so its Xids cannot be told from others.")
@@ -93,6 +96,6 @@ def xid(facts: Facts, gpu: JobGpu) -> Result:
     if classes["fail"]:
         summary, remedy = f"The driver has logged a fault of this GPU ({codes}).", tell_staff("reset and test this GPU")
         return fail(summary, remedy, *evidence, whereabouts(gpu), brief=codes).following(*before("gpu.xid"))
-    remedy = Remedy(SITE, "The job can run. Tell cluster staff if it fails on this GPU, or if this recurs.")
+    remedy = Remedy(SITE, "If the job fails on this GPU, or this recurs, use another node and tell cluster staff.")
     summary = f"The driver has logged trouble on this GPU ({codes}), which may have passed."
     return warn(summary, remedy, *evidence, whereabouts(gpu), brief=codes).following(*HARDWARE)

@@ -13,27 +13,26 @@ from gpucheck.cli.checks import checks
 from gpucheck.cli.cluster import cluster, cluster_node
 from gpucheck.cli.diff import diff
 from gpucheck.cli.explain import explain
+from gpucheck.cli.plain_help import PlainCommand, PlainGroup
 from gpucheck.cli.run import RUN_SETTINGS
 from gpucheck.cli.run import run as run_command
 from gpucheck.cli.show import show
+from gpucheck.debug import internal_error
 from gpucheck.errors import CannotStart, UsageError
 from gpucheck.wording import harmless
 
 USAGE, UNDECIDED, INTERRUPTED = 2, 3, 130
 
 app = typer.Typer(
+    cls=PlainGroup,
     subcommand_metavar="[COMMAND]",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.callback(invoke_without_command=True)(check)
-app.command("run", context_settings=RUN_SETTINGS)(run_command)
-app.command()(explain)
-app.command()(cluster)
-app.command()(bundle)
-app.command()(show)
-app.command()(diff)
-app.command()(checks)
+app.command("run", cls=PlainCommand, context_settings=RUN_SETTINGS)(run_command)
+for command in (explain, cluster, bundle, show, diff, checks):
+    app.command(cls=PlainCommand)(command)
 app.command(hidden=True)(cluster_node)
 
 
@@ -71,4 +70,4 @@ def run() -> int:
     except (typer.Abort, KeyboardInterrupt):
         return INTERRUPTED
     except Exception as error:
-        return complain(f"internal error, so nothing is decided: {error!r}", UNDECIDED)
+        return complain(f"internal error, so nothing is decided: {internal_error(error)}", UNDECIDED)

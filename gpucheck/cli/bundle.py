@@ -27,7 +27,7 @@ From = Annotated[
     str | None,
     typer.Option("--from", metavar="REPORT", help="Use a saved report, and check nothing.", rich_help_panel=PANEL),
 ]
-Public = Annotated[bool, options.flag("public", PANEL, "Also replace users, hosts, addresses, homes and serials.")]
+Public = Annotated[bool, options.option("public", PANEL, "Also replace users, hosts, addresses, homes and serials.")]
 Destination = Annotated[
     str | None,
     typer.Option("--output", "-o", metavar="FILE", help="Default: gpucheck-NODE-TIME.tar.gz.", rich_help_panel=PANEL),

@@ -27,8 +27,9 @@ def check(
     showing: Showing,
     on_failure: OnFailure,
     version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", metavar=" ", callback=print_version, is_eager=True)
+        bool, typer.Option("--version", help="Show the version.", callback=print_version, is_eager=True)
     ] = False,
+    before_job: Annotated[bool, typer.Option("--before-job", hidden=True)] = False,  # from preflight()
 ) -> None:
     """Check that a GPU job will run on this node; if not, say why and who must do what.
 
@@ -38,7 +39,8 @@ def check(
         if any(options.typed(context, name) for name in context.params):
             raise UsageError(f"write options after the command: gpucheck {context.invoked_subcommand} --OPTION")
         return
-    request, (chosen, verbosity) = checking.request(), showing.validated(context)
+    request = checking.request(before_job)
+    chosen, verbosity = showing.validated(context, before_job=before_job)
     raise typer.Exit(check_and_tell(request, chosen, verbosity, showing.save, on_failure))
 
 

@@ -29,10 +29,10 @@ class Checking:
     timeout: options.Timeout = 300
     config: options.Config = None
 
-    def request(self) -> "Request":
+    def request(self, before_job: bool = False) -> "Request":
         from gpucheck.request import make_request
 
-        return make_request(**asdict(self))
+        return make_request(**asdict(self), before_job=before_job)
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,20 @@ class Showing:
     quiet: options.Quiet = False
     verbose: options.Verbose = False
 
-    def validated(self, context: typer.Context, nagios: bool = True) -> tuple[options.Format, int]:
-        """The format and the verbosity."""
+    def validated(
+        self, context: typer.Context, nagios: bool = True, before_job: bool = False
+    ) -> tuple[options.Format, int]:
+        """The format and the verbosity. `before_job` lets a job go on whose report cannot be saved."""
         from gpucheck.report import files
 
         if self.save is not None and self.save.startswith("-"):
             raise UsageError(f"--save needs a file's name, not '{self.save}'; --json writes to standard output")
-        if self.save is not None:
-            files.ensure_writable(self.save)
+        try:
+            if self.save is not None:
+                files.ensure_writable(self.save)
+        except UsageError:
+            if not before_job:  # otherwise it is said once, when the report is saved
+                raise
         chosen = options.chosen_format(context, self.output_format, self.as_json, nagios)
         return chosen, options.verbosity(context, self.quiet, self.verbose)
 

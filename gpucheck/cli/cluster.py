@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from gpucheck import clock
 from gpucheck.cli import options
 from gpucheck.cli.checking import Checking, OnFailure, Showing, with_option_groups
 
@@ -29,7 +30,7 @@ def cluster(
 
     Start it once, in the batch script or after salloc: it calls srun itself. The exit status is as for one node.
     """
-    began = time.monotonic()
+    began = time.monotonic()  # not our own clock, which takes a slow import for a suspension
     from gpucheck.cluster import choice
 
     (only, nodes_only), (skip, nodes_skip), (require, nodes_require) = map(
@@ -49,8 +50,9 @@ def cluster(
     from gpucheck.cluster.launcher import launching
 
     allocation = current(srun_words(srun_args), request.timeout / 4)
+    left = max(request.timeout - (time.monotonic() - began), request.timeout / 2)
     with output.progress_line(verbosity >= 0) as progress, launching(allocation, progress) as steps:
-        report = check_cluster(steps, request, wanted, began + request.timeout)
+        report = check_cluster(steps, request, wanted, clock.now() + left)
     try:
         output.deliver(report, chosen, verbosity, showing.save)
     finally:

@@ -29,10 +29,6 @@ def option(name: str, panel: str, description: str, *aliases: str, **settings: A
     )
 
 
-def flag(name: str, panel: str, description: str, *aliases: str) -> Any:
-    return option(name, panel, description, *aliases, metavar=" ")  # or the help shows <bool>, as if it took a value
-
-
 def names_option(name: str, description: str) -> Any:
     return option(name, WHAT, description, metavar="NAMES", autocompletion=complete_check_name)
 
@@ -56,9 +52,9 @@ Gpus = Annotated[
 Only = Annotated[list[str] | None, names_option("only", "Run only these groups or checks, comma-separated.")]
 Skip = Annotated[list[str] | None, names_option("skip", "Leave these out.")]
 Require = Annotated[list[str] | None, names_option("require", "Fail if these cannot run or have a problem.")]
-Strict = Annotated[bool, flag("strict", WHAT, "Fail on a warning or an undecided check.")]
-Deep = Annotated[bool, flag("deep", WHAT, "Add the slower checks.")]
-Passive = Annotated[bool, flag("passive", WHAT, "Only read telemetry, which is safe beside running jobs.")]
+Strict = Annotated[bool, option("strict", WHAT, "Fail on a warning or an undecided check.")]
+Deep = Annotated[bool, option("deep", WHAT, "Add the slower checks.")]
+Passive = Annotated[bool, option("passive", WHAT, "Only read telemetry, which is safe beside running jobs.")]
 Via = Annotated[
     str | None,
     option("via", WHAT, "Start Python through this, as in 'apptainer exec --nv image.sif'.", metavar="COMMAND"),
@@ -70,13 +66,13 @@ OutputFormat = Annotated[
     Format,
     option("format", OUTPUT, "text, json, markdown or, for a check, nagios.", metavar="FORMAT", case_sensitive=False),
 ]
-Json = Annotated[bool, flag("json", OUTPUT, "The same as --format json.")]
+Json = Annotated[bool, option("json", OUTPUT, "The same as --format json.")]
 Save = Annotated[str | None, option("save", OUTPUT, "Also write the JSON report to this file.", metavar="FILE")]
-Quiet = Annotated[bool, flag("quiet", OUTPUT, "Show only the problems and the verdict.", "-q")]
-Verbose = Annotated[bool, flag("verbose", OUTPUT, "Show every check and all its evidence.", "-v")]
+Quiet = Annotated[bool, option("quiet", OUTPUT, "Show only the problems and the verdict.", "-q")]
+Verbose = Annotated[bool, option("verbose", OUTPUT, "Show every check and all its evidence.", "-v")]
 
 Requeue = Annotated[
-    bool, flag("requeue", ON_FAILURE, "If the node is at fault, requeue the Slurm job without the bad nodes.")
+    bool, option("requeue", ON_FAILURE, "If the node is at fault, requeue the Slurm job without the bad nodes.")
 ]
 BundleOnFail = Annotated[
     str | None, option("bundle-on-fail", ON_FAILURE, "Write a support ticket into this folder.", metavar="DIR")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from gpucheck.cli.options import Format
 from gpucheck.errors import UsageError
 from gpucheck.report import files, log_markdown, log_text, markdown, nagios, text
-from gpucheck.report.model import EXIT_STATUS, ClusterReport, LogReport, Verdict
+from gpucheck.report.model import EXIT_STATUS, ClusterReport, LogReport, Report, Verdict
 
 LOG_WIDTH, WIDEST = 100, 120
 
@@ -21,9 +21,8 @@ def terminal_style(verbosity: int = 0) -> text.Style:
     # Under LANG=C Python switches itself to UTF-8, which says nothing about the terminal.
     unicode = sys.stdout.encoding.lower() == "utf-8" and not (sys.flags.utf8_mode and "PYTHONUTF8" not in os.environ)
     colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return text.Style(
-        min(shutil.get_terminal_size().columns, WIDEST), unicode, colour, verbosity, os.environ.get("HOME")
-    )
+    width = min(shutil.get_terminal_size().columns, WIDEST)
+    return text.Style(width, unicode, colour, verbosity, os.environ.get("HOME"), terminal=True)
 
 
 def write(content: str | Iterable[bytes]) -> None:
@@ -60,12 +59,22 @@ def render(report: files.AnyReport, output_format: Format, verbosity: int) -> st
     return text.render(report, terminal_style(verbosity))
 
 
-def deliver(report: files.AnyReport, output_format: Format, verbosity: int, save: str | None) -> None:
+def save_report(report: Report | ClusterReport, path: str) -> None:
+    from gpucheck.collect.job import restart_count
+    from gpucheck.prelude.aftermath import tell
+    from gpucheck.report.saving import save_without_losing_a_failure
+
+    written = save_without_losing_a_failure(report, path, restart_count(os.environ))
+    if written != path:
+        tell(f"{path} holds a failure of another node or an earlier start, so this report is in {written}")
+
+
+def deliver(report: Report | ClusterReport, output_format: Format, verbosity: int, save: str | None) -> None:
     try:
         write(files.pieces(report) if output_format is Format.json else render(report, output_format, verbosity))
     finally:
         if save is not None:
-            files.save(report, save)
+            save_report(report, save)
 
 
 def exit_status(verdict: Verdict, output_format: Format) -> int:

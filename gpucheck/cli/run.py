@@ -8,6 +8,7 @@ import typer
 
 from gpucheck.cli import options
 from gpucheck.cli.checking import Checking, OnFailure, Showing, with_option_groups
+from gpucheck.debug import internal_error
 from gpucheck.errors import UsageError
 
 if TYPE_CHECKING:
@@ -17,11 +18,11 @@ REFUSED = 125
 RUN_SETTINGS = {"allow_interspersed_args": False}
 
 
-def show(report: "Report", chosen: options.Format, verbosity: int, save: str | None) -> None:
-    """Standard output is the command's, and trouble with our own output must not stop a healthy job."""
+def show(report: "Report", chosen: options.Format, verbosity: int) -> None:
+    """Write the report to standard error, since standard output is the command's."""
     from gpucheck.cli import output
     from gpucheck.prelude.aftermath import tell
-    from gpucheck.report import files, notice
+    from gpucheck.report import notice
 
     failed = report.verdict == "fail"
     is_brief = not failed and (verbosity < 0 or (verbosity == 0 and report.verdict == "pass"))
@@ -32,11 +33,6 @@ def show(report: "Report", chosen: options.Format, verbosity: int, save: str | N
             page = output.render(report, chosen, verbosity or (0 if failed else -1))
             with open(2, "wb", closefd=False) as stream:
                 stream.write(page.encode("utf-8", "replace"))
-    try:
-        if save is not None:
-            files.save(report, save)
-    except UsageError as error:
-        tell(str(error))
 
 
 @with_option_groups
@@ -53,7 +49,7 @@ def run(
     """
     if not words:
         raise UsageError("name the command to run, as in: gpucheck run -- python train.py")
-    request, (chosen, verbosity) = checking.request(), showing.validated(context)
+    request, (chosen, verbosity) = checking.request(before_job=True), showing.validated(context, before_job=True)
 
     from gpucheck.cli import output
     from gpucheck.prelude import aftermath, command
@@ -68,13 +64,16 @@ def run(
         except UsageError:
             raise
         except Exception as error:
-            aftermath.tell(f"internal error, so nothing is decided: {error!r}")
+            aftermath.tell(f"internal error, so nothing is decided: {internal_error(error)}")
             if request.strict:
                 raise typer.Exit(REFUSED) from None
         else:
             refused = report.verdict == "fail" or (request.strict and report.verdict == "undecided")
             if leads:
-                show(report, chosen, verbosity, showing.save)
+                # Trouble with our own output must not stop a healthy job.
+                aftermath.attempt("the report could not be shown", lambda: show(report, chosen, verbosity))
+                if (path := showing.save) is not None:
+                    aftermath.attempt("the report was not saved", lambda: output.save_report(report, path))
                 if report.verdict in ("fail", "undecided"):
                     going_on = f"nothing failed, so starting {words[0]} anyway (--strict would stop here)"
                     aftermath.tell(f"not starting {words[0]}" if refused else going_on)

@@ -25,7 +25,7 @@ def show(
 
     chosen = options.chosen_format(context, output_format, as_json)
     verbosity, pages = options.verbosity(context, quiet, verbose), []
-    opened = open_all(paths)
+    opened = open_all(paths, as_one=chosen is options.Format.json)
     if len(opened) == 1 and opened[0].cluster and chosen is options.Format.json:
         output.deliver(opened[0].cluster, chosen, verbosity, None)
         return

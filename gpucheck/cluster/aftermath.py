@@ -1,15 +1,15 @@
 """What --bundle-on-fail and --requeue do about a failed check of the job's nodes."""
 
 import contextlib
-import time
 
+from gpucheck import clock
 from gpucheck.bundle.case import Case
 from gpucheck.bundle.on_fail import EVIDENCE_SECONDS, write_cluster_bundle
 from gpucheck.bundle.several import nodes_in_trouble
 from gpucheck.cluster import wire
 from gpucheck.cluster.allocation import Allocation
 from gpucheck.cluster.launcher import launching
-from gpucheck.cluster.requeue import requeue
+from gpucheck.cluster.requeue import ONLY_WARNINGS, requeue
 from gpucheck.report.model import ClusterReport
 from gpucheck.request import Request
 
@@ -20,7 +20,7 @@ def fetch_evidence(report: ClusterReport, allocation: Allocation, request: Reque
     answering = [node for node in nodes_in_trouble(report) if report.nodes[node].findings]
     with launching(allocation) as launcher:
         tasks = [launcher.start([node], words)[node] for node in answering]
-        launcher.wait(time.monotonic() + EVIDENCE_SECONDS, lambda: all(task.is_lost for task in tasks))
+        launcher.wait(clock.now() + EVIDENCE_SECONDS, lambda: all(task.is_lost for task in tasks))
     found = {}
     for task in (task for task in tasks if task.messages):
         with contextlib.suppress(ValueError):
@@ -40,7 +40,7 @@ def move_job(report: ClusterReport, limit: int) -> str:
     if any(one.owner != "site" for one in elsewhere):
         return "the job was not requeued: the fault would follow it to other nodes"
     if all(one.status != "fail" for _, one in found):
-        return "the job was not requeued: only a failure moves it, and --strict found none"
+        return f"the job was not requeued: {ONLY_WARNINGS}"
     if not report.exclude:
         return "the job was not requeued: no failure could be laid to one node"
     return requeue(report.exclude, limit)

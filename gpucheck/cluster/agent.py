@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 
+from gpucheck import clock
 from gpucheck.cluster import wire
 from gpucheck.collect.srun import MARKER
 from gpucheck.request import Request
@@ -24,14 +25,14 @@ def send(message: object) -> None:
 
 def start_beating(seconds: float) -> None:
     """Tells a frozen node from a slow one. By a timer and not a thread, since this process starts others."""
-    give_up = time.monotonic() + seconds + OVERTIME
+    give_up = clock.now() + seconds + OVERTIME
 
     def beat(*_: object) -> None:
         try:
             say(f"beat {time.time():.3f}")
         except OSError:
             os._exit(1)  # the probes' supervisors notice, and clean up
-        if time.monotonic() > give_up:
+        if clock.now() > give_up:
             os._exit(1)
 
     signal.signal(signal.SIGALRM, beat)

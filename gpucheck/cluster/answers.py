@@ -16,6 +16,12 @@ NO_CONNECTION = re.compile(r"connection fail|No route|unreachable|refused|resolv
 NO_REPLY = re.compile(r"timed out", re.IGNORECASE)
 LOOK_AT_IT = "Use other nodes, and ask cluster staff to look into the node."
 LONGER = "A slow prolog, image or file system can cause this. Run again with a longer --timeout."
+UNKNOWN_NODES = Finding(
+    id=ANSWER,
+    status="unknown",
+    summary="This is one step of the job, and Slurm did not say which other nodes the job has.",
+    fix="Run `gpucheck cluster` in the batch script itself, or in salloc's shell.",
+)
 
 
 @dataclass(frozen=True)
@@ -114,6 +120,14 @@ def explain(node: str, seen: Silence, setting: Setting) -> Finding:
         return problem(ANSWER, "unknown", None, node, summary, LONGER, evidence)
     summary = "The node gave no report within --timeout." if seen.ran else "gpucheck was still starting at --timeout."
     return problem(ANSWER, "unknown", None, node, summary, LONGER, seen.said[-3:])
+
+
+def after_suspension(finding: Finding) -> Finding:
+    """Take back the blame for a node's silence, since Slurm itself had stopped the job."""
+    if finding.owner != "site":
+        return finding
+    summary = "The node gave no report, but the job was suspended meanwhile."
+    return problem(ANSWER, "unknown", None, finding.subject, summary, "Run again once it is resumed.", finding.evidence)
 
 
 def refuse_bad_options(silent: Mapping[str, Silence]) -> None:

@@ -1,12 +1,14 @@
 """One check of all the job's nodes, from options to report."""
 
-import time
+import os
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 
 from msgspec.structs import replace
 
+from gpucheck import clock
 from gpucheck.cluster import answers, traffic
+from gpucheck.cluster.allocation import was_suspended
 from gpucheck.cluster.choice import Choice
 from gpucheck.cluster.compare import compare
 from gpucheck.cluster.exchange import Exchange, Outcome
@@ -47,6 +49,8 @@ def all_reduce_members(
     """The nodes that have not failed already, or why there are no two. One would only break it for the others."""
     # Where no node has torch, they can still try to connect.
     candidates = [node for node, one in traits.items() if one.has_torch] or list(traits)
+    # The sum goes over GPUs where the job has any, and a heterogeneous job may have nodes without.
+    candidates = [node for node in candidates if traits[node].needs_gpus] or candidates
     failures = [(one.subject, one.id) for one in differences if one.status == "fail"]
     for node, report in reports.items():
         broken = (one for one in report.findings if one.status in ("fail", "unknown"))
@@ -77,7 +81,7 @@ def advised(finding: Finding, policy: Policy) -> Finding:
 
 
 def check_cluster(launcher: Launcher, request: Request, choice: Choice, deadline: float) -> ClusterReport:
-    allocation, began = launcher.allocation, time.monotonic()
+    allocation, began = launcher.allocation, clock.now()
     started = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
     seconds = max(deadline - began - WRAP_UP, (deadline - began) / 2)
     why_not = choice.why_no_all_reduce(request) or ("The job has one node." if len(allocation.nodes) < 2 else None)
@@ -102,6 +106,10 @@ def check_cluster(launcher: Launcher, request: Request, choice: Choice, deadline
         reports, len(allocation.nodes), allocation.here, allocation.in_container, fan_out.patience
     )
     findings = [*answers.judge(silent, setting)]
+    if any(one.owner == "site" for one in findings) and was_suspended(allocation):
+        findings = [answers.after_suspension(one) for one in findings]
+    if not allocation.complete:
+        findings.append(answers.UNKNOWN_NODES)
     findings += compare(traits, fan_out.clocks)
     odd_setup = {one.subject for one in findings if one.id in SETUP and one.subject}
     findings += traffic.judge(outcome, traits, len(allocation.nodes), odd_setup) if outcome else []
@@ -109,13 +117,15 @@ def check_cluster(launcher: Launcher, request: Request, choice: Choice, deadline
     findings = [with_known_cause(one, reports) for one in findings]
     nodes = reports | {node: unanswered(node, started) for node in silent}
     report = merge(nodes, [advised(one, request.policy) for one in choice.apply(findings)], request.strict)
+    if os.environ.get("SLURM_EXPORT_ENV", "ALL").upper().partition(",")[0] != "ALL":
+        report.notes.append("the nodes got this shell's variables; your own srun needs --export=ALL for that")
     if report.verdict != "fail" and choice.none_ran(report.findings):
         report.verdict = "undecided"
         report.notes.append("the checks that --only names could not be tried")
     return replace(
         report,
         started=started,
-        seconds=round(time.monotonic() - began, 2),
+        seconds=round(clock.now() - began, 2),
         job=allocation.job,
         support=request.policy.support or report.support,
         allreduce=traffic.traffic_of(outcome) if outcome else None,

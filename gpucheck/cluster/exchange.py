@@ -1,11 +1,11 @@
 """Leads the all-reduce across nodes. When it breaks, finds the nodes that break it, and tries the rest without them."""
 
 import contextlib
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from gpucheck import clock
 from gpucheck.cluster import wire
 from gpucheck.cluster.launcher import Launcher
 from gpucheck.collect.srun import Task
@@ -107,7 +107,7 @@ class Exchange:
 
     @property
     def left(self) -> float:
-        return self.deadline - time.monotonic()
+        return self.deadline - clock.now()
 
     def take(self, kind: type[R], replies: dict[str, R]) -> None:
         for node, task in self.tasks.items():
@@ -120,7 +120,7 @@ class Exchange:
     def assemble(self, nodes: Sequence[str]) -> None:
         """srun passes no order on while a node of its step has not started, so then it starts again without it."""
         self.launcher.doing = f"torch on {len(nodes)} nodes"
-        began, until = time.monotonic(), time.monotonic() + self.left * 0.7
+        began, until = clock.now(), clock.now() + self.left * 0.7
         self.tasks = self.launcher.start(nodes, ["peer", f"--timeout={self.left:.1f}", *self.arguments], talks=True)
         replies: dict[str, wire.Ready] = {}
 
@@ -128,8 +128,8 @@ class Exchange:
             nonlocal until
             self.take(wire.Ready, replies)
             if 2 * len(replies) > len(nodes):
-                until = min(until, time.monotonic() + max(LEAST_WAIT_FOR_TORCH, time.monotonic() - began))
-            return time.monotonic() > until or all(node in replies or self.tasks[node].is_lost for node in nodes)
+                until = min(until, clock.now() + max(LEAST_WAIT_FOR_TORCH, clock.now() - began))
+            return clock.now() > until or all(node in replies or self.tasks[node].is_lost for node in nodes)
 
         self.launcher.wait(until, is_settled)
         started = [node for node in nodes if self.tasks[node].started]
@@ -156,7 +156,7 @@ class Exchange:
             self.take(wire.Reached, replies)
             return all(node in replies or self.tasks[node].is_lost for node in nodes)
 
-        self.launcher.wait(min(self.deadline, time.monotonic() + 2 * seconds + WAY_BACK), all_replied)
+        self.launcher.wait(min(self.deadline, clock.now() + 2 * seconds + WAY_BACK), all_replied)
         for node, reply in replies.items():
             self.outcome.connections |= {(node, peer): reply.errors[peer] for peer in reply.errors if peer in addresses}
 
@@ -177,13 +177,13 @@ class Exchange:
             self.take(wire.Reduced, replies)
             for number, team in enumerate(teams):  # once one has failed, the others would wait for it for ever
                 if any(not replies[node].ok if node in replies else self.tasks[node].is_lost for node in team):
-                    stop_at.setdefault(number, time.monotonic() + PEER_GRACE)
-                if time.monotonic() > stop_at.get(number, float("inf")):
+                    stop_at.setdefault(number, clock.now() + PEER_GRACE)
+                if clock.now() > stop_at.get(number, float("inf")):
                     self.launcher.tell(wire.Stop(list(team)))
                     stop_at[number] = float("inf")
             return all(node in replies or self.tasks[node].is_lost for team in teams for node in team)
 
-        self.launcher.wait(min(self.deadline, time.monotonic() + seconds + WAY_BACK), all_replied)
+        self.launcher.wait(min(self.deadline, clock.now() + seconds + WAY_BACK), all_replied)
         for node, reply in replies.items():
             self.ready[node].spare_port = reply.spare_port
         return [Attempt({node: replies.get(node) for node in team}, seconds) for team in teams]

@@ -1,8 +1,8 @@
 """Gets a report from every node: all in one step, then again from those that gave none."""
 
-import time
 from collections.abc import Sequence
 
+from gpucheck import clock
 from gpucheck.cluster import wire
 from gpucheck.cluster.launcher import Launcher
 from gpucheck.collect.srun import Step, Task
@@ -23,7 +23,7 @@ class FanOut:
         self.launch(launcher.allocation.nodes)
 
     def launch(self, nodes: Sequence[str]) -> None:
-        seconds = max(0.1, (self.deadline - time.monotonic()) * NODES_SHARE)
+        seconds = max(0.1, (self.deadline - clock.now()) * NODES_SHARE)
         for node, task in self.launcher.start(nodes, ["check", f"--timeout={seconds:.1f}", *self.arguments]).items():
             self.tries[node].append(task)
 
@@ -52,7 +52,7 @@ class FanOut:
         cut_short: dict[Step, list[str]] = {}
         for task in waiting:
             overdue = not task.started and task.step not in busy and task.silence > patience
-            if task in self._alone or self.deadline - time.monotonic() < SHORTEST_TRY:
+            if task in self._alone or self.deadline - clock.now() < SHORTEST_TRY:
                 if all(one.is_lost for one in self.tries[task.node]):
                     self.open.remove(task.node)
             elif was_cut_short(task):

@@ -6,7 +6,8 @@ from gpucheck.report import files
 from gpucheck.report.model import NodeReport
 
 
-def open_all(paths: list[str]) -> list[archive.Saved]:
+def open_all(paths: list[str], as_one: bool = False) -> list[archive.Saved]:
+    """With `as_one`, reports that are all of one host are merged too, as JSON output must be one document."""
     if len(paths) == 1:
         return [archive.open_saved(paths[0])]
     opened: list[NodeReport | archive.Saved] = []
@@ -23,7 +24,7 @@ def open_all(paths: list[str]) -> list[archive.Saved]:
         else:
             opened.append(files.packed(saved.report) if saved.report and not saved.manifest else saved)
     nodes = [one for one in opened if isinstance(one, NodeReport)]
-    if len(nodes) == len(opened) and len({node.host for node in nodes}) > 1:
+    if len(nodes) == len(opened) and len({node.host for node in nodes}) > (0 if as_one else 1):
         from gpucheck.cluster.merge import merge_gathered
 
         return [archive.Saved(cluster=merge_gathered(nodes, unreadable))]

@@ -5,11 +5,11 @@ import os
 import selectors
 import signal
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from gpucheck.cluster.allocation import Allocation
+from gpucheck import clock
+from gpucheck.cluster.allocation import Allocation, Component
 from gpucheck.collect.commands import run_all
 from gpucheck.collect.srun import MARKER, Step, Task
 from gpucheck.report.files import encoded
@@ -23,7 +23,8 @@ START = "import sys; sys.path.insert(0, sys.argv.pop(1)); from gpucheck.__main__
 ON_THE_NODE = f"""echo "{MARKER} hello $SLURMD_NODENAME $SLURM_STEPID"; python=$1 start=$2 home=$3; shift 3
 if [ -x "$python" ] && [ -d "$home/gpucheck" ]; then "$python" -c "$start" "$home" "$@"; else gpucheck "$@"; fi 2>&1
 printf '\\n{MARKER} exit %s\\n' $?"""
-USUAL_OPTIONS = ("--mpi=none", "--cpu-bind=none")
+# A job that was submitted with --export=NONE would give its steps no PATH, and so another Python.
+USUAL_OPTIONS = ("--mpi=none", "--cpu-bind=none", "--export=ALL")
 FIXED_OPTIONS = ("--ntasks-per-node=1", "--label", "--kill-on-bad-exit=0", "--wait=0")
 
 
@@ -42,15 +43,19 @@ class Launcher:
 
     def start(self, nodes: Iterable[str], words: Sequence[str], talks: bool = False) -> dict[str, Task]:
         """One step, unless the nodes hold different numbers of GPUs: a step that names no number may get too few."""
-        alike: dict[int, list[str]] = {}
+        alike: dict[tuple[Component, int], list[str]] = {}
         for node in nodes:
-            alike.setdefault(self.allocation.gpus[node], []).append(node)
+            alike.setdefault((self.allocation.components[node], self.allocation.gpus[node]), []).append(node)
         tasks: dict[str, Task] = {}
-        for gpus, names in alike.items():
+        for (component, gpus), names in alike.items():
             command = ["srun", *USUAL_OPTIONS, *self.gpu_options(gpus, len(names))]
+            if component.het_group is not None:
+                command.append(f"--het-group={component.het_group}")
             command += [*self.allocation.srun_arguments, "--job-name=gpucheck", *FIXED_OPTIONS]
             command += [f"--nodes={len(names)}", f"--ntasks={len(names)}", f"--nodelist={','.join(names)}"]
             command += ["/bin/sh", "-c", ON_THE_NODE, "gpucheck", sys.executable, START, HOME, "cluster-node", *words]
+            if self.allocation.is_for_cpu_work(names[0]):
+                command.append("--gpus=0")
             step = Step(command, names, talks)
             for pipe in step.unread:
                 self._selector.register(pipe, selectors.EVENT_READ, step)
@@ -68,8 +73,8 @@ class Launcher:
 
     def listen(self) -> None:
         """For a moment. Judging after every line would cost time in the square of the number of nodes."""
-        until = time.monotonic() + POLL
-        while (left := until - time.monotonic()) > 0:
+        until = clock.now() + POLL
+        while (left := until - clock.now()) > 0:
             exited = {step for step in self.running if step.process.poll() is not None}
             for step in self.running:
                 step.write()
@@ -79,29 +84,30 @@ class Launcher:
                 else:
                     self._selector.unregister(key.fileobj)
             for step in self.running:
-                step.listened_until, step.ended = time.monotonic(), step in exited
+                step.listened_until, step.ended = clock.now(), step in exited
         if self.progress:
             self.progress([self.doing])
 
     def wait(self, deadline: float, done: Callable[[], bool]) -> None:
-        while time.monotonic() < deadline and not done():
+        while clock.now() < deadline and not done():
             self.listen()
 
     def cancel(self, steps: Sequence[Step]) -> None:
         """Through the controller, since an srun that is waiting for a frozen node passes no signal on."""
         variables = {key: value for key, value in os.environ.items() if not key.startswith("SCANCEL_")}
-        ids = [f"{self.allocation.job}.{step.number}" for step in steps if step.number is not None]
+        jobs = {step: self.allocation.components[next(iter(step.tasks))].job for step in steps}
+        ids = [f"{job}.{step.number}" for step, job in jobs.items() if step.number is not None]
         # TERM lets the probes remove their scratch folders, but goes straight to the nodes, and waits for a frozen one.
         for options, seconds in ((["--signal=TERM"], SIGNAL_SECONDS), ([], CANCEL_SECONDS)):
             run_all({one: ["scancel", *options, one] for one in ids}, seconds, variables=variables)
-            self.wait(time.monotonic() + EXIT_GRACE / 2, lambda: all(step.ended for step in steps))
+            self.wait(clock.now() + EXIT_GRACE / 2, lambda: all(step.ended for step in steps))
 
     def end(self, steps: Iterable[Step], seconds: float = 0.0) -> None:
         """They have `seconds` to end by themselves."""
         chosen = set(steps)
         for step in chosen:
             step.hang_up()
-        self.wait(time.monotonic() + max(EXIT_GRACE, seconds), lambda: all(step.ended for step in chosen))
+        self.wait(clock.now() + max(EXIT_GRACE, seconds), lambda: all(step.ended for step in chosen))
         if stuck := [step for step in chosen if not step.ended and step.has_work]:
             self.cancel(stuck)
         for step in chosen:
@@ -110,7 +116,7 @@ class Launcher:
     def let_go(self, deadline: float) -> None:
         """An srun that has given up on a node is waited for: killed, it would leave its step in Slurm's list."""
         giving_up = [step for step in self.running if any(task.refusal for task in step.tasks.values())]
-        self.wait(min(deadline, time.monotonic() + ABORT_SECONDS), lambda: all(step.ended for step in giving_up))
+        self.wait(min(deadline, clock.now() + ABORT_SECONDS), lambda: all(step.ended for step in giving_up))
 
     def close(self) -> None:
         self.progress = None

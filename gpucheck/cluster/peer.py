@@ -2,11 +2,11 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Callable
 
 import msgspec
 
+from gpucheck import clock
 from gpucheck.cluster import wire
 from gpucheck.collect.frameworks import imported_torch
 from gpucheck.collect.job import read_job
@@ -133,7 +133,7 @@ class Peer:
 def take_part(request: Request, orders_from: int, send: Callable[[wire.Reply], None]) -> None:
     async def main() -> None:
         facts = Facts(VERSION, read_job(os.environ, request.gpus, []), target_for(request), request.policy)
-        session = Session(facts, set(), time.monotonic() + request.timeout)
+        session = Session(facts, set(), clock.now() + request.timeout)
         orders = asyncio.StreamReader(LONGEST_ORDER)
         try:
             with open(orders_from, "rb", buffering=0, closefd=False) as pipe:

@@ -9,11 +9,13 @@ which would be for ever if the step were lost.
 import contextlib
 import os
 import random
+import re
 import signal
 import sys
 import time
 from collections.abc import Iterator, Sequence
 
+from gpucheck import wording
 from gpucheck.cluster import controller
 from gpucheck.cluster.controller import NotRequeued, ask, components_of, expanded, folded, given
 from gpucheck.cluster.placement import amount, shortage
@@ -26,13 +28,38 @@ QUIET_LOOKS, MOST_LOOKS, BETWEEN_LOOKS = 3, 20, (0.2, 0.6)
 STEP_SECONDS = 40.0
 STEP_OPTIONS = "--overlap --nodes=1 --ntasks=1 --gres=none --mpi=none --cpu-bind=none --immediate=10 --chdir=/ --quiet"
 REQUEUED_STATES = ("PENDING", "COMPLETING", "REQUEUED")
+MOVES = re.compile(r"gpucheck-moves=([0-9,]+)")
+ONLY_WARNINGS = "only a failure moves it, and --strict found none"
 
 
 def site_is_at_fault(report: Report) -> bool:
-    """Only then can another node help. Under --strict a run may fail on its warnings alone."""
-    failures = [finding for finding in report.findings if finding.status == "fail"]
-    causes = failures or [finding for finding in report.findings if finding.status == "warn"]
-    return report.verdict == "fail" and {finding.owner for finding in causes} == {"site"}
+    """Whether there are failures, and all are the site's. Only then can another node help."""
+    return {finding.owner for finding in report.findings if finding.status == "fail"} == {"site"}
+
+
+def earlier_moves(job: Record) -> int:
+    """How often gpucheck has moved this job. Slurm's own count also has the restarts that the job asked for.
+
+    The moves are kept in the job's comment. Where that is in other use, each move has at least excluded a node.
+    """
+    restarts, comment = int(job.get("Restarts", 0)), given(job, "Comment").strip()
+    if noted := MOVES.fullmatch(comment):
+        return len(set(noted[1].split(",")) - {str(restarts)})  # another node may have just noted this one
+    return min(restarts, len(expanded(given(job, "ExcNodeList")))) if comment else 0
+
+
+def note_move(job: Record, limit: int) -> None:
+    """Add this start's number to the comment, unless the user has one there."""
+    restarts, comment = int(job.get("Restarts", 0)), given(job, "Comment").strip()
+    noted = MOVES.fullmatch(comment)
+    if job["State"] in REQUEUED_STATES or (comment and not noted):
+        return
+    starts = dict.fromkeys([*(noted[1].split(",") if noted else []), str(restarts)])
+    try:
+        ask("scontrol", "update", f"JobId={job['JobID']}", f"Comment=gpucheck-moves={','.join(starts)}")
+    except NotRequeued:
+        if restarts >= limit:  # nothing else would bound the moves
+            raise
 
 
 @contextlib.contextmanager
@@ -49,8 +76,8 @@ def refuse_if_slurm_would(job: Record, limit: int) -> None:
     if job.get("Requeue") == "0":
         raise NotRequeued("Slurm does not allow it for this job; submit it with `sbatch --requeue`")
     # In the other states, another of its nodes has just requeued it.
-    if job["State"] not in REQUEUED_STATES and (restarts := int(job.get("Restarts", 0))) >= limit:
-        raise NotRequeued(f"it has had {restarts} restart{'s' * (restarts != 1)}, and max_requeues is {limit}")
+    if job["State"] not in REQUEUED_STATES and (moves := earlier_moves(job)) >= limit:
+        raise NotRequeued(f"it has had {wording.count(moves, 'restart')} for a bad node, and max_requeues is {limit}")
 
 
 def refuse_if_it_would_pend(job: Record, needed: int, bad: set[str]) -> None:
@@ -124,7 +151,7 @@ def announce(job: Record, bad: set[str], limit: int) -> None:
     """Beforehand, since the caller may not live to print the outcome."""
     notice = f"gpucheck: requeueing job {job['JobID']} without {folded(bad)}"
     if job["State"] not in REQUEUED_STATES:
-        notice += f" (restart {int(job.get('Restarts', 0)) + 1} of at most {limit})"
+        notice += f" (restart {earlier_moves(job) + 1} of at most {limit})"
     if controller.restart_empties_log(job):
         notice += "; the restart will empty this log, which `#SBATCH --open-mode=append` prevents"
     with contextlib.suppress(OSError):
@@ -146,6 +173,7 @@ def requeue(bad_nodes: Sequence[str], limit: int) -> str:
             bad, needed = controller.slurm_names(bad_nodes, nodes), nodes_needed(components)
             for job, count in zip(components, needed, strict=True):
                 refuse_if_it_would_pend(job, count, bad)
+            note_move(components[0], limit)
             announce(components[0], bad, limit)
             return move_in_own_step(components, needed, bad) or move(job_id, needed, bad)
     except NotRequeued as error:

@@ -17,7 +17,7 @@ from gpucheck.report.files import LARGEST_FILE, encoded
 T = TypeVar("T")
 
 PART_BYTES = 900
-BEAT_SECONDS = 2.0
+BEAT_SECONDS = 1.0  # each beat also reads the clock, and a longer gap would count as a suspension
 
 
 class Ready(Struct, tag=True):

@@ -5,11 +5,11 @@ import os
 import selectors
 import signal
 import subprocess
-import time
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from gpucheck import clock
 from gpucheck.collect.guard import Guard, end_holders
 from gpucheck.collect.recording import describe_exit
 
@@ -82,7 +82,7 @@ def read_until(deadline: float, running: list[Running]) -> None:
     with selectors.DefaultSelector() as selector:
         for pipe, ends in (stream for one in running for stream in one.streams.items()):
             selector.register(pipe, selectors.EVENT_READ, ends)
-        while time.monotonic() < deadline:
+        while clock.now() < deadline:
             # The exit decides, not the pipe's end: a daemon that the command started may keep the pipe.
             ended = None not in [one.process.poll() for one in running]
             ready = selector.select(0 if ended else POLL if selector.get_map() else POLL / 20)
@@ -102,7 +102,7 @@ def run_all(
     variables: Mapping[str, str] | None = None,
 ) -> dict[str, Output]:
     """One output for each name. `variables` replaces the environment."""
-    deadline = time.monotonic() + seconds
+    deadline = clock.now() + seconds
     outputs: dict[str, Output] = {}
     running: dict[str, Running] = {}
     guard = None
@@ -122,10 +122,10 @@ def run_all(
         for one in running.values():
             one.kill()
         # A process stuck in the driver survives SIGKILL, so it is waited for briefly and then abandoned.
-        give_up = time.monotonic() + EXIT_GRACE
+        give_up = clock.now() + EXIT_GRACE
         for one in running.values():
             with contextlib.suppress(subprocess.TimeoutExpired):
-                one.process.wait(max(0, give_up - time.monotonic()))
+                one.process.wait(max(0, give_up - clock.now()))
             one.close()
         if guard:
             guard.dismiss()

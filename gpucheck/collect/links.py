@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-import time
 
+from gpucheck import clock
 from gpucheck.collect import frameworks
 from gpucheck.collect.job import number
 from gpucheck.collect.process import ProbeProcess
@@ -35,7 +35,7 @@ NO_JIT = (200, 209, 218, 221, 222, 223)  # the driver would not compile the kern
 
 
 def time_left(session: Session) -> float:
-    return max(0.1, session.deadline - time.monotonic())
+    return max(0.1, session.deadline - clock.now())
 
 
 def host_room(facts: Facts, each: int) -> int:
@@ -131,6 +131,10 @@ async def reduce_and_retry(session: Session, probe: ProbeProcess) -> None:
     work.first = await attempt(probe, work.gpus, limit(0.4))
     if not work.first.broke or not all(rank.join.ok for rank in work.first.ranks):
         return
+    if work.first.nccl.nvls_failed:
+        work.without_nvls = await attempt(probe, work.gpus, limit(0.4), NCCL_NVLS_ENABLE="0")
+        if work.without_nvls.ok:
+            return
     patience = REDUCE_LIMIT
     if not p2p_is_off(facts.job.variables):
         work.without_p2p = await attempt(probe, work.gpus, limit(0.8), NCCL_P2P_DISABLE="1")

@@ -17,7 +17,9 @@ IDLE_BYTES, IDLE_SHARE = 2 << 30, 0.1
 def is_shared(facts: Facts, gpu: Gpu) -> bool:
     """Taking most of its memory could end someone's work, and the rates would mean nothing."""
     job, telemetry = facts.job, facts.telemetry(gpu)
-    if "CUDA_MPS_PIPE_DIRECTORY" in job.variables or (telemetry and telemetry.processes.value):
+    processes = (telemetry and telemetry.processes.value) or []
+    # A desktop's programs count only by the memory that they hold, and gpucheck's own have ended by now.
+    if "CUDA_MPS_PIPE_DIRECTORY" in job.variables or any(not (one.probe or one.draws) for one in processes):
         return True
     if job.local_ranks > 1 and (len(facts.gpus) > 1 or (job.granted_gpus or 0) < job.local_ranks):
         return True  # the other ranks see it too
@@ -25,13 +27,14 @@ def is_shared(facts: Facts, gpu: Gpu) -> bool:
     usage = telemetry and telemetry.usage.value
     if memory is None or (node and node.tegra) or (usage and usage.holds_page_cache):  # the host's use counts there
         return False
-    return memory.total - memory.free > max(IDLE_BYTES, IDLE_SHARE * memory.total)
+    ours = sum(one.bytes or 0 for one in processes if one.probe)
+    return memory.total - memory.free - ours > max(IDLE_BYTES, IDLE_SHARE * memory.total)
 
 
 def hung_with_others(facts: Facts, gpu: Gpu) -> bool:
     """A hang between GPUs, after which nothing has shown that they still answer."""
     peers, work = facts.links.peers, facts.links.allreduce
-    if gpu.index in work.gpus and any(attempt.ok for attempt in (work.first, work.without_p2p, work.again)):
+    if gpu.index in work.gpus and any(one.ok for one in (work.first, work.without_nvls, work.without_p2p, work.again)):
         return False
     in_reduce = gpu.index in work.gpus and work.first.trouble[0].stuck
     return in_reduce or (gpu.index in peers.gpus and peers.task.stuck)

@@ -6,7 +6,9 @@ from gpucheck.collect.host import observer
 from gpucheck.collect.session import Session
 from gpucheck.facts import Probe
 from gpucheck.facts.frameworks import Network, OwnName
-from gpucheck.facts.network import Fabric
+from gpucheck.facts.network import HOST_NAME, Fabric
+
+WAIT_FOR_MASTER = 10.0
 
 
 async def collect(session: Session) -> None:
@@ -17,7 +19,9 @@ async def collect(session: Session) -> None:
         facts.fabric = await probe.fork(Fabric, "network.transports", try_ports=rendezvous)
 
     async def settings() -> None:
-        facts.rpc.network = await probe.fork(Network, "network.observe")
+        may_come_late = facts.job.distributed and HOST_NAME.fullmatch(facts.job.variables.get("MASTER_ADDR", ""))
+        patience = min(WAIT_FOR_MASTER, session.budget / 4) if may_come_late else 0
+        facts.rpc.network = await probe.fork(Network, "network.observe", patience=patience)
 
     async def own_name() -> None:
         # A lone process never needs the name, so it is not worth a lookup that may be slow.

@@ -36,7 +36,9 @@ async def own_python(session: Session) -> ProbeProcess:
 async def nvml(session: Session) -> None:
     facts, probe = session.facts, await own_python(session)
     try:
-        facts.nvml = await probe.fork(Nvml, "nvml.system")
+        # This process lives to the end of the run, and keeps the driver open. Without persistence mode the GPUs
+        # would otherwise be started anew for each later probe, which can take 25 s each time.
+        facts.nvml = await probe.branch().call(Nvml, "nvml.system")
         health, occupancy = Probe.HEALTH in session.wanted, Probe.OCCUPANCY in session.wanted
         readings = (
             probe.fork(NvmlGpu, "telemetry.read_gpu", index=index, health=health, occupancy=occupancy)

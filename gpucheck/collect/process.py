@@ -2,13 +2,14 @@
 
 import asyncio
 import itertools
-import time
 from abc import ABC, abstractmethod
 from typing import Any, TypeVar
 
+from gpucheck import clock
 from gpucheck.collect.recording import STOPPED, Recording, describe_end
+from gpucheck.debug import trace
 from gpucheck.facts.silence import NO_TIME, unfinished
-from gpucheck.facts.step import Task
+from gpucheck.facts.step import Bug, Task
 
 T = TypeVar("T", bound=Task)
 
@@ -20,6 +21,7 @@ class ProbeProcess(ABC):
     def __init__(self, deadline: float) -> None:
         self.deadline = deadline
         self.ended: str | None = None  # why it takes no more tasks
+        self.bugs: list[Bug] = []  # of its own tasks and its branches'
         self._tasks: dict[int, Recording] = {}
         self._calling: Recording | None = None
         self._branches: dict[int, Branch] = {}
@@ -57,9 +59,11 @@ class ProbeProcess(ABC):
         arguments: dict[str, Any],
         stop: asyncio.Event | None = None,
     ) -> T:
-        if self.ended or time.monotonic() >= self.deadline:
+        if self.ended or clock.now() >= self.deadline:
             return kind(log=unfinished(self.ended or NO_TIME, []))
-        number, recording = next(task_numbers), Recording()
+        number = next(task_numbers)
+        recording = Recording(function, number)
+        trace(f"{recording.label} starts: {str(arguments)[:200]}")
         self._tasks[number] = recording
         if action == "call":
             self._calling = recording
@@ -78,13 +82,16 @@ class ProbeProcess(ABC):
             if action == "fork":
                 self.send({"action": "kill", "task": number})
                 recording.hangs_at = float("inf")
-                await recording.wait(time.monotonic() + LOG_GRACE)
+                await recording.wait(clock.now() + LOG_GRACE)
             else:
                 await self.close()
         if action == "call":
             self._calling = None
-            recording.fields["log"] = self.log()
-        return recording.facts(kind)
+            recording.log = self.log()
+        task = recording.facts(kind)
+        self.bugs += recording.bugs
+        trace(f"{recording.label} ends" + ("" if recording.complete else f" early: {recording.cut_short}"))
+        return task
 
     def take(self, record: dict[str, Any]) -> None:
         number = record["task"]
@@ -110,9 +117,9 @@ class Branch(ProbeProcess):
     def __init__(self, parent: ProbeProcess, number: int) -> None:
         super().__init__(parent.deadline)
         self.parent, self.number = parent, number
-        self.ended = parent.ended
+        self.ended, self.bugs = parent.ended, parent.bugs
         self._log: list[str] = []
-        self._last_words = Recording()
+        self._last_words = Recording("branch", number)
 
     def send(self, command: dict[str, Any]) -> None:
         self.parent.send({"action": "relay", "task": self.number, "command": command})
@@ -130,5 +137,5 @@ class Branch(ProbeProcess):
     async def close(self) -> None:
         if not self.ended:
             self.parent.send({"action": "kill", "task": self.number})
-            await self._last_words.wait(time.monotonic() + LOG_GRACE)
+            await self._last_words.wait(clock.now() + LOG_GRACE)
             self.mark_ended(None, STOPPED)

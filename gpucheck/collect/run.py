@@ -9,7 +9,10 @@ from gpucheck.collect import extensions, frameworks, health, host, jit, libs, li
 from gpucheck.collect.job import printable
 from gpucheck.collect.session import Session
 from gpucheck.collect.survey import survey_target
+from gpucheck.debug import traceback_lines
+from gpucheck.errors import UsageError
 from gpucheck.facts import GPU_PROBES, Facts, Probe
+from gpucheck.facts.step import Bug
 
 Collector = Callable[[Session], Awaitable[None]]
 Progress = Callable[[list[str]], None]
@@ -42,7 +45,13 @@ async def gather(session: Session, measured: Callable[[], None] | None) -> None:
     def begin(label: str, collector: Collector) -> asyncio.Future[None]:
         async def labelled() -> None:
             with session.doing(label):
-                await collector(session)
+                try:
+                    await collector(session)
+                except UsageError:
+                    raise
+                except Exception as error:  # one broken collector must not cost the others' findings
+                    problem = f"{type(error).__name__}: {error}"
+                    session.facts.bugs.append(Bug(f"collecting {label}", problem, traceback_lines(error)))
 
         session.collectors[label] = asyncio.ensure_future(labelled())
         return session.collectors[label]
@@ -82,7 +91,7 @@ def collect(
     """Fills `facts`, giving up on every probe after `seconds`. `measured` is told when load no longer distorts them."""
 
     async def main() -> None:
-        deadline = time.monotonic() + max(seconds - LATE_START, seconds / 2)
+        deadline = clock.now() + max(seconds - LATE_START, seconds / 2)
         session = Session(facts, wanted if facts.job.gpus else wanted - GPU_PROBES, deadline)
         ticker = asyncio.ensure_future(report_progress(session, progress)) if progress else None
         try:

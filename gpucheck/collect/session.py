@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import functools
-import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from gpucheck import clock
 from gpucheck.collect.interpreter import Interpreter
 from gpucheck.collect.process import ProbeProcess
 from gpucheck.collect.target import command_for
@@ -28,7 +28,7 @@ class Session:
         self.facts = facts
         self.wanted = wanted
         self.deadline = deadline
-        self.budget = deadline - time.monotonic()
+        self.budget = deadline - clock.now()
         self.target: Interpreter | None = None  # set once it is known to run probes
         self.running: list[str] = []  # for the progress line
         self.occupancy_read = asyncio.Event()
@@ -122,3 +122,4 @@ class Session:
 
     async def close(self) -> None:
         await asyncio.gather(*(process.close() for process in self._processes))
+        self.facts.bugs += [bug for process in self._processes for bug in process.bugs]

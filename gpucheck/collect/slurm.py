@@ -12,7 +12,7 @@ from gpucheck.collect.commands import Output, run_all
 from gpucheck.errors import UsageError
 
 JOB_ID = re.compile(r"[0-9]{1,10}(?:[_+][0-9]{1,10})?")
-SECONDS, LONGEST_SCRIPT = 15.0, 256 << 10
+SECONDS, NODE_SECONDS, LONGEST_SCRIPT = 15.0, 3.0, 256 << 10
 # sacct refuses a list with a field that it lacks: SubmitLine came with 21.08, and the outputs with 24.05.
 SACCT_FIELDS = (
     "JobID,JobIDRaw,State,ExitCode,NodeList,Start,End,User,Partition,WorkDir,JobName",
@@ -157,6 +157,13 @@ def log_paths(record: Record, script: str | None) -> list[str]:
 def slurm_variables() -> dict[str, str]:
     """Without the user's settings that change what is printed."""
     return {name: value for name, value in os.environ.items() if not re.match("SACCT_|SLURM_TIME_FORMAT", name)}
+
+
+def cpus_of_node(node: str) -> int | None:
+    """How many CPUs Slurm can give to jobs there. It may count cores or threads, and keep some for the system."""
+    text = run_all({"": ["scontrol", "show", "node", node]}, NODE_SECONDS, variables=slurm_variables())[""].text
+    found = re.search(r"\bCPUEfctv=([0-9]+)", text) or re.search(r"\bCPUTot=([0-9]+)", text)
+    return int(found[1]) if found else None
 
 
 def lookup_job(job_id: str, seconds: float = SECONDS) -> SlurmJob:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
+from gpucheck import clock
 from gpucheck.errors import UsageError
 
 MARKER = "@gpucheck"
@@ -19,7 +20,7 @@ SILENCE = 30.0  # seconds without a beat, after which a node counts as frozen
 # They shape the job's own steps or move their streams, or would have each node save, requeue or print its own way.
 NOT_INHERITED = re.compile(
     r"GPUCHECK_\w+|SRUN_(CPUS_PER_TASK|INPUT|OUTPUT|ERROR)|SLURM_(NTASKS\w*|NPROCS|GPUS|GPUS_PER_\w+|GPU_BIND|TRES_\w+"
-    r"|CPUS_PER_(TASK|GPU)|CPU_BIND\w*|DISTRIBUTION|HOSTFILE|EXACT|EXCLUSIVE|STD(IN|OUT|ERR)MODE|UNBUFFEREDIO)"
+    r"|CPUS_PER_(TASK|GPU)|CPU_BIND\w*|DISTRIBUTION|HOSTFILE|NNODES|JOB_NUM_NODES|(JOB_)?NODELIST|EXACT|EXCLUSIVE|STD(IN|OUT|ERR)MODE|UNBUFFEREDIO)"
 )
 LABELLED = re.compile(r" *([0-9]+): (.*)", re.DOTALL)
 HELLO = re.compile(rf"{MARKER} hello (\S+) ([0-9]*)")
@@ -28,7 +29,7 @@ LAUNCH_FAILED = re.compile(r"Task launch for \S+ failed on node (\S+): ")
 
 @dataclass(eq=False)
 class Task:
-    """One node's part of a step. Times are of the monotonic clock."""
+    """One node's part of a step. Times are of gpucheck's own clock."""
 
     node: str
     step: "Step"
@@ -59,7 +60,7 @@ class Task:
         with contextlib.suppress(ValueError):
             if kind == "beat":
                 offset = float(rest) - time.time()
-                self.heard, self.clock = time.monotonic(), offset if self.clock is None else max(offset, self.clock)
+                self.heard, self.clock = clock.now(), offset if self.clock is None else max(offset, self.clock)
             elif kind == "part" and len(self.parts) < LONGEST_MESSAGE:
                 self.parts += rest.encode()
             elif kind == "end":
@@ -89,7 +90,7 @@ class Step:
             raise UsageError(f"cannot run srun: {error.strerror}") from None
         self.ended = False
         self.number: int | None = None  # Slurm's, once a node has told it
-        self.began = self.listened_until = time.monotonic()
+        self.began = self.listened_until = clock.now()
         self.tasks = {node: Task(node, self) for node in nodes}
         self.log: list[str] = []  # srun's own words
         self.unread = {pipe: b"" for pipe in (self.process.stdout, self.process.stderr) if pipe}
@@ -110,7 +111,7 @@ class Step:
                 return
             if (hello := HELLO.fullmatch(text)) and (task := self.tasks.get(hello[1])):
                 self.number = int(hello[2]) if hello[2] else self.number
-                self._labels[label], task.started = task, time.monotonic()
+                self._labels[label], task.started = task, clock.now()
                 return
         if (failed := LAUNCH_FAILED.search(line)) and failed[1] in self.tasks:
             self.tasks[failed[1]].refusal = line[failed.end() :][:LONGEST_LINE]

@@ -19,6 +19,7 @@ from gpucheck.facts.network import Fabric
 from gpucheck.facts.node import NodeTask
 from gpucheck.facts.policy import Policy
 from gpucheck.facts.python import Package, Target
+from gpucheck.facts.step import Bug
 
 VERSION = 1
 
@@ -104,6 +105,7 @@ class Facts(Struct, omit_defaults=True):
     host: Host = field(default_factory=Host)
     fabric: Fabric = field(default_factory=Fabric)
     links: Links = field(default_factory=Links)
+    bugs: list[Bug] = []
 
     def package(self, name: str) -> Package | None:
         environment = self.target.survey.environment.value

@@ -5,8 +5,8 @@ from typing import Literal
 from msgspec import Struct, field
 
 from gpucheck.facts.frameworks import TensorFlowGpu, TorchGpu
-from gpucheck.facts.health import Ecc, NvFabric, NvLinks, RemappedRows, RetiredPages, Temperature
-from gpucheck.facts.step import NOT_RUN, Step, Task
+from gpucheck.facts.health import Ecc, NvFabric, NvLinks, RemappedRows, Repairs, RetiredPages, Temperature
+from gpucheck.facts.step import NOT_RUN, NativeTask, Step, Task
 
 PROHIBITED_MODE, EXCLUSIVE_MODE = 2, 3
 
@@ -22,7 +22,7 @@ class Memory(Struct):
     total: int
 
 
-class Nvml(Task):
+class Nvml(NativeTask):
     library: Step[Library] = NOT_RUN
     init: Step[None] = NOT_RUN
     driver_version: Step[str] = NOT_RUN
@@ -41,6 +41,8 @@ class GpuProcess(Struct):
     name: str | None = None
     # "job": one of this job's processes, or of gpucheck's own; "mps": the server that holds an MPS user's context
     role: Literal["job", "mps"] | None = None
+    probe: bool = False  # it is one of gpucheck's own
+    draws: bool = False  # it draws too, as a desktop's programs do
 
 
 class MigInstance(Struct, omit_defaults=True):
@@ -58,7 +60,7 @@ class Usage(Struct, omit_defaults=True):
     shared_by: str | None = None  # a variable that says that the job was given only a part of the GPU
 
 
-class NvmlGpu(Task):
+class NvmlGpu(NativeTask):
     """Read before gpucheck's own work touches the GPU."""
 
     identity: Step[NvmlIdentity] = NOT_RUN
@@ -77,9 +79,13 @@ class NvmlGpu(Task):
     temperature: Step[Temperature] = NOT_RUN
     nvlinks: Step[NvLinks] = NOT_RUN
     fabric: Step[NvFabric] = NOT_RUN
+    repairs: Step[Repairs] = NOT_RUN
+    inforom: Step[None] = NOT_RUN
+    persistent: Step[bool] = NOT_RUN  # the driver stays loaded between programs
+    licensed: Step[bool | None] = NOT_RUN  # None unless it is a vGPU
 
 
-class CudaStart(Task):
+class CudaStart(NativeTask):
     loaded_before: Step[bool] = NOT_RUN  # libcuda was in the process before the probe began
     library: Step[Library] = NOT_RUN
     version: Step[int] = NOT_RUN  # 12020 is 12.2
@@ -101,7 +107,7 @@ class Device(Struct):
         return self.major, self.minor
 
 
-class CudaGpu(Task):
+class CudaGpu(NativeTask):
     device: Step[Device] = NOT_RUN
     context: Step[Memory] = NOT_RUN
     memory: Step[None] = NOT_RUN
@@ -119,7 +125,7 @@ class Cublas(Task):
     version: Step[str] = NOT_RUN
 
 
-class CublasGpu(Task):
+class CublasGpu(NativeTask):
     context: Step[Memory] = NOT_RUN
     handle: Step[None] = NOT_RUN
     product: Step[None] = NOT_RUN

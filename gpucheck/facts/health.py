@@ -5,13 +5,25 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from gpucheck.facts.step import NOT_RUN, Step, Task
+from gpucheck.wording import ranges
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0)]
 Codes = list[Annotated[int, Meta(ge=1)]]
 
-FATAL_XIDS = (46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 144, 145, 149, 156, 158, 171, 172)
-HARMLESS_XIDS = (8, 13, 31, 32, 43, 45, 68, 69, 121)
+FALLEN_OFF_THE_BUS = 79
+# The classes follow the immediate action in NVIDIA's catalogue: a reset or reboot; none, or restarting the program.
+# Xids 63, 92, 94 and 109 are in neither, since other sources disagree with it.
+NVLINK_XIDS = range(144, 151)  # each message says whether it is fatal
+FATAL_XIDS = (46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, *NVLINK_XIDS, 151, 155, 156, 158, 171, 172)
+PROGRAM_XIDS = (
+    *(8, 11, 13, 25, 31, 32, 39, 40, 41, 43, 60, 68, 69, 70, 71, 72, 75, 76, 77, 80, 88, 89, 139),
+    *range(82, 87),
+    *range(96, 106),
+    *range(126, 136),
+)
+HARMLESS_XIDS = (*PROGRAM_XIDS, 14, 37, 38, 44, 45, 66, 67, 93, 106, 107, 108, 121, 137, 141, 152, 153, 157, 160, 161)
+NOT_SUPPORTED, FABRIC_COMPLETED = 3, 3
 
 
 class GpuLimits(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -33,9 +45,9 @@ class GpuLimits(Struct, omit_defaults=True, forbid_unknown_fields=True):
 class XidClasses(Struct, omit_defaults=True, forbid_unknown_fields=True):
     """Each list moves its codes out of their default class, and leaves all other codes where they are."""
 
-    fail: Annotated[Codes, Meta(description=f"Xids that fail, besides {', '.join(map(str, FATAL_XIDS))}.")] = []
+    fail: Annotated[Codes, Meta(description=f"Xids that fail, besides {ranges(FATAL_XIDS)}.")] = []
     warn: Annotated[Codes, Meta(description="Xids that warn, besides those in neither other class.")] = []
-    note: Annotated[Codes, Meta(description=f"Xids that pass, besides {', '.join(map(str, HARMLESS_XIDS))}.")] = []
+    note: Annotated[Codes, Meta(description=f"Xids that pass, besides {ranges(HARMLESS_XIDS)}.")] = []
 
     def __post_init__(self) -> None:
         fail, warn, note = set(self.fail), set(self.warn), set(self.note)
@@ -50,6 +62,7 @@ class Ecc(Struct, omit_defaults=True):
     lifetime_uncorrected: int | None = None
     corrected_dram: int | None = None
     corrected_sram: int | None = None
+    sram_worn_out: bool = False  # its uncorrected errors have passed NVIDIA's threshold for replacement
 
 
 class RemappedRows(Struct, omit_defaults=True):
@@ -62,6 +75,14 @@ class RemappedRows(Struct, omit_defaults=True):
 class RetiredPages(Struct, omit_defaults=True):
     count: int = 0
     pending: bool = False
+
+
+class Repairs(Struct, omit_defaults=True):
+    """None is what this GPU or driver does not report."""
+
+    channel_pending: bool | None = None  # a memory channel
+    processor_pending: bool | None = None  # a TPC
+    unrepairable: bool | None = None
 
 
 class Temperature(Struct):
@@ -78,6 +99,14 @@ class NvFabric(Struct, omit_defaults=True):
     state: int
     status: int = 0  # an NVML return code, valid once the state is "completed"
     degraded: bool = False
+    recovering: bool = False  # a route, or from a time-out
+    unhealthy_route: bool = False
+    no_partition: bool = False
+    misconfigured: bool = False  # in any other way
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.state) and not (self.state == FABRIC_COMPLETED and self.status == NOT_SUPPORTED)
 
 
 class Xid(Struct, omit_defaults=True):
@@ -94,6 +123,7 @@ class Xid(Struct, omit_defaults=True):
 
 class KernelLog(Struct):
     xids: list[Xid] = []
+    failed_starts: dict[str, float] = {}  # by address, the age of the latest "RmInitAdapter failed"
     reaches_back: float | None = None  # in seconds, where older messages have been overwritten
 
 

@@ -74,6 +74,7 @@ class Folder(Task):
     location: Step[Location] = NOT_RUN  # ok without a value where an optional variable is not set
     space: Step[Space] = NOT_RUN  # `code` is errno, here and below
     write: Step[None] = NOT_RUN
+    socket_fits: Step[bool] = NOT_RUN  # only for the temporary directory
 
 
 class Host(Struct, omit_defaults=True):

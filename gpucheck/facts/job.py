@@ -2,6 +2,15 @@
 
 from msgspec import Struct
 
+SCHEDULER_NAMES = {
+    "slurm": "Slurm",
+    "pbs": "PBS",
+    "lsf": "LSF",
+    "flux": "Flux",
+    "htcondor": "HTCondor",
+    "gridengine": "Grid Engine",
+}
+
 
 class Job(Struct, omit_defaults=True):
     gpus: int  # needed on this node
@@ -15,7 +24,7 @@ class Job(Struct, omit_defaults=True):
     ignored_frameworks: list[str] = []  # named by --skip
     passive: bool = False  # other jobs may be running
     variables: dict[str, str] = {}  # from an allow-list, so that no secret enters a report
-    assigned_gpus: list[str] = []  # to this process, as the scheduler numbers the node's GPUs
+    assigned_gpus: list[str] = []  # to this process, by UUID or as the scheduler numbers the node's GPUs
     batch_gpus: list[str] = []  # in a Slurm step, those of the batch script that started it
     shares_gpus: bool = False  # on purpose, through MPS or Slurm's shards
     node_share: float | None = None  # of this node's CPUs
@@ -25,6 +34,7 @@ class Job(Struct, omit_defaults=True):
     rank: int = 0
     local_rank: int = 0
     world_size: int = 1
+    kubernetes: bool = False
 
     @property
     def under_torchrun(self) -> bool:

@@ -4,17 +4,17 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from gpucheck.facts.step import NOT_RUN, Step, Task
+from gpucheck.facts.step import NOT_RUN, NativeTask, Step, Task
 
 # Seconds after which the work counts as hung. A short --timeout lowers the limits, and then proves less.
 COPY_LIMIT, REDUCE_LIMIT = 20.0, 30.0
 # One rank's end makes errors in the others, so an error says the least.
-TELLING_FIRST = ("wrong", "killed", "crashed", "hung", "error", "timed_out", "not_run")
+TELLING_FIRST = ("wrong", "killed", "crashed", "hung", "error", "timed_out", "lacking", "bug", "not_run")
 
 Omission = Literal["one_gpu", "one_needed", "other_rank", "unfit", "host_memory", "no_nccl", "no_loopback"]
 
 
-class PeerCopies(Task):
+class PeerCopies(NativeTask):
     contexts: Step[None] = NOT_RUN
     direct: Step[list[tuple[int, int]]] = NOT_RUN  # the ordered pairs with peer access
     copies: Step[None] = NOT_RUN
@@ -60,6 +60,7 @@ class NcclLog(Struct, omit_defaults=True):
     version: str | None = None
     transports: list[str] = []  # such as P2P/CUMEM, SHM/direct or NET/IB
     warnings: list[str] = []
+    nvls_failed: bool = False  # it could not set up NVLink SHARP, the NVSwitches' multicast
 
 
 class NcclLogs(Task):
@@ -96,6 +97,7 @@ class AllReduce(Struct, omit_defaults=True):
     omitted: Omission | None = None
     gpus: list[int] = []
     first: Attempt = field(default_factory=Attempt)
+    without_nvls: Attempt = field(default_factory=Attempt)  # with NCCL_NVLS_ENABLE=0, if NCCL complained of that
     without_p2p: Attempt = field(default_factory=Attempt)  # with NCCL_P2P_DISABLE=1, if the first broke
     again: Attempt = field(default_factory=Attempt)  # as the first, to tell a cure from a cache that has warmed
 

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 
 from gpucheck.facts.cpu import Share
 from gpucheck.facts.gpu import Memory
-from gpucheck.facts.step import NOT_RUN, Step, Task
+from gpucheck.facts.step import NOT_RUN, NativeTask, Step
 
 Measure = Literal["gemm", "memory", "to_gpu", "to_host"]
 Spared = Literal["shared", "hung"]
@@ -31,12 +31,12 @@ class Reserved(Struct):
     held: int
 
 
-class MemoryTest(Task):
+class MemoryTest(NativeTask):
     reserved: Step[Reserved] = NOT_RUN
     patterns: Step[float] = NOT_RUN  # bytes read a second
 
 
-class GemmTest(Task):
+class GemmTest(NativeTask):
     context: Step[Memory] = NOT_RUN
     start: Step[None] = NOT_RUN
     rate: Step[float] = NOT_RUN  # single-precision operations a second
@@ -63,7 +63,7 @@ class PcieLink(Struct):
     slot_width: int | None = None
 
 
-class CopyTest(Task):
+class CopyTest(NativeTask):
     path: Step[HostPath] = NOT_RUN
     bandwidth: Step[Bandwidth] = NOT_RUN
     link: Step[PcieLink] = NOT_RUN

@@ -1,11 +1,13 @@
 """The node's fast fabrics, and what else the job's transports would meet."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
 
 from gpucheck.facts.step import NOT_RUN, Step, Task
 
+HOST_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 FabricKind = Literal["InfiniBand", "RoCE", "iWARP", "EFA", "Slingshot"]
 
 
@@ -17,6 +19,9 @@ class Port(Struct, omit_defaults=True):
     up: bool
     rate: str | None = None
     accessible: bool = True  # false when its file in /dev is missing or forbidden, as in many containers
+    model: str | None = None
+    card: str | None = None  # the same for all the ports of one card
+    was_up: bool = False  # its link has gone down since the node started
 
 
 class Adapter(Struct):

@@ -15,6 +15,8 @@ State = Literal[
     "killed",  # by a SIGKILL from outside, as when host memory runs out
     "hung",  # outlasted the step's own limit
     "timed_out",  # still running when the whole run had to end
+    "lacking",  # the library has no such function
+    "bug",  # the probe itself broke, or its answer made no sense
     "not_run",
 ]
 
@@ -53,3 +55,15 @@ class Task(Struct, omit_defaults=True):
     @property
     def stuck(self) -> bool:
         return any(step.stuck for step in self.steps)
+
+
+class NativeTask(Task):
+    """Calls only C libraries, whose errors carry a code. So a Python exception in it is never the GPU's fault."""
+
+
+class Bug(Struct):
+    """Something that went wrong in gpucheck itself."""
+
+    where: str  # the collector, or the probe and its step
+    error: str
+    log: list[str] = []  # the traceback

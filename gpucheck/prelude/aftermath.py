@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable
 
+from gpucheck.debug import internal_error
 from gpucheck.errors import UsageError
 from gpucheck.facts.policy import Policy
 from gpucheck.report.model import Report
@@ -16,14 +17,15 @@ def tell(message: str) -> None:
         os.write(2, f"gpucheck: {harmless(message)}\n".encode("utf-8", "replace"))
 
 
-def attempt(what: str, work: Callable[[], str]) -> None:
-    """Trouble here must not change the verdict, or cost the next step."""
+def attempt(what: str, work: Callable[[], str | None]) -> None:
+    """Do the work and tell its outcome. Trouble in it must not change the verdict, or cost the next step."""
     try:
-        tell(work())
+        if outcome := work():
+            tell(outcome)
     except UsageError as error:
         tell(f"{what}: {error}")
     except Exception as error:
-        tell(f"{what}: {error!r}")
+        tell(f"{what}: {internal_error(error)}")
 
 
 def respond(report: Report, policy: Policy, requeue: bool, bundle_folder: str | None) -> None:
@@ -38,8 +40,10 @@ def respond(report: Report, policy: Policy, requeue: bool, bundle_folder: str | 
 
 
 def move_job(report: Report, policy: Policy) -> str:
-    from gpucheck.cluster.requeue import requeue, site_is_at_fault
+    from gpucheck.cluster.requeue import ONLY_WARNINGS, requeue, site_is_at_fault
 
+    if all(finding.status != "fail" for finding in report.findings):
+        return f"the job was not requeued: {ONLY_WARNINGS}"
     if not site_is_at_fault(report):
         return "the job was not requeued: the fault would follow it to another node"
     return requeue([os.environ.get("SLURMD_NODENAME") or report.host], policy.max_requeues)

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
+from gpucheck.collect.ancestors import ancestors
+from gpucheck.collect.grants import without_stale_step
+
 # Each launcher's count of local processes, and this one's number among them. The innermost launcher comes first.
 LAUNCHERS = (
     ("LOCAL_WORLD_SIZE", "LOCAL_RANK"),
@@ -20,10 +23,13 @@ NAMES_THE_LAUNCH = (
     "LSB_JOBID",
     "PALS_APID",
     "PMIX_NAMESPACE",
+    "FLUX_JOB_ID",
     "TORCHELASTIC_RUN_ID",
     "TORCHELASTIC_RESTART_COUNT",
     "MASTER_PORT",
 )
+# What torchrun, Open MPI and MPICH set in the ranks that they start. The innermost launcher comes first.
+SET_BY_LAUNCHERS = (("TORCHELASTIC_RUN_ID", "LOCAL_RANK"), ("OMPI_COMM_WORLD_LOCAL_RANK",), ("MPI_LOCALRANKID",))
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,22 @@ def slurm_tasks_here(variables: Mapping[str, str]) -> int | None:
     return next((int(tasks) for (tasks, _), end in zip(runs, ends, strict=True) if node < end), None)
 
 
+def launcher_process(variables: Mapping[str, str]) -> str:
+    """Identify the torchrun or mpiexec that started this rank. Two jobs' variables can be alike in everything."""
+    marks = next((names for names in SET_BY_LAUNCHERS if names[0] in variables), None)
+    if marks is None:
+        return ""
+    for ancestor in ancestors():  # a rank may be a script that starts gpucheck in its turn
+        if any(ancestor.variables.get(name) != variables.get(name) for name in marks):
+            return ancestor.identity
+    return ""
+
+
 def copies_here(variables: Mapping[str, str]) -> Copies | None:
+    variables = without_stale_step(variables)
     found = [(whole(variables.get(count)), whole(variables.get(rank))) for count, rank in LAUNCHERS]
     found.append((slurm_tasks_here(variables), whole(variables.get("SLURM_LOCALID"))))
     count, rank = next(((count, rank) for count, rank in found if count and rank is not None), (1, 0))
-    return Copies(count, rank, tuple(variables.get(name, "") for name in NAMES_THE_LAUNCH)) if count > 1 else None
+    if count < 2:
+        return None
+    return Copies(count, rank, (launcher_process(variables), *(variables.get(name, "") for name in NAMES_THE_LAUNCH)))

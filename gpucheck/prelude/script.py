@@ -75,7 +75,8 @@ def own_path() -> list[str]:
 
 def check_in_child(arguments: list[str], seconds: float, strict: bool) -> tuple[Report, str]:
     """The report, and what the child had to say besides."""
-    command = [sys.executable, "-c", START.format(path=own_path()), "--json", f"--python={sys.executable}", *arguments]
+    command = [sys.executable, "-c", START.format(path=own_path()), "--json", "--before-job"]
+    command += [f"--python={sys.executable}", *arguments]
     variables = {name: value for name, value in os.environ.items() if name != "GPUCHECK_VIA"}
     output = run_all({"check": command}, seconds + AFTERMATH_SECONDS, files.LARGEST_FILE, variables)["check"]
     if not output.text and output.errors.startswith("gpucheck: ") and "internal error" not in output.errors:

@@ -18,7 +18,7 @@ from typing import TypeVar
 
 import msgspec
 
-from gpucheck import __version__
+from gpucheck import __version__, clock
 from gpucheck.collect.run import Progress
 from gpucheck.node_check import check_node
 from gpucheck.prelude.copies import Copies, copies_here
@@ -46,19 +46,19 @@ LOST = (OSError, msgspec.MsgspecError)
 
 class Hello(msgspec.Struct):
     view: list[str]
-    deadline: float
+    seconds: float  # that it has left; each process has a clock of its own
 
 
 class Order(msgspec.Struct):
-    """Either to try one's own GPUs by the deadline, or to take the report."""
+    """Either to try one's own GPUs within so many seconds, or to take the report."""
 
-    deadline: float = 0.0
+    seconds: float = 0.0
     report: Report | None = None
 
 
 class Link:
     def __init__(self, connection: socket.socket) -> None:
-        self.connection, self.lines = connection, connection.makefile("rb")
+        self.connection, self.unread = connection, bytearray()
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
         self.same_user = struct.unpack("iII", credentials)[1] == os.geteuid()
 
@@ -67,11 +67,21 @@ class Link:
         self.connection.sendall(msgspec.json.encode(message) + b"\n")
 
     def receive(self, kind: type[T], deadline: float) -> T:
-        self.connection.settimeout(max(deadline - time.monotonic(), 0.01))
-        return msgspec.json.decode(self.lines.readline(LONGEST_MESSAGE), type=kind)
+        while b"\n" not in self.unread:
+            self.connection.settimeout(clock.next_wait(deadline) + 0.01)
+            try:
+                data = self.connection.recv(1 << 20)
+            except TimeoutError:
+                if clock.now() < deadline:
+                    continue
+                raise
+            if not data or len(self.unread) > LONGEST_MESSAGE:
+                raise ConnectionError
+            self.unread += data
+        line, _, self.unread = self.unread.partition(b"\n")
+        return msgspec.json.decode(line, type=kind)
 
     def close(self) -> None:
-        self.lines.close()
         self.connection.close()
 
 
@@ -82,26 +92,33 @@ def own_view() -> list[str]:
 
 
 def until(request: Request, deadline: float) -> Request:
-    return replace(request, timeout=max(deadline - time.monotonic(), min(SHORTEST_CHECK, request.timeout)))
+    return replace(request, timeout=max(deadline - clock.now(), min(SHORTEST_CHECK, request.timeout)))
 
 
 class Leader:
     def __init__(self, listener: socket.socket, request: Request, deadline: float) -> None:
         self.listener, self.request, self.deadline = listener, request, deadline
+        self.earliest_deadline = deadline  # of all the copies
         self.followers: list[tuple[Link, Hello]] = []
         self.views = [own_view()]
         self.helpers: list[Link] = []
 
     def admit(self, seconds: float) -> bool:
         """False when nobody came."""
-        self.listener.settimeout(seconds)
-        try:
-            link = Link(self.listener.accept()[0])
-        except OSError:
-            return False
+        give_up = clock.now() + seconds
+        while True:
+            self.listener.settimeout(clock.next_wait(give_up))
+            try:
+                link = Link(self.listener.accept()[0])
+                break
+            except OSError as error:
+                if not isinstance(error, TimeoutError) or clock.now() >= give_up:
+                    return False
         with contextlib.suppress(*LOST):
             if link.same_user:
-                self.followers.append((link, link.receive(Hello, time.monotonic() + MESSAGE_SECONDS)))
+                hello = link.receive(Hello, clock.now() + MESSAGE_SECONDS)
+                self.followers.append((link, hello))
+                self.earliest_deadline = min(self.earliest_deadline, clock.now() + hello.seconds)
                 return True
         link.close()
         return seconds > 0
@@ -114,7 +131,7 @@ class Leader:
                 self.views.append(hello.view)
                 self.helpers.append(link)
                 with contextlib.suppress(*LOST):
-                    link.send(Order(deadline=self.deadline))
+                    link.send(Order(seconds=self.deadline - clock.now()))
 
     def answer_of(self, link: Link) -> Report | None:
         try:
@@ -123,11 +140,11 @@ class Leader:
             return None
 
     def check(self, copies: Copies, progress: Progress | None) -> Report:
-        patience = time.monotonic() + min(self.request.timeout / 4, WAIT_FOR_FIRST)
-        while len(self.followers) < copies.count - 1 and (left := patience - time.monotonic()) > 0:
+        patience = clock.now() + min(self.request.timeout / 4, WAIT_FOR_FIRST)
+        while len(self.followers) < copies.count - 1 and (left := patience - clock.now()) > 0:
             if not self.admit(min(left, WAIT_FOR_NEXT)):
                 break
-        self.deadline = min([self.deadline, *(hello.deadline for _, hello in self.followers)])
+        self.deadline = self.earliest_deadline
         own = check_node(until(self.request, self.deadline), progress, self.delegate)
         self.delegate()
         self.listener.close()  # a later gpucheck of the same step starts afresh
@@ -144,18 +161,18 @@ class Leader:
 
 def follow(link: Link, request: Request, deadline: float) -> Report | None:
     try:
-        link.send(Hello(own_view(), deadline))
+        link.send(Hello(own_view(), deadline - clock.now()))
         order = link.receive(Order, deadline + 1.5 * MESSAGE_SECONDS)
         if order.report is None:
             own_part = replace(request, selection=request.selection.without(NODE_WIDE_GROUPS) or request.selection)
-            link.send(check_node(until(own_part, order.deadline)))
+            link.send(check_node(until(own_part, clock.now() + order.seconds)))
             order = link.receive(Order, deadline + 1.5 * MESSAGE_SECONDS)
     except LOST:
         return None
     if order.report and order.report.verdict == "fail":
         # The first task to exit can make the launcher kill the rest, with the ticket or the requeue half done.
         with contextlib.suppress(*LOST):
-            link.receive(Order, time.monotonic() + WAIT_FOR_AFTERMATH)
+            link.receive(Order, clock.now() + WAIT_FOR_AFTERMATH)
     return order.report
 
 
@@ -164,8 +181,8 @@ def meet(copies: Copies, request: Request) -> tuple[socket.socket, bool] | None:
     same_question = (__version__, os.geteuid(), copies.launch, copies.count, request.arguments(), request.launcher)
     address = "\0gpucheck-" + hashlib.sha256(ascii(same_question).encode()).hexdigest()[:32]
     patience = min(request.timeout / 4, WAIT_FOR_FIRST)
-    may_lead = time.monotonic() + (patience if copies.rank else 0)
-    while time.monotonic() < may_lead + WAIT_FOR_NEXT:
+    may_lead = clock.now() + (patience if copies.rank else 0)
+    while clock.now() < may_lead + WAIT_FOR_NEXT:
         try:
             handle = socket.socket(socket.AF_UNIX)
         except OSError:
@@ -174,7 +191,7 @@ def meet(copies: Copies, request: Request) -> tuple[socket.socket, bool] | None:
         if handle.connect_ex(address) == 0:
             return handle, False
         with contextlib.suppress(OSError):
-            if time.monotonic() >= may_lead:
+            if clock.now() >= may_lead:
                 handle.bind(address)
                 handle.listen(socket.SOMAXCONN)
                 return handle, True
@@ -186,7 +203,7 @@ def meet(copies: Copies, request: Request) -> tuple[socket.socket, bool] | None:
 @contextlib.contextmanager
 def shared_check(request: Request, progress: Progress | None = None) -> Iterator[tuple[Report, bool]]:
     """The report, and whether this copy is the one to act on it. After a failure the others wait until it has."""
-    deadline, copies = time.monotonic() + request.timeout, copies_here(os.environ)
+    deadline, copies = clock.now() + request.timeout, copies_here(os.environ)
     met = meet(copies, request) if copies else None
     if copies and met and met[1]:
         with met[0], contextlib.closing(Leader(met[0], request, deadline)) as leader:

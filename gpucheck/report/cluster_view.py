@@ -46,8 +46,13 @@ def as_text(report: ClusterReport, style: Style) -> str:
         page.gap()
         page.add(support)
     page.gap()
-    closing = [digest.tally(report), f"{report.seconds:.1f} s", *report.notes, *digest.exclusion(report)]
-    page.lines.append(f"{page.verdict(report.verdict)}  {page.clean(page.separator.join(closing))}")
+    closing, exclusion = [digest.tally(report), f"{report.seconds:.1f} s", *report.notes], digest.exclusion(report)
+    # In a log the last line is the whole verdict. A terminal would break it in the middle of what is to be copied.
+    apart = style.terminal and len(f"{report.verdict}  {page.separator.join(closing + exclusion)}") > style.width
+    shown = closing if apart else closing + exclusion
+    page.lines.append(f"{page.verdict(report.verdict)}  {page.clean(page.separator.join(shown))}")
+    if apart:
+        page.lines += map(page.clean, exclusion)
     return "\n".join(page.lines) + "\n"
 
 

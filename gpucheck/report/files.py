@@ -129,14 +129,17 @@ def is_stream(path: str) -> bool:
 
 
 def ensure_writable(path: str, option: str = "--save") -> None:
-    """Asked before the run, so that a mistyped path costs no wait."""
+    """Make the file's folder, and try it. This comes before the run, so that a mistyped path costs no wait."""
     if not path or os.path.isdir(path) or path.endswith(os.sep):
         raise UsageError(f"{option} needs a file's name, and '{path}' is not one")
     if os.path.exists(path) and not os.access(path, os.W_OK):
         raise UsageError(f"cannot write {path}: Permission denied")
     try:
         if not is_stream(path):
-            tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
+            folder = os.path.dirname(os.path.realpath(path))
+            if not os.path.exists(folder):
+                os.makedirs(folder, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 

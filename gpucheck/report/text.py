@@ -26,6 +26,7 @@ class Style:
     colour: bool = False
     verbosity: int = 0  # -1: problems and verdict only; 1: every finding
     home: str | None = None  # shortened to ~ in the title
+    terminal: bool = False
 
 
 class Page:

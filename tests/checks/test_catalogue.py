@@ -8,13 +8,15 @@ from gpucheck.checks.catalogue import CHECKS
 from tests.checks.cases import FIRES
 from tests.checks.synthetic import HEALTHY, findings_of
 
+JUDGING = [check_id for check_id in CHECKS if check_id != "job.probes"]  # which is undecided, and blames nobody
+
 
 @pytest.mark.parametrize("check_id", CHECKS)
 def test_every_check_is_quiet_on_a_healthy_node(check_id):
     assert {finding.status for finding in findings_of({}, only=check_id)} == {"pass"}
 
 
-@pytest.mark.parametrize("check_id", CHECKS)
+@pytest.mark.parametrize("check_id", JUDGING)
 def test_every_check_fires_alone_with_an_owner_and_a_fix(check_id):
     assert check_id in FIRES, "add a row that makes it fire to FIRES in tests/checks/cases/"
     findings = findings_of(FIRES[check_id])
@@ -25,7 +27,7 @@ def test_every_check_fires_alone_with_an_owner_and_a_fix(check_id):
     assert {finding.caused_by for finding in findings} <= {None, check_id}
 
 
-@pytest.mark.parametrize("cause", CHECKS)
+@pytest.mark.parametrize("cause", JUDGING)
 def test_under_any_selection_a_skip_points_at_a_reported_problem(cause):
     affected = {finding.id for finding in findings_of(FIRES[cause]) if finding.status != "pass"}
     for name in {*affected, *(CHECKS[check_id].group for check_id in affected)}:
@@ -43,7 +45,7 @@ def steps(document, path=""):
         yield from [f"{path}{key}"] if isinstance(value, dict) and "state" in value else steps(value, f"{path}{key}.")
 
 
-@pytest.mark.parametrize("state", ["error", "crashed", "killed", "hung", "timed_out", "not_run"])
+@pytest.mark.parametrize("state", ["error", "crashed", "killed", "hung", "timed_out", "lacking", "bug", "not_run"])
 def test_no_outcome_of_any_step_breaks_a_check(state):
     for path in steps(HEALTHY):
         for finding in findings_of({path: {"state": state, "message": "why"}}):

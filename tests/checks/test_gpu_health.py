@@ -96,7 +96,7 @@ def test_policy_moves_each_threshold(key, limit, changes):
     assert problems_of({**changes, f"policy.gpu.{key}": limit}) == []
 
 
-@pytest.mark.parametrize("gap", [UNSUPPORTED, DENIED, error(13), error(999), {}])
+@pytest.mark.parametrize("gap", [UNSUPPORTED, DENIED, error(13), error(2), {}])
 def test_a_missing_reading_is_a_skip(gap):
     readings = (
         "recovery",
@@ -109,6 +109,9 @@ def test_a_missing_reading_is_a_skip(gap):
         "fabric",
         "memory",
         "processes",
+        "repairs",
+        "inforom",
+        "licensed",
     )
     findings = findings_of({f"{BOARD}.{name}": gap for name in readings}, deep=False, only="gpu")
     assert {one.id for one in findings if one.status != "skip"} <= {"gpu.present", "gpu.count", "gpu.mig", "gpu.xid"}

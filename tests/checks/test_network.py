@@ -94,7 +94,10 @@ def test_active_fabrics():
     ("changes", "status"),
     [
         (GONE, "warn"),
-        ({**GONE, **TWO_NODES}, "fail"),
+        ({**GONE, **TWO_NODES}, "warn"),  # the name may yet appear
+        ({**GONE, **TWO_NODES, "job.scheduler": "slurm"}, "fail"),
+        ({**GONE, **TWO_NODES, "job.scheduler": "slurm", "job.kubernetes": True}, "warn"),
+        ({**GONE, **TWO_NODES, "job.variables.MASTER_ADDR": "gpu[01-02]", "job.kubernetes": True}, "fail"),
         (TAKEN, "warn"),
         ({**TAKEN, "job.world_size": 8}, "fail"),
         ({**LOOPBACK_NAME, **TWO_NODES}, "warn"),

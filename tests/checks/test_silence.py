@@ -3,10 +3,10 @@
 import msgspec
 import pytest
 
-from gpucheck.checks.silence import TELEMETRY
 from gpucheck.facts.silence import NO_TIME, unfinished
 from gpucheck.facts.step import Step, Task
 from tests.checks.cases import FIRES
+from tests.checks.cases.gpu import board
 from tests.checks.synthetic import facts_with, findings_of, problems_of
 
 
@@ -20,7 +20,7 @@ def tasks_in(part, path=""):
             yield from tasks_in(inner, f"{path}{name}.")
 
 
-TASKS = {path: steps for path, steps in tasks_in(facts_with({})) if not path.startswith(TELEMETRY)}
+TASKS = dict(tasks_in(facts_with({})))
 
 
 def ending(path, state="not_run", at=0):
@@ -38,6 +38,8 @@ def test_a_task_that_ends_early_is_one_problem(path):
             statuses = sorted(problems.values())
             # After a crash that is a warning, what was left to do is still undecided.
             allowed = [["fail"], ["warn"], ["unknown", "warn"]] if state == "crashed" else []
+            if (path, state) == ("nvml", "timed_out"):  # CUDA started meanwhile, so the driver was not just slow
+                allowed = [["warn"]]
             assert statuses in [["unknown"], *allowed], (at, state, problems)
             assert {one.caused_by for one in findings} <= {None, *problems}
 
@@ -62,5 +64,6 @@ def test_a_warning_about_something_else_does_not_hide_a_silence():
     assert sorted(status for _, status in problems) == ["unknown", "warn"]
 
 
-def test_silent_telemetry_decides_nothing():
-    assert problems_of({"health": {"log": unfinished("why", [])}}) == []
+def test_the_silence_of_another_jobs_gpu_decides_nothing():
+    changes = {"nvml_gpus": [board(0), {"log": unfinished("why", [])}], "job.variables.CUDA_VISIBLE_DEVICES": "0"}
+    assert problems_of(changes) == []

@@ -31,8 +31,9 @@ def build(out, nvidia):
     unsupported.write_text('#include "scenario.h"\n' + "".join(map(stub.format, names)))
 
     libcuda = f"driver/libcuda.so.{DRIVER_VERSION}"
-    library(libcuda, "libcuda.so.1", "cuda.c", *SOURCES.glob("cuda_*.c"), "scenario.c", unsupported)
-    library(f"driver/libnvidia-ml.so.{DRIVER_VERSION}", "libnvidia-ml.so.1", *SOURCES.glob("nvml*.c"), "scenario.c")
+    library(libcuda, "libcuda.so.1", "cuda.c", *SOURCES.glob("cuda_*.c"), "scenario.c", "cold_start.c", unsupported)
+    nvml = f"driver/libnvidia-ml.so.{DRIVER_VERSION}"
+    library(nvml, "libnvidia-ml.so.1", *SOURCES.glob("nvml*.c"), "scenario.c", "cold_start.c")
     for major, suffix in ((10, "10.0"), (11, "11"), (12, "12"), (13, "13")):
         soname = f"libcublas.so.{suffix}"
         library(f"cublas{major}/{soname}", soname, f"-DCUBLAS_MAJOR={major}", "cublas.c", "scenario.c", out / libcuda)

@@ -59,6 +59,7 @@ static void show(int gpu) {
 CUresult cuInit(unsigned flags) {
     ENTER("cuInit", NO_GPU);
     if (initialised_in) return initialised_in == getpid() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+    open_driver();
     int gpus = number("gpus", NO_GPU, 1);
     const char *mask = getenv("CUDA_VISIBLE_DEVICES");
     char entries[1024], *rest;

@@ -87,11 +87,19 @@ class Node:
         first = f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {version}  Tue Mar  5 22:42:15 UTC 2024"
         self.write("/proc/driver/nvidia/version", first + "\nGCC version:  gcc version 12.2.0\n")
 
-    def add_port(self, device, state="4: ACTIVE", link_layer="InfiniBand", device_file=True):
-        """An RDMA adapter with one port, as the kernel shows it. Call it after `equip`."""
+    def add_port(self, device, state="4: ACTIVE", link_layer="InfiniBand", device_file=True, **more):
+        """An RDMA adapter with one port, as the kernel shows it. Call it after `equip`.
+
+        `more` may give its `rate`, its `model`, and the PCI `address` that it shares a card by.
+        """
         folder, verbs = f"/sys/class/infiniband/{device}", f"uverbs{device.rpartition('_')[2]}"
         physical = "3: Disabled" if "DOWN" in state else "5: LinkUp"
         files = {"state": state, "phys_state": physical, "link_layer": link_layer, "rate": "200 Gb/sec (4X HDR)"}
+        files["rate"] = more.get("rate", files["rate"])
+        self.write(f"{folder}/hca_type", more.get("model", "MT4123") + "\n")
+        if "address" in more:
+            (self.root / folder.lstrip("/") / more["address"]).mkdir()
+            (self.root / folder.lstrip("/") / "device").symlink_to(more["address"])
         for name, text in files.items():
             self.write(f"{folder}/ports/1/{name}", text + "\n")
         self.write(f"{folder}/device/infiniband_verbs/{verbs}/dev", "231:192\n")

@@ -14,7 +14,11 @@
 #define NOT_ON_MIG_PARENT \
     if (number("mig", gpu, 0) && !IS_INSTANCE) return NVML_ERROR_NO_PERMISSION
 
-nvmlReturn_t nvmlInitWithFlags(unsigned flags) { return injected_fault("nvmlInit", NO_GPU); }
+nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
+    open_driver();
+    return injected_fault("nvmlInit", NO_GPU);
+}
+
 nvmlReturn_t nvmlInit(void) { return nvmlInitWithFlags(0); }
 nvmlReturn_t nvmlShutdown(void) { return NVML_SUCCESS; }
 const char *nvmlErrorString(nvmlReturn_t result) { return "stand-in error"; }

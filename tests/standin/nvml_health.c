@@ -132,3 +132,54 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV
     info->state = SET("fabric"), info->status = SET("fabric_status"), info->healthMask = SET("fabric_health");
     return NVML_SUCCESS;
 }
+
+nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t device, nvmlEccSramErrorStatus_t *status) {
+    ON_DEVICE("nvmlDeviceGetSramEccErrorStatus");
+    if (status->version != nvmlEccSramErrorStatus_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    SUPPORTED_IF(SET("cc") >= 90);
+    *status = (nvmlEccSramErrorStatus_t){.aggregateUncBucketOther = 1, .bThresholdExceeded = SET("sram_worn")};
+    return NVML_SUCCESS;
+}
+
+/* The next two are newer than the headers that this is built with, and follow CUDA 13.2's. */
+typedef struct {
+    unsigned version, channel_pending, tpc_pending;
+} repair_status;
+
+nvmlReturn_t nvmlDeviceGetRepairStatus(nvmlDevice_t device, repair_status *status) {
+    ON_DEVICE("nvmlDeviceGetRepairStatus");
+    if (status->version != (1 << 24 | sizeof *status)) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    SUPPORTED_IF(SET("cc") >= 90);
+    status->channel_pending = SET("channel_repair"), status->tpc_pending = SET("tpc_repair");
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetUnrepairableMemoryFlag_v1(nvmlDevice_t device, unsigned *unrepairable) {
+    ON_DEVICE("nvmlDeviceGetUnrepairableMemoryFlag");
+    SUPPORTED_IF(SET("cc") >= 90);
+    *unrepairable = SET("unrepairable");
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceValidateInforom(nvmlDevice_t device) {
+    ON_DEVICE("nvmlDeviceValidateInforom");
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t *mode) {
+    ON_DEVICE("nvmlDeviceGetPersistenceMode");
+    *mode = !SET("cold_ms");
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetVirtualizationMode(nvmlDevice_t device, nvmlGpuVirtualizationMode_t *mode) {
+    ON_DEVICE("nvmlDeviceGetVirtualizationMode");
+    *mode = SET("vgpu") ? NVML_GPU_VIRTUALIZATION_MODE_VGPU : NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetGridLicensableFeatures(nvmlDevice_t device, nvmlGridLicensableFeatures_t *features) {
+    ON_DEVICE("nvmlDeviceGetGridLicensableFeatures");
+    *features = (nvmlGridLicensableFeatures_t){1, 1, {{.featureState = !SET("unlicensed"), .featureEnabled = 1}}};
+    return NVML_SUCCESS;
+}

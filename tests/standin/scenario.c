@@ -42,7 +42,8 @@ int injected_fault(const char *function, int gpu) {
         fprintf(trace, "%s %d\n", function, gpu);
         fclose(trace);
     }
-    const char *fault = setting(function, gpu, "0");
+    char fault[32]; /* a copy, since the next look-up overwrites what `setting` returns */
+    snprintf(fault, sizeof fault, "%s", setting(function, gpu, "0"));
     if (!strcmp(fault, "segv")) raise(SIGSEGV);
     if (!strcmp(fault, "slow")) usleep(1000 * number("slow_ms", gpu, 8000));
     while (!strcmp(fault, "hang")) pause();

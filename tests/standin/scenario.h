@@ -7,6 +7,9 @@
  *   busy=N            utilization in percent; numa=N: the GPU's memory is that NUMA node
  *   uncorrected=N lifetime=N corrected_dram=N corrected_sram=N    ECC errors
  *   remapped=N remap_pending=1 remap_failed=1    from cc=80; before it: retired=N retire_pending=1
+ *   sram_worn=1 channel_repair=1 tpc_repair=1 unrepairable=1    from cc=90
+ *   cold_ms=N         persistence mode is off, and starting the GPUs takes so long
+ *   vgpu=1            a virtual GPU; unlicensed=1: without its licence
  *   recovery=N        the recovery action; without it, the driver has no such field
  *   clock_events=N celsius=35 max_celsius=87
  *   nvlinks=N         links that the GPU has; the first nvlinks_down=N are down, or asleep with nvlinks_asleep=1
@@ -21,10 +24,12 @@
 #define NO_GPU (-1)
 #define MIB (1024UL * 1024UL)
 
+/* Its answer lasts until the next look-up. */
 const char *setting(const char *key, int gpu, const char *fallback);
 long number(const char *key, int gpu, long fallback);
 bool corrupts(const char *function, int gpu);
 int injected_fault(const char *function, int gpu);
+void open_driver(void);
 void gpu_name(int gpu, char *name, int length);
 void gpu_uuid(int gpu, bool of_mig_instance, char text[48]);
 

@@ -16,7 +16,7 @@ from gpucheck.facts.step import Step
 NOT_SUPPORTED, NO_PERMISSION, NO_SUCH_FUNCTION, GPU_IS_LOST, RESET_REQUIRED = 3, 4, 13, 15, 16
 DENIED = (NO_PERMISSION, 17)  # by file mode; by a device cgroup or a sandbox
 # One broken GPU trips several of these. The first to fail speaks for the rest, and for CUDA's failure on it.
-HARDWARE = ("gpu.present", "gpu.ecc", "gpu.row_remap", "gpu.retired_pages", "gpu.recovery", "gpu.xid")
+HARDWARE = ("gpu.present", "gpu.ecc", "gpu.row_remap", "gpu.retired_pages", "gpu.repairs", "gpu.recovery", "gpu.xid")
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,13 @@ def silence(board: NvmlGpu) -> Step[Any] | None:
     """The reading that shows that a GPU does not answer. NVML's word for it outranks a hang or a crash."""
     said = [step for step in board.steps if step.code in (GPU_IS_LOST, RESET_REQUIRED)]
     stopped = [step for step in board.steps if step.stuck or step.state == "crashed"]
-    nameless = board.identity.broke and board.identity.code not in (NOT_SUPPORTED, *DENIED)
+    nameless = board.identity.broke and board.identity.code not in (NOT_SUPPORTED, NO_SUCH_FUNCTION, *DENIED)
     return next(iter(said + stopped), board.identity if nameless else None)
+
+
+def is_unlicensed(facts: Facts, gpu: Gpu) -> bool:
+    number = number_of(facts, gpu)
+    return number is not None and facts.nvml_gpus[number].licensed.value is False
 
 
 def instance_of(facts: Facts, gpu: Gpu) -> MigInstance | None:

@@ -15,6 +15,10 @@ class Mask:
     entries: int
     problem: str | None  # why it shows fewer GPUs than it seems to name
 
+    @property
+    def names(self) -> list[str]:
+        return [entry.strip() for entry in self.value.split(",") if entry.strip()]
+
     def __str__(self) -> str:
         return f"{VARIABLE}={self.value!r}"
 

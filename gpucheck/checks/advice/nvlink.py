@@ -1,9 +1,26 @@
-"""How many NVLinks a GPU should have up. No table says so: it depends on the board, its bridges and the node."""
+"""How many NVLinks a GPU should have up. That depends on the board, its bridges and the node."""
+
+import re
 
 from gpucheck.checks.advice.boards import JobGpu
 from gpucheck.facts import Facts
 from gpucheck.facts.health import NvLinks
 from gpucheck.facts.node import Node
+
+# How many links a GPU that plugs into NVSwitches has, by compute capability. NVML may list more, as down.
+SWITCHED_LINKS = {7: 6, 8: 12}
+# These export models report the capability of the A100 and H100, and have links disabled.
+CUT_DOWN_MODELS, CUT_DOWN_LINKS = re.compile(r"\b[AH]800\b"), 8
+
+
+def _links_when_switched(gpu: JobGpu, links: NvLinks) -> int:
+    listed, identity = len(links.up) + len(links.down), gpu.nvml.identity.value
+    if identity and CUT_DOWN_MODELS.search(identity.name):
+        return min(listed, CUT_DOWN_LINKS)
+    device = gpu.cuda.device if gpu.cuda else None
+    if device is None:  # its generation is not known, so only the least is
+        return min(listed, *SWITCHED_LINKS.values())
+    return min(listed, SWITCHED_LINKS.get(device.major, listed))
 
 
 def siblings_links(facts: Facts, gpu: JobGpu) -> list[NvLinks]:
@@ -33,4 +50,8 @@ def should_be_up(facts: Facts, gpu: JobGpu, links: NvLinks) -> str | None:
             return None
     if better:
         return f"another GPU of the same model has {max(len(other.up) for other in better)} up"
-    return "this node has NVSwitches" if node.nvswitches and not links.up else None
+    # A virtual machine with one GPU of such a node has its links turned off.
+    switched = node.nvswitches or (fabric and fabric.exists and len(node.driven_gpus) > 1)
+    if switched and len(links.up) < (expected := _links_when_switched(gpu, links)):
+        return f"this node has NVSwitches, so {expected} should be"
+    return None

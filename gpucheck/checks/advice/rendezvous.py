@@ -8,10 +8,13 @@ from gpucheck.checks.advice.interfaces import (
     several_nodes,
     variables_of,
 )
+from gpucheck.checks.advice.torch_wheels import pair
 from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, seen, skip, warn
 from gpucheck.facts import Facts
+from gpucheck.facts.network import HOST_NAME
 
 DEFAULT_PORT = "29500"
+FIRST_TO_PICK_A_PORT = (2, 13)  # from this release, torchrun on one node takes any free port
 ANOTHER_PORT = "export MASTER_PORT=$((20000 + RANDOM % 9000))"
 FIRST_NODE = {
     "slurm": '"$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)"',
@@ -39,8 +42,15 @@ def master_address(facts: Facts) -> Result:
         return passed("MASTER_ADDR is not set, so there is no address to get wrong.")
     remedy, brief = name_the_first_node(facts), "MASTER_ADDR is wrong"
     if step.broke:
+        could_be_a_name = HOST_NAME.fullmatch(address)
+        if could_be_a_name and job.kubernetes:
+            summary = f"MASTER_ADDR={address} does not resolve yet. torch keeps trying until rank 0's pod is up."
+            fix = "If the job does not start, look at that pod and its headless service."
+            return warn(summary, Remedy(ENVIRONMENT, fix), *seen(step), brief="MASTER_ADDR does not resolve yet")
+        # torch keeps trying, and only a batch scheduler's nodes are sure to have their names from the start.
+        certain = job.distributed and step.state == "error" and (job.scheduler or not could_be_a_name)
         summary = f"MASTER_ADDR={address} does not resolve, so the ranks would wait for each other until they time out."
-        return fail(summary, remedy, *seen(step), brief=brief).softened(not job.distributed or step.state != "error")
+        return fail(summary, remedy, *seen(step), brief=brief).softened(not certain)
     if step.value is None:
         return no_answer("Resolving MASTER_ADDR", step, facts.rpc.network)
     found = f"it resolves to {', '.join(step.value.addresses)}"
@@ -74,6 +84,10 @@ def master_port(facts: Facts) -> Result:
         return fail(summary, remedy, brief=f"port {port} cannot be used").softened(not job.distributed)
     if states.get(DEFAULT_PORT) != "taken":
         return passed(f"Port {port or DEFAULT_PORT} is free.", brief=port and f"port {port} free")
+    torch = facts.package("torch")
+    if port is None and not several_nodes(facts) and torch and pair(torch.version or "") >= FIRST_TO_PICK_A_PORT:
+        note = f"port {DEFAULT_PORT} is taken: this torchrun picks another, but a program that insists on it would fail"
+        return passed("MASTER_PORT is not set.", note)
     if port is None and (job.gpus > 1 or job.distributed):
         fix = "Unless the job chooses its own port, set one for torch and torchrun in the job script:"
         remedy = Remedy(ENVIRONMENT, fix, [ANOTHER_PORT, 'export PET_MASTER_PORT="$MASTER_PORT"'])

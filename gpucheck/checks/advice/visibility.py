@@ -3,13 +3,17 @@
 from gpucheck.checks import driver
 from gpucheck.checks.advice.common import tell_staff
 from gpucheck.checks.advice.mask import VARIABLE, Mask
+from gpucheck.checks.advice.unstarted import unstarted_gpus
 from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, fail
 from gpucheck.facts import Facts
 from gpucheck.wording import count
 
+NO_GPU_MASKS = ("", "NoDevFiles", "-1", "10000")  # how schedulers say that a job has no GPU
+
 
 def mend_mask(facts: Facts) -> Remedy:
-    if facts.job.granted_gpus or facts.job.scheduler in ("pbs", "lsf"):
+    """Under a scheduler the mask is never to be unset, since it may be all that keeps the job off others' GPUs."""
+    if facts.job.granted_gpus or facts.job.scheduler:
         fix = (
             f"The scheduler sets {VARIABLE} for you. Remove the line that overrides it from your job script or profile."
         )
@@ -33,7 +37,24 @@ def request_gpus(facts: Facts, wanted: int | None = None) -> Remedy:
         return Remedy(ENVIRONMENT, "Add them to the job script's request, as in:", [f"#PBS -l {request}"])
     if job.scheduler == "lsf":
         return Remedy(ENVIRONMENT, "Request them in the job script:", [f'#BSUB -gpu "num={gpus}"'])
+    if job.scheduler == "flux":
+        return Remedy(ENVIRONMENT, f"Add --gpus-per-task={gpus} to flux run, or --gpus-per-slot={gpus} to flux batch.")
+    if job.scheduler == "htcondor":
+        return Remedy(ENVIRONMENT, f"Add `request_gpus = {gpus}` to the submit file.")
+    if job.scheduler == "gridengine":
+        fix = f"Request them with your site's GPU resource, often `-l gpu={gpus}`. This lists the candidates:"
+        return Remedy(ENVIRONMENT, fix, ["qconf -sc | grep -i gpu"])
     return Remedy(ENVIRONMENT, f"Run in a job, or on a node, that has {count(gpus, 'GPU')}.")
+
+
+def grant_is_missing(facts: Facts, mask: Mask | None) -> bool:
+    """Whether the mask is the scheduler's own, and names a GPU that the driver does not have."""
+    job, reachable = facts.job, facts.nvml.count.value
+    if not (mask and mask.problem and job.assigned_gpus and mask.names == job.assigned_gpus):
+        return False
+    # Behind a fence the GPUs are numbered from 0 again, so the scheduler's numbers are the user's mistake there.
+    fenced = driver.node_of(facts).may_hide_gpus or reachable == job.granted_gpus
+    return mask.value.startswith("GPU-") or not fenced
 
 
 def too_few(facts: Facts, shown: int, mask: Mask | None) -> Result:
@@ -51,7 +72,7 @@ def too_few(facts: Facts, shown: int, mask: Mask | None) -> Result:
     def because(reason: str, remedy: Remedy) -> Result:
         return fail(f"{summary} {reason}", remedy, *evidence, brief=f"{shown} of {count(job.gpus, 'GPU')} visible")
 
-    emptied = job.scheduler and mask and mask.value in ("", "NoDevFiles")
+    emptied = job.scheduler and mask and mask.value in NO_GPU_MASKS
     if not job.granted_gpus and (emptied or (fenced_off and (job.scheduler or "withheld" in files))):
         return because("This node has GPUs, but none was requested.", request_gpus(facts))
     if job.granted_gpus and job.granted_gpus < job.gpus:
@@ -60,8 +81,15 @@ def too_few(facts: Facts, shown: int, mask: Mask | None) -> Result:
         remedy = Remedy(ENVIRONMENT, f"Start the container with {count(job.gpus, 'GPU')}, on a node that has them.")
         return because("The container was given no more.", remedy)
     has_mig = any(gpu.mig.value for gpu in facts.nvml_gpus)
-    if job.granted_gpus and reachable is not None and reachable < job.gpus and job.local_ranks == 1 and not has_mig:
+    all_are_this_tasks = job.local_ranks == 1 or len(job.assigned_gpus) >= job.gpus
+    if job.granted_gpus and reachable is not None and reachable < job.gpus and all_are_this_tasks and not has_mig:
         return because("The driver has fewer than the scheduler granted.", tell_staff("find the missing GPUs"))
+    if grant_is_missing(facts, mask) and not has_mig:
+        return because("The driver lacks a GPU that the scheduler granted.", tell_staff("find the missing GPUs"))
+    unstarted = unstarted_gpus(facts)
+    if unstarted and reachable is not None and reachable < job.gpus <= reachable + unstarted.count:
+        evidence += unstarted.evidence
+        return because("The driver failed to start the rest.", tell_staff("look into the kernel log, and reboot it"))
     if (
         mask
         and (mask.problem or mask.entries < job.gpus or "MIG-" in mask.value or reachable is None)

@@ -18,6 +18,9 @@ def board(number):
         "temperature": ok({"celsius": 35, "limit": 87}),
         "nvlinks": ok({"up": [0, 1, 2, 3]}),
         "fabric": ok({"state": 3}),
+        "repairs": ok({"unrepairable": False}),
+        "inforom": ok(),
+        "licensed": ok(),
     }
 
 
@@ -34,6 +37,9 @@ FIRES = {
     "gpu.ecc": {f"{BOARD}.ecc.value.uncorrected": 1},
     "gpu.row_remap": {f"{BOARD}.rows.value.failed": True},
     "gpu.retired_pages": {f"{BOARD}.pages.value.count": 63},
+    "gpu.repairs": {f"{BOARD}.repairs.value.unrepairable": True},
+    "gpu.inforom": {f"{BOARD}.inforom": error(14)},
+    "gpu.licence": {f"{BOARD}.licensed": ok(False)},
     "gpu.recovery": {f"{BOARD}.recovery": ok(1)},
     "gpu.slowdown": {f"{BOARD}.clock_events": ok(0x40)},
     "gpu.nvlink": {"nvml_gpus": [board(0), board(1)], f"{BOARD}.nvlinks": ok({"up": [0], "down": [1, 2, 3]})},

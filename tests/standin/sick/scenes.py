@@ -9,7 +9,6 @@ from tests import parts
 from tests.standin.sick import SICK_GPUCHECK, run_sick
 
 STANDIN = Path(__file__).parents[1]
-TELEMETRY = ("nvml.", "telemetry.", "kernel_log.")
 NCCL = f"import runpy; torch.pretend_nccl = runpy.run_path({str(STANDIN / 'pretend_nccl.py')!r})"
 TORCH = {"PYTHONPATH": STANDIN / "pretend_gpu_torch"}
 XLA = {"XLA_FLAGS": "--xla_gpu_autotune_level=0", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}

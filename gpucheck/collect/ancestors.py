@@ -1,0 +1,30 @@
+"""The processes that started this one. They know what a job's script has since changed or inherited."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Ancestor:
+    identity: str  # its number and start time, since numbers repeat between containers
+    command: str
+    variables: dict[str, str]  # as it was started; empty if it is another user's
+
+
+def _read(pid: int, name: str) -> str:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def ancestors() -> Iterator[Ancestor]:
+    """The parent first, and as far up as this process may look."""
+    pid = os.getppid()
+    while pid and (status := _read(pid, "stat").rpartition(")")[2].split()):
+        pairs = (entry.partition("=") for entry in _read(pid, "environ").split("\0") if entry)
+        variables = {name: value for name, _, value in pairs}
+        yield Ancestor(f"{pid}@{status[19]}", _read(pid, "cmdline").replace("\0", " "), variables)
+        pid = int(status[1])
