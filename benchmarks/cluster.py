@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import uuid
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -32,6 +33,19 @@ def write_reports(folder, nodes):
     return sorted(folder.iterdir())
 
 
+def require_right_answer(output, nodes):
+    """Exactly the nodes with the bad GPU are to be excluded."""
+    bad = [f"gpu{number:04}" for number in range(0, nodes, 96)]
+    if output.suffix == ".json":
+        report = files.load(str(output))
+        assert len(report.nodes) == nodes
+        assert report.exclude == bad
+    else:
+        verdict = output.read_text().splitlines()[-1]
+        assert verdict.startswith(f"FAIL  {nodes} nodes"), verdict
+        assert verdict.endswith("--exclude=" + ",".join(bad)), verdict
+
+
 def measure(arguments, output):
     started = time.perf_counter()
     with open(output, "w") as file:
@@ -52,6 +66,8 @@ def main(nodes):
             ("show cluster.json", [merged], page),
         ):
             wall, cpu, memory = zip(*(measure(arguments, output) for _ in range(3)), strict=True)
+            with ProcessPoolExecutor(1) as pool:  # or this process's size would count in the next command's peak
+                pool.submit(require_right_answer, output, nodes).result()
             seconds = statistics.median(wall)
             print(
                 f"{title:20}{seconds:5.1f} s{statistics.median(cpu):5.1f} s of CPU{max(memory):5.0f} MB peak",
@@ -62,4 +78,5 @@ def main(nodes):
     return within
 
 
-sys.exit(0 if main(int(sys.argv[1]) if len(sys.argv) > 1 else 1024) else "over 5 s or 500 MB")
+if __name__ == "__main__":
+    sys.exit(0 if main(int(sys.argv[1]) if len(sys.argv) > 1 else 1024) else "over 5 s or 500 MB")

@@ -34,23 +34,29 @@ def kinds():
     }
 
 
-def measure(path):
+def measure(path, lines):
     started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "gpucheck", "explain", path], stdout=subprocess.DEVNULL)
+    command = [sys.executable, "-m", "gpucheck", "explain", "--json", path]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE)
+    report = json.load(process.stdout)
     _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started
     assert status == 0
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+    assert report["files"][0]["lines"] == lines, "the log was not read to its end"
+    assert any("illegal memory access" in " ".join(one["quote"]) for one in report["findings"]), "its error was missed"
+    return seconds, usage.ru_maxrss / 1024
 
 
 def main(megabytes):
     for name, text in kinds().items():
         block = text.encode()
         with tempfile.NamedTemporaryFile() as log:
-            for _ in range(megabytes * 10**6 // len(block)):
+            blocks = megabytes * 10**6 // len(block)
+            for _ in range(blocks):
                 log.write(block)
             log.write(ERROR.encode())
             log.flush()
-            seconds, memory = zip(*(measure(log.name) for _ in range(3)), strict=True)
+            seconds, memory = zip(*(measure(log.name, blocks * text.count("\n") + 1) for _ in range(3)), strict=True)
             print(
                 f"{name:22}{log.tell() / 1e6 / statistics.median(seconds):6.0f} MB/s{max(memory):6.0f} MB peak",
                 flush=True,

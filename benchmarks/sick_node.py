@@ -41,7 +41,7 @@ TOOLS = {
 def objections(outcome, timeout):
     if outcome.seconds > timeout + GRACE:
         yield f"took {outcome.seconds:.1f} s of {timeout}"
-    if any(sign in outcome.stdout + outcome.stderr for sign in ("internal error", "bug in gpucheck")):
+    if any(sign in outcome.stdout + outcome.stderr for sign in ("internal error", "This check broke", "collecting ")):
         yield "an internal error"
     if "Traceback" in outcome.stderr:
         yield "a traceback"
@@ -114,7 +114,8 @@ class Bench:
         with ThreadPoolExecutor(2) as pool:
             sounds = list(pool.map(lambda scene: scene.run(self.node(), {}), SCENES.values()))
         for (label, scene), sound in zip(SCENES.items(), sounds, strict=True):
-            if sound.problems:
+            if sound.problems and label != "cure":  # whose torch is broken on purpose
+                self.bad += 1
                 print(f"  without a fault, the scene '{label}' has {sound.problems}")
             for row, name in enumerate(sorted(left & sound.reached)):
                 for column, fault in enumerate(self.faults):

@@ -1,10 +1,12 @@
 """Times the last commit on the tests' made-up node, each pair in turn, and prints the median ratios.
 
+Only runs that pass are timed, and each must show in its report that it did the work.
+
 Usage: .venv/bin/python benchmarks/speed.py [ROUNDS]. Needs the parts toolkit, torch_cpu and tensorflow2.
 """
 
 import json
-import shlex
+import re
 import statistics
 import subprocess
 import sys
@@ -15,16 +17,33 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
+PRETEND_GPU = ROOT / "tests/standin/pretend_gpu_torch"  # without it, a CPU torch fails on a GPU node
 
 PEAK_MEMORY = """
 import resource, sys
 from gpucheck.cli.app import run
-run()
+status = run()
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, file=sys.stderr)
+sys.exit(status)
 """
+TORCH, RPC, TENSORFLOW = r"\+ torch ", r"\+ rpc .*gradients right", r"\+ tensorflow .*matmul works on (\d) of \1"
+TORCH_ON_GPU = r"\+ torch .*backward.* work on (\d) of \1"
 
 
-def timed(line, idle_processes):
+def on_gpus(count):
+    return rf"\+ cublas .*matrix product work on {count} of {count}"
+
+
+def require_success(line, done, expected):
+    """The machine's own CPU may be warned of, and nothing else. `expected` are patterns for the report."""
+    report = re.sub(r"\n {5,}", " ", done.stdout)  # a group's line may be wrapped
+    problems = re.findall(r"(?m)^[x?!] (?!cpu\.)\S+", report)
+    absent = [pattern for pattern in expected if not re.search(pattern, report)]
+    if done.returncode or problems or absent:
+        sys.exit(f"{line} did not do its work: {problems + absent}\n{done.stdout}{done.stderr}")
+
+
+def timed(line, expected, idle_processes=0):
     idlers = [subprocess.Popen(["sleep", "999"]) for _ in range(idle_processes)]
     time.sleep(0.2 + idle_processes / 2000)
     started = time.perf_counter()
@@ -33,8 +52,7 @@ def timed(line, idle_processes):
     for idler in idlers:
         idler.kill()
         idler.wait()
-    if done.returncode not in (0, 1) or done.stderr:
-        sys.exit(f"{line} was not decided:\n{done.stdout}{done.stderr}")
+    require_success(line, done, expected)
     return seconds
 
 
@@ -57,7 +75,8 @@ def crowded(folder, torch_site, size):
     for number in range(50 * size):
         (folder / str(number)).mkdir()
     entries = ":".join(str(folder / str(number)) for number in range(50 * size))
-    return f"PATH={folder}/bin:$PATH:{entries} LD_LIBRARY_PATH=$LD_LIBRARY_PATH:{entries} PYTHONPATH={entries}"
+    paths = f"PATH={folder}/bin:$PATH:{entries} LD_LIBRARY_PATH=$LD_LIBRARY_PATH:{entries}"
+    return f"{paths} PYTHONPATH={PRETEND_GPU}:{entries}"
 
 
 def main(folder, rounds):
@@ -79,7 +98,7 @@ def main(folder, rounds):
     torch, tensorflow = parts.cpu_torch(), parts.part("tensorflow2")
 
     def row(work, goal, *runs):
-        plan = json.dumps([rounds, [run if isinstance(run, tuple) else (run, 0) for run in runs]])
+        plan = json.dumps([rounds, runs])
         (folder / "plan").write_text(plan)
         done = node.execute(sys.executable, Path(__file__).resolve(), "--inside", folder / "plan")
         times = json.loads(done.stdout or sys.exit(done.stderr))
@@ -88,27 +107,33 @@ def main(folder, rounds):
         print(f"| {work} | {goal} | {ratio}{medians} |", flush=True)
 
     print("| Work | Goal | Measured |\n|---|---|---|")
-    with_torch = f"{gpucheck} --python {torch}"
-    row(
-        "default run with CPU torch, against `import torch`",
-        "1.5x",
-        with_torch,
-        f"{torch}/bin/python -c 'import torch'",
-    )
-    row("node only", "0.8 s", gpucheck)
-    row("the same with any option, which loads the parser", "", f"{gpucheck} -q")
+    node.env["CUDA_HOME"] = str(parts.nvidia_wheels() / "cuda_nvcc")
+    import_torch = (f"{torch}/bin/python -c 'import torch'", [])
+    with_torch = (f"PYTHONPATH={PRETEND_GPU} {gpucheck} --python {torch}", [TORCH_ON_GPU, RPC])
+    row("default run with torch and one GPU, against `import torch`", "1.5x", with_torch, import_torch)
+    row("the same with `--gpus 0`", "", (f"{gpucheck} --python {torch} --gpus 0", [TORCH, RPC]), import_torch)
+    row("node only", "0.8 s", (gpucheck, [on_gpus(1)]))
+    row("the same with any option, which loads the parser", "", (f"{gpucheck} --gpus 1", [on_gpus(1)]))
     node.equip(8, "cuDevicePrimaryCtxRetain=slow slow_ms=500")
-    row("8 GPUs whose contexts take 0.5 s, against one", "2x", gpucheck, f"CUDA_VISIBLE_DEVICES=0 {gpucheck}")
-    node.equip(1)
+    eight, one = (gpucheck, [on_gpus(8), "peer copies"]), (f"CUDA_VISIBLE_DEVICES=0 {gpucheck}", [on_gpus(1)])
+    row("8 GPUs whose contexts take 0.5 s, against one", "2x", eight, one)
+    node.equip(1, "cuda=12090")
     venv.create(folder / "both", symlinks=True)
     sites = "\n".join(str(parts.site_packages(one)) for one in (tensorflow, torch))
     (parts.site_packages(folder / "both") / "both.pth").write_text(sites)
-    both, alone = f"{gpucheck} --python {folder}/both", f"{gpucheck} --python {tensorflow}"
+    both = (f"PYTHONPATH={PRETEND_GPU} {gpucheck} --python {folder}/both", [TORCH_ON_GPU, RPC, TENSORFLOW])
+    alone = (f"{gpucheck} --python {tensorflow}", [TENSORFLOW])
     row("torch and TensorFlow, against the slower alone", "1.3x", both, alone, with_torch)
-    sizes = [(f"{crowded(folder / f'x{n}', parts.site_packages(torch), n)} {gpucheck}", 500 * n) for n in (10, 1)]
+    sizes = [
+        (f"{crowded(folder / f'x{n}', parts.site_packages(torch), n)} {gpucheck}", [TORCH_ON_GPU], 500 * n)
+        for n in (10, 1)
+    ]
     row("5,000 processes, 3,000 packages and 500 path entries, against a tenth", "10x", *sizes)
-    peak = node.equip(8).execute(folder / "own/bin/python", "-c", PEAK_MEMORY, *shlex.split(both)[1:]).stderr
-    print(f"| main process's peak memory, with 8 GPUs and both frameworks | 80 MB | {int(peak) * 1024 / 1e6:.0f} MB |")
+    measure = (folder / "own/bin/python", "-c", PEAK_MEMORY, "--python", folder / "both")
+    done = node.equip(8, "cuda=12090").execute(*measure, env={"PYTHONPATH": PRETEND_GPU})
+    require_success("the run whose memory is measured", done, [on_gpus(8), *both[1]])
+    peak = int(done.stderr) * 1024 / 1e6
+    print(f"| main process's peak memory, with 8 GPUs and both frameworks | 80 MB | {peak:.0f} MB |")
 
 
 if __name__ == "__main__":

@@ -9,9 +9,9 @@ export PATH=/usr/sbin:/usr/bin:/sbin:/bin # add the folder of scontrol and sinfo
 cd / || exit 0
 
 # `env -i` drops the job's GPU mask, so that the whole node is checked; the variable keeps CUDA from a user's MPS server.
-# Other jobs can use up what `host` measures.
+# Other jobs can use up what `host` measures. Without persistence mode the GPUs can take 25 s to start; Slurm allows 60.
 line=$(env -i CUDA_MPS_PIPE_DIRECTORY=/nonexistent \
-  /opt/gpucheck/bin/gpucheck --passive --skip host --format nagios --timeout 45)
+  /opt/gpucheck/bin/gpucheck --passive --skip host --format nagios --timeout 55)
 case $line in
   "GPUCHECK CRITICAL - site fail "*) ;;
   *) exit 0 ;; # also if gpucheck itself broke: that must not drain every node

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpucheck.checks.advice.common import tell_staff
-from gpucheck.checks.advice.fast_ports import Card, gigabits, lost_ports, main_cards, slow_ports
+from gpucheck.checks.advice.fast_ports import WAITING_STATES, Card, gigabits, lost_ports, main_cards, slow_ports
 from gpucheck.checks.advice.interfaces import (
     GLOO,
     NCCL_VERBS,
@@ -118,7 +118,8 @@ def uneven_ports(facts: Facts, chosen: list[Port], cards: list[Card]) -> tuple[s
         return listed(list(dict.fromkeys(port.device for port in ports)))
 
     if lost := named_ports_that_are_down(facts, chosen) + lost_ports(cards):
-        return f"The link of {names(lost)} is not up", f"{names(lost)} down"
+        state = "stuck in INIT" if all(port.state.startswith(WAITING_STATES) for port in lost) else "down"
+        return f"The link of {names(lost)} is {state}", f"{names(lost)} {state}"
     if slow := slow_ports(cards):
         return f"The link of {names(slow)} is slower than the node's others", f"{names(slow)} slow"
     return None

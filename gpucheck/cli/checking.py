@@ -53,7 +53,7 @@ class Showing:
             raise UsageError(f"--save needs a file's name, not '{self.save}'; --json writes to standard output")
         try:
             if self.save is not None:
-                files.ensure_writable(self.save)
+                files.ensure_writable(self.save, make_folder=True)
         except UsageError:
             if not before_job:  # otherwise it is said once, when the report is saved
                 raise

@@ -91,7 +91,7 @@ def _pbs_gpus(variables: Mapping[str, str]) -> list[str]:
 def assigned_gpus(scheduler: str | None, variables: Mapping[str, str]) -> list[str]:
     """This process's GPUs, by the scheduler's numbers or by UUID."""
     listed: list[str] = []
-    if scheduler == "slurm":
+    if scheduler in ("slurm", None):  # some scripts unset the job's id, to hide Slurm from a framework
         # In a step, SLURM_JOB_GPUS is the batch host's and not this node's.
         return entries(variables.get("SLURM_STEP_GPUS" if "SLURM_STEP_ID" in variables else "SLURM_JOB_GPUS", ""))
     if scheduler == "pbs":

@@ -53,7 +53,7 @@ def node_count(variables: Mapping[str, str]) -> int:
 
 
 def granted_gpus(scheduler: str | None, variables: Mapping[str, str], assigned: list[str], nodes: int) -> int | None:
-    on_node = number(variables, "SLURM_GPUS_ON_NODE") if scheduler == "slurm" else None
+    on_node = number(variables, "SLURM_GPUS_ON_NODE") if scheduler in ("slurm", None) else None
     whole_job = number(variables, "PBS_NGPUS") if scheduler == "pbs" and nodes == 1 else None
     return on_node or len(assigned) or whole_job or None
 
@@ -65,7 +65,7 @@ def needed_gpus(job: Job) -> int | None:
         return None
     if job.local_ranks > 1:  # one task of several may rightly be bound to a part of the node's GPUs
         return assigned if assigned == shown > 1 else None
-    if job.scheduler != "slurm" and not job.torque and 0 < shown < job.granted_gpus:
+    if job.scheduler not in ("slurm", None) and not job.torque and 0 < shown < job.granted_gpus:
         return shown  # these schedulers leave it to the job's own wrappers to bind a task
     return min(job.granted_gpus, assigned or job.granted_gpus)  # --gpus-per-task can bind a lone task to fewer
 
@@ -128,8 +128,8 @@ def read_job(variables: Mapping[str, str], gpus: int | None, ignored_frameworks:
     )
     if gpus is not None:
         job.gpus, job.gpus_from = gpus, "--gpus"
-    elif scheduler and (needed := needed_gpus(job)):
-        job.gpus, job.gpus_from = needed, f"granted by {SCHEDULER_NAMES[scheduler]}"
+    elif needed := needed_gpus(job):
+        job.gpus, job.gpus_from = needed, f"granted by {SCHEDULER_NAMES[scheduler or 'slurm']}"
     return job
 
 

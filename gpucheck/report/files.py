@@ -128,8 +128,8 @@ def is_stream(path: str) -> bool:
     )
 
 
-def ensure_writable(path: str, option: str = "--save") -> None:
-    """Make the file's folder, and try it. This comes before the run, so that a mistyped path costs no wait."""
+def ensure_writable(path: str, option: str = "--save", make_folder: bool = False) -> None:
+    """Try the file's folder before the run, so that a mistyped path costs no wait."""
     if not path or os.path.isdir(path) or path.endswith(os.sep):
         raise UsageError(f"{option} needs a file's name, and '{path}' is not one")
     if os.path.exists(path) and not os.access(path, os.W_OK):
@@ -137,7 +137,7 @@ def ensure_writable(path: str, option: str = "--save") -> None:
     try:
         if not is_stream(path):
             folder = os.path.dirname(os.path.realpath(path))
-            if not os.path.exists(folder):
+            if make_folder and not os.path.exists(folder):
                 os.makedirs(folder, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:

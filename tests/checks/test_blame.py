@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.checks.cases.core import NODE
+from tests.checks.cases.core import NO_CUDA, NODE
 from tests.checks.steps import WRONG, error, ok
-from tests.checks.synthetic import findings_of
+from tests.checks.synthetic import finding_of, findings_of
 from tests.checks.test_gpu_health import ALL_DOWN, ALL_UP, UNSUPPORTED, bus, node_with, troubles
 
 DEVICE = "gpus.0.cuda.device.value"
@@ -147,3 +147,12 @@ def test_tensorflow_without_nvml(container, owner):
         f"{NODE}.container": container,
     }
     assert owners(changes, only="tensorflow") == [("tensorflow.devices", "fail", owner)]
+
+
+@pytest.mark.parametrize("control", ["withheld", "ok"])
+def test_a_container_that_lost_its_gpus_is_told_to_restart(control):
+    files = {"/dev/nvidia0": "withheld", "/dev/nvidiactl": control, "/dev/nvidia-uvm": control}
+    changes = {**NO_CUDA, "cuda.init": error(100), "nvml.init": error(999), "nvml.count": {}, "nvml_gpus": []}
+    changes |= {f"{NODE}.container": "docker", f"{NODE}.device_files": files}
+    assert owners(changes, only="driver,cuda,gpu") == [("driver.container", "fail", "environment")]
+    assert finding_of("driver.container", changes).fix.startswith("Restart the container")

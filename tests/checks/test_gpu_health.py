@@ -121,8 +121,8 @@ def test_a_missing_reading_is_a_skip(gap):
 @pytest.mark.parametrize(
     ("status", "codes"),
     [
-        ("fail", (48, 64, 74, 79, 95, 119, 120, 140, 46, 62, 110, 156, 158, 136, 143)),
-        ("pass", (13, 31, 43, 45, 68)),
+        ("fail", (48, 64, 74, 79, 95, 119, 120, 140, 46, 62, 110, 156, 158, 136, 143, 146, 150, 155)),
+        ("pass", (13, 31, 43, 45, 68, 14, 37, 38, 44, 66, 67, 93, 106, 137, 141, 157, 160, 39, 96)),
         ("warn", (63, 92, 94, 109, 999)),
     ],
 )
@@ -154,6 +154,7 @@ def test_a_code_cannot_be_in_two_classes():
         (logged(79, age=7199), "fail"),
         (logged(79, address="0000:3c:00"), "pass"),
         (logged(145, nonfatal=True), "warn"),
+        (logged(146, nonfatal=True), "pass"),
         (logged(154, action=0), "pass"),
         (logged(154, action=1), "pass"),  # NVML says that the reset has been done
         ({**logged(154, action=1), f"{BOARD}.recovery": UNSUPPORTED}, "fail"),
@@ -335,3 +336,31 @@ def test_fabric_that_stops_cuda_is_one_failure():
 )
 def test_expected_count_is_about_the_whole_node(changes, status):
     assert finding_of("gpu.count", {"policy.gpu.expected": 4, **changes}).status == status
+
+
+@pytest.mark.parametrize(
+    ("name", "major", "up", "down", "switched_by", "warns"),
+    [
+        ("NVIDIA H100", 9, 16, 2, "switch", True),
+        ("NVIDIA H100", 9, 16, 2, "fabric", True),
+        ("NVIDIA B200", 10, 0, 18, "fabric", True),
+        ("NVIDIA A100", 8, 10, 2, "switch", True),
+        ("NVIDIA H100", 9, 18, 0, "switch", False),
+        ("NVIDIA A100", 8, 12, 6, "switch", False),
+        ("NVIDIA H800", 9, 8, 10, "switch", False),
+        ("NVIDIA H100 NVL", 9, 12, 6, "nothing", False),
+    ],
+)
+def test_links_that_are_down_alike_on_all_gpus(name, major, up, down, switched_by, warns):
+    links = ok({"up": list(range(up)), "down": list(range(up, up + down))})
+    changes = node_with(2, nvlinks=links, fabric=ok({"state": 3}) if switched_by == "fabric" else UNSUPPORTED)
+    if switched_by == "switch":
+        changes[f"{NODE}.pci"] = [*bus(2), SWITCH]
+    for number in range(2):
+        changes[f"nvml_gpus.{number}.identity.value.name"] = name
+        changes[f"gpus.{number}.cuda.device.value.major"] = major
+    assert troubles(changes) == [("gpu.nvlink", "warn", f"GPU-{number}") for number in range(2) if warns]
+
+
+def test_a_virtual_machine_with_one_gpu_of_a_fabric_has_no_links():
+    assert troubles(node_with(1, nvlinks=ALL_DOWN)) == []

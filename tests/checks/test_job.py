@@ -11,6 +11,7 @@ from tests.checks.synthetic import finding_of, problems_of
 
 SLURM = {"SLURM_JOB_ID": "7"}
 TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "LOCAL_WORLD_SIZE": "4"}
+STALE_STEP = {"SLURM_STEP_ID": "0", "SLURM_STEP_GPUS": "0", "SLURM_STEP_TASKS_PER_NODE": "2"}
 MASK = "CUDA_VISIBLE_DEVICES"
 
 
@@ -69,6 +70,12 @@ def test_gpus_option_says_that_ranks_share():
         ({**SLURM, "SLURM_STEP_ID": "0", "SLURM_JOB_GPUS": "0,1"}, 0, 0, "cuda.visible", "to srun"),
         ({"PBS_JOBID": "7.head", MASK: ""}, 0, 4, "cuda.visible", "#PBS -l select=1:ngpus=1"),
         ({"PBS_JOBID": "7.head", "PBS_NUM_PPN": "4"}, 0, 0, "cuda.visible", "#PBS -l nodes=1:gpus=1"),
+        ({"FLUX_JOB_ID": "f2Hq", MASK: "-1"}, 0, 4, "cuda.visible", "--gpus-per-task=1"),
+        ({"_CONDOR_JOB_AD": "/ad", MASK: "10000"}, 0, 4, "cuda.visible", "request_gpus = 1"),
+        ({"JOB_ID": "7", "SGE_ROOT": "/sge", MASK: ""}, 0, 4, "cuda.visible", "-l gpu=1"),
+        ({**granted("2"), "SLURM_STEP_ID": "4294967290", MASK: "0"}, 1, 4, "job.mask", f"export {MASK}=2"),
+        ({**granted("0,1,2,3"), **STALE_STEP, MASK: "0,1,2,3"}, 2, 2, "cuda.visible", "fewer than the scheduler"),
+        ({**granted("0,1,2,3"), **TORCHRUN, MASK: "0,1,2,3"}, 2, 2, "cuda.visible", "fewer than the scheduler"),
         ({"LSB_JOBID": "7"}, 0, 0, "cuda.visible", '#BSUB -gpu "num=1"'),
     ],
 )
@@ -98,3 +105,8 @@ def test_torchrun_on_one_node_of_an_allocation():
 def test_a_plugins_secret_is_not_recorded():
     variables = {"NCCL_PROFILER_TOKEN": "secret", "NCCL_PLUGIN_API_KEY": "secret", "NCCL_IB_PKEY": "1"}
     assert read_job(variables, None, []).variables == {"NCCL_IB_PKEY": "1"}
+
+
+@pytest.mark.parametrize(("mask", "shown", "owner"), [("2,3", 1, "site"), ("7", 0, "environment")])
+def test_a_mask_that_is_all_that_is_known_of_the_grant(mask, shown, owner):
+    assert finding_of("cuda.visible", situation({"LSB_JOBID": "7", MASK: mask}, shown, 3)).owner == owner

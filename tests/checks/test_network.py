@@ -96,7 +96,6 @@ def test_active_fabrics():
         (GONE, "warn"),
         ({**GONE, **TWO_NODES}, "warn"),  # the name may yet appear
         ({**GONE, **TWO_NODES, "job.scheduler": "slurm"}, "fail"),
-        ({**GONE, **TWO_NODES, "job.scheduler": "slurm", "job.kubernetes": True}, "warn"),
         ({**GONE, **TWO_NODES, "job.variables.MASTER_ADDR": "gpu[01-02]", "job.kubernetes": True}, "fail"),
         (TAKEN, "warn"),
         ({**TAKEN, "job.world_size": 8}, "fail"),
@@ -120,3 +119,17 @@ def test_rpc_and_network_report_one_cause_once(changes, status):
 
 def test_two_causes_stay_two():
     assert len(problems_of({**TAKEN, **LOOPBACK_NAME, **TWO_NODES, "job.variables.NCCL_SOCKET_IFNAME": "eth"})) == 3
+
+
+@pytest.mark.parametrize(
+    ("torch", "nodes", "status"), [("2.8.0", 1, "warn"), ("2.14.1", 1, "pass"), ("2.14.1", 2, "warn")]
+)
+def test_the_default_port_matters_only_where_torchrun_uses_it(torch, nodes, status):
+    changes = {"fabric.tcp_ports": ok({"29500": "taken"}), "job.gpus": 2, "job.nodes": nodes}
+    changes["target.survey.environment.value.packages.torch.version"] = torch
+    assert finding_of("network.port", changes).status == status
+
+
+def test_in_kubernetes_no_option_makes_a_late_name_fail():
+    changes = {**GONE, **TWO_NODES, "job.scheduler": "slurm", "job.kubernetes": True}
+    assert problems_of(changes) == problems_of(changes, only="network") == [("network.master", "warn")]

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -52,7 +53,7 @@ def test_version_by_both_entry_points():
         (["--python", __file__], "not an executable"),
         (["--python", "/bin/true"], "not a working Python"),
         (["--python", "/bin/sh"], "not a working Python"),
-        (["--save", "/no/such/folder/report.json"], "cannot write"),
+        (["--save", "/proc/no/such/report.json"], "cannot write"),
         (["--save", "/tmp"], "needs a file's name"),
         (["--gpus", "-1"], "--gpus"),
         (["--timeout", "nan"], "--timeout"),
@@ -165,3 +166,15 @@ def test_output_that_cannot_be_written_is_an_error_and_the_saved_report_survives
 
 def test_bad_variable_is_named():
     assert "GPUCHECK_GPUS is 'x'" in gpucheck(env={"GPUCHECK_GPUS": "x"}).stderr
+
+
+@pytest.mark.parametrize("command", [[], ["run"], ["cluster"], ["explain"], ["bundle"], ["show"], ["diff"], ["checks"]])
+def test_the_help_shows_no_python_types(command):
+    page = subprocess.run([GPUCHECK, *command, "--help"], capture_output=True, text=True).stdout
+    assert "Usage" in page
+    assert re.findall(r"<[a-z].*>", page) == []
+
+
+def test_two_reports_of_one_host_are_one_json_document(node):
+    script = f"for n in a b; do {GPUCHECK} --only driver --save $n.json >/dev/null; done; {GPUCHECK} show --json *.json"
+    assert list(json.loads(node.execute("sh", "-ec", script).stdout)["nodes"]) == ["gpu07"]

@@ -15,7 +15,7 @@ from gpucheck.report.model import SCHEMA, Finding, Report, verdict_of
         ("fail:site fail:environment", False, False),
         ("fail:code warn:site", True, False),
         ("warn:site", False, False),
-        ("warn:site", True, True),
+        ("warn:site", True, False),
         ("warn:site warn:environment", True, False),
         ("unknown:", True, False),
     ],

@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
-from gpucheck.report import files
+from gpucheck.cluster.merge import merge
+from gpucheck.report import cluster_view, files
+from gpucheck.report.text import Style
 from tests.bundle.conftest import tools  # noqa: F401
 from tests.bundle.tools import Written
 from tests.checks.steps import ok
@@ -116,3 +118,10 @@ def test_a_ticket_from_a_cluster_report(node, tmp_path):
     public = Written(node, "--from", tmp_path / "all", "--public")
     assert "gpu0" not in public.everything
     assert len(public.report["nodes"]) == 8 and set(public.report["exclude"]) < set(public.report["nodes"])
+
+
+def test_a_narrow_terminal_gets_the_exclusion_on_a_line_of_its_own():
+    nodes = {f"gpu{number:02}": files.packed(report_of(f"gpu{number:02}", BAD_GPU)) for number in range(8)}
+    report, exclusion = merge(nodes, []), "--exclude=" + ",".join(nodes)
+    assert cluster_view.as_text(report, Style(80, terminal=True)).splitlines()[-1] == exclusion
+    assert cluster_view.as_text(report, Style(80)).splitlines()[-1].startswith("FAIL")

@@ -1,5 +1,6 @@
 """Requeueing, against a real Slurm."""
 
+import json
 import re
 
 import pytest
@@ -32,11 +33,14 @@ def requeued(job):
 def test_a_job_on_a_bad_node_finishes_on_a_good_one_by_itself(lab):
     lab.equip("gpu02", "cuInit=802")
     script = "gpucheck run --requeue --only driver,cuda -- python -c 'import os; print(\"trained on\", os.uname()[1])'"
+    script = "export GPUCHECK_SAVE=reports/r.json; " + script
     job = lab.sbatch(f"--gres=gpu:1 --exclude=gpu01 {APPEND}", script).wait()
     assert (job.state, job.field("RestartCnt")) == ("COMPLETED", "1"), job.output
     assert re.search(r"(?s)driver.fabric.*requeueing job \d+ without gpu02 \(restart 1 .*trained on gpu03", job.output)
     assert "empty this log" not in job.output
     assert shown(lab, job.id, "ExcNodeList") == ["gpu[01-02]"]
+    verdicts = {path.name: json.loads(path.read_text())["verdict"] for path in (lab.home / "reports").iterdir()}
+    assert verdicts == {"r.json": "fail", "r.gpu03.restart1.json": "pass"}
 
 
 def test_a_fault_of_the_users_own_is_not_requeued(lab):
@@ -73,7 +77,7 @@ def test_two_nodes_together_never_exclude_too_much(lab):
 
 def test_attempts_are_bounded_and_a_lost_log_is_warned_of(lab):
     job = lab.sbatch("", "./requeue 1 $SLURMD_NODENAME 2>>notices; exit 1").wait()
-    assert job.output == "the job was not requeued: it has had 1 restart, and max_requeues is 1\n"
+    assert job.output == "the job was not requeued: it has had 1 restart for a bad node, and max_requeues is 1\n"
     assert "the restart will empty this log" in (lab.home / "notices").read_text()
 
 
@@ -140,3 +144,27 @@ def test_a_job_that_would_wait_for_ever_is_not_requeued(lab):
     for options, job in jobs.items():
         assert reasons[options] in job.wait().output
         assert job.field("RestartCnt") == "0"
+
+
+def test_a_jobs_own_restarts_do_not_count_against_the_limit(lab):
+    script = """case ${SLURM_RESTART_COUNT:-0} in
+        0) scontrol requeue $SLURM_JOB_ID; sleep 60 ;;
+        *) ./requeue 1 $SLURMD_NODENAME; exit 1 ;;
+    esac"""
+    job = lab.sbatch(f"{APPEND} --exclude=gpu04", script).wait()
+    assert job.field("RestartCnt") == "2"
+    assert "(restart 1 of at most 1)" in job.output
+    assert "it has had 1 restart for a bad node" in job.output
+
+
+def test_a_comment_of_the_users_stays_and_the_moves_are_still_bounded(lab):
+    job = lab.sbatch(f"{APPEND} --comment=mine", "./requeue 1 $SLURMD_NODENAME; exit 1").wait()
+    assert job.field("RestartCnt") == "1"
+    assert job.field("Comment") == "mine"
+
+
+def test_a_warning_under_strict_moves_no_job(lab):
+    lab.equip("gpu01", "celsius=95")
+    job = lab.sbatch("--gres=gpu:1", "gpucheck run --strict --requeue --only gpu -- true").wait()
+    assert job.field("RestartCnt") == "0"
+    assert "only a failure moves it" in job.output

@@ -1,11 +1,11 @@
 """Who is blamed when the all-reduce across nodes breaks. tests/lab runs it for real."""
 
-import time
 from dataclasses import replace
 
 import msgspec
 import pytest
 
+from gpucheck import clock
 from gpucheck.cluster import traffic, wire
 from gpucheck.cluster.exchange import Attempt, Exchange, Outcome, find_cut_off
 from gpucheck.cluster.traits import traits_of
@@ -38,7 +38,7 @@ class Scripted(Exchange):
     """The real search, over nodes that answer as `behave(node, team)` says."""
 
     def __init__(self, behave, seconds):
-        super().__init__(None, [], "nccl", time.monotonic() + seconds)
+        super().__init__(None, [], "nccl", clock.now() + seconds)
         self.behave = behave
 
     def assemble(self, nodes):

@@ -135,3 +135,30 @@ def test_an_interrupted_check_leaves_nothing_running(lab):
     assert job.state == "RUNNING"
     lab.ask(f"scancel {job.id}")
     job.wait()
+
+
+def test_a_job_that_exports_nothing_is_checked_with_its_own_python(lab):
+    script = f"export PATH={lab.env['PATH']}; gpucheck cluster {QUICK} --save all.json"
+    job = lab.sbatch("-N2 --gres=gpu:1 --export=NONE", script).wait()
+    report = json.loads((lab.home / "all.json").read_text())
+    assert {node["python"]["path"] for node in report["nodes"].values()} == {f"{lab.folder}/python/bin/python"}
+    assert "your own srun needs --export=ALL" in job.output
+
+
+def test_every_part_of_a_heterogeneous_job_is_checked(lab):
+    lab.equip("gpu03", BAD_GPU)
+    lab.equip("gpu04", gpus=0)
+    lab.sbatch(
+        "-w gpu01 --gres=gpu:2 : -N2 -w gpu[02-03] --gres=gpu:2 : -w gpu04", "gpucheck cluster --save all.json"
+    ).wait()
+    report = json.loads((lab.home / "all.json").read_text())
+    assert list(report["nodes"]) == lab.nodes
+    assert problems_in(report) == [("gpu03", "cuda.context", "fail")]
+
+
+def test_from_a_step_on_one_node_all_the_jobs_nodes_are_checked(lab):
+    lab.equip("gpu03", BAD_GPU)
+    # Later releases of Slurm give such a step only its own node in these.
+    narrowed = "SLURM_JOB_NODELIST=gpu01 SLURM_NODELIST=gpu01 SLURM_JOB_NUM_NODES=1"
+    done = lab.salloc("-N3 --gres=gpu:2", f"srun -N1 -n1 -w gpu01 env {narrowed} gpucheck cluster --json {QUICK}")
+    assert problems_in(report_of(done)) == [("gpu03", "cuda.context", "fail")]

@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 
 import pytest
 
@@ -90,3 +91,23 @@ def test_the_ranks_of_a_real_torchrun_share_one_check(node):
 def test_copies_on_this_node(variables, count):
     found = copies_here(dict(word.split("=") for word in variables.split()))
     assert (found and found.count) == count
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "mpich"])
+def test_two_jobs_on_one_node_keep_their_own_verdicts(node, launcher):
+    if launcher == "mpich":
+        if not shutil.which("mpiexec.hydra"):
+            parts.lacking("needs MPICH's mpiexec")
+        start = "mpiexec.hydra -n 2"
+    else:
+        torchrun = f"{parts.cpu_torch()}/bin/python -m torch.distributed.run --master-addr=127.0.0.1"
+        start = f"{torchrun} --master-port=2951$gpu --nproc-per-node=2 --no-python env MASTER_PORT=29500"
+    # All four ranks start their checks together.
+    rank = (
+        f"mktemp ready.XXXX; until [ $(ls ready.* | wc -l) = 4 ]; do sleep 0.05; done; {GPUCHECK} run --only cuda true"
+    )
+    job = f"CUDA_VISIBLE_DEVICES=$gpu {start} sh -c {shlex.quote(rank)} 2>err.$gpu; echo $? >status.$gpu"
+    node.equip(2, "gpu1.cuLaunchKernel=wrong").execute("bash", "-c", f"for gpu in 0 1; do ({job}) & done; wait")
+    assert said(node, "status", 0) == "0\n"
+    assert said(node, "status", 1) != "0\n"
+    assert launches(node) == ["cuLaunchKernel 0", "cuLaunchKernel 1"]

@@ -1,9 +1,12 @@
 """Each way that CUDA fails to start gets one failure, with the right owner."""
 
+import shutil
+
 import pytest
 
 from tests import parts
 from tests.standin.build import DRIVER_VERSION
+from tests.standin.node import GPUCHECK, Run
 
 
 def stub_folder(node):
@@ -162,3 +165,27 @@ def test_amd_node_skips_nvidia_and_tries_torch(node, gpu_torch):
     assert run.statuses("torch.backward") == ["pass", "pass"]
     assert gpu_torch("--skip", "rpc").problems == [("torch.build", "fail", "environment")]
     assert node.check().problems == [("driver.gpu", "warn", "environment")]
+
+
+def in_container(marker):
+    """Runs gpucheck in a copy of the root folder that has this file, as a container's has."""
+    return f"""
+        mkdir -p ../image; mount -t tmpfs none ../image; touch ../image/{marker}
+        for path in /*; do
+          if [ -L $path ]; then cp -P $path ../image; elif [ -d $path ]; then
+            mkdir ../image$path; mount --rbind $path ../image$path
+          fi
+        done
+        chroot ../image {GPUCHECK} --json --only driver,cuda
+    """
+
+
+@pytest.mark.parametrize("given", [[], ["libnvidia-ml.so.1"]])
+def test_an_enroot_image_without_the_driver_is_not_the_sites_fault(node, given):
+    """Enroot passes in /dev, and by default no library, or only nvidia-smi's."""
+    for name in given:
+        shutil.copy(node.libraries / "driver" / name, node.folder)
+    node.library_path = [node.folder]
+    run = Run(node.execute("unshare", "--map-root-user", "--mount", "sh", "-ec", in_container(".lock")))
+    assert run.problems == [("driver.container", "fail", "environment")]
+    assert "export NVIDIA_VISIBLE_DEVICES=all" in run.one("driver.container")["commands"][0]

@@ -238,8 +238,73 @@ class Old(ctypes.Structure):
 pynvml.c_nvmlGpuFabricInfo_t = Old
 del pynvml.c_nvmlGpuFabricInfoV_t, pynvml.nvmlDeviceGetGpuFabricInfoV
 pynvml.nvmlInit()
-print(telemetry.fabric_state(pynvml.nvmlDeviceGetHandleByIndex(0)))
+found = telemetry.fabric_state(pynvml.nvmlDeviceGetHandleByIndex(0))
+print(found["state"], found["status"])
 """
     node.equip(1, "fabric=3 fabric_status=999")
     process = node.execute(sys.executable, "-c", script, env={"PYTHONPATH": Path(__file__).parents[2]})
-    assert process.stdout.strip() == "{'state': 3, 'status': 999}", process.stderr
+    assert process.stdout.strip() == "3 999", process.stderr
+
+
+def test_each_newer_reading_reaches_its_check_on_its_own_gpu(node):
+    faults = [
+        ("sram_worn=1", "gpu.ecc", "fail"),
+        ("unrepairable=1", "gpu.repairs", "fail"),
+        ("channel_repair=1", "gpu.repairs", "warn"),
+        ("tpc_repair=1", "gpu.repairs", "warn"),
+        ("nvmlDeviceValidateInforom=14", "gpu.inforom", "warn"),
+        (f"fabric_health={1 << 4}", "gpu.fabric", "fail"),  # an unhealthy route
+        (f"fabric_health={4 << 8}", "gpu.fabric", "fail"),  # configured with no partition
+        (f"fabric_health={2 << 12}", "gpu.fabric", "fail"),  # no partition is assigned
+        (f"fabric_health={1 << 2}", "gpu.fabric", "warn"),  # a route is recovering
+        (f"fabric_health={5 << 8}", "gpu.fabric", "warn"),  # too few NVLinks
+        ("vgpu=1 unlicensed=1", "gpu.licence", "warn"),
+    ]
+    words = [f"gpu{gpu}.{word}" for gpu, (fault, _, _) in enumerate(faults) for word in fault.split()]
+    healthy = f"cc=90 fabric=3 fabric_health={0x11AA} gpu11.vgpu=1"
+    run = node.equip(len(faults) + 1, " ".join([healthy, *words])).check("--only", "gpu")
+    assert troubles(run) == {(check, status, UUID(f"{gpu:x}")) for gpu, (_, check, status) in enumerate(faults)}
+
+
+@pytest.mark.parametrize("options", [["--passive"], NODE_ONLY, ["--only", "gpu.ecc"]])
+def test_a_gpu_that_answers_every_reading_with_an_error_is_undecided(node, options):
+    readings = ("MemoryInfo", "TotalEccErrors", "RemappedRows", "RetiredPages", "FieldValues", "Temperature")
+    run = node.equip(1, without(*readings, code=999)).check(*options)
+    assert run.status == 3
+    assert len(run.problems) == 1
+
+
+@pytest.mark.parametrize("code", [46, 102, 801])
+def test_an_unlicensed_vgpu_needs_a_licence_and_no_replacement(node, code):
+    run = node.equip(1, f"vgpu=1 unlicensed=1 cuDevicePrimaryCtxRetain={code}").check(*NODE_ONLY)
+    assert run.problems == [("cuda.context", "fail", "site")]
+    assert "licence" in run.one("cuda.context")["fix"]
+
+
+def test_without_persistence_mode_the_gpus_are_started_once(node):
+    run = node.equip(4, "cold_ms=1000").check("--passive")
+    assert run.problems == []
+    assert node.calls().count("cold_start -1") == 1
+    assert "persistence mode is off" in run.text("driver.nvml")
+
+
+FAILED_START = "NVRM: GPU 0000:3e:00.0: RmInitAdapter failed! (0x62:0x40:2015)"
+
+
+def test_a_gpu_that_did_not_start_warns(node):
+    assert node.equip(4, "gpus=3").check(*NODE_ONLY).problems == [("gpu.count", "warn", "site")]
+
+
+def test_a_gpu_that_did_not_start_fails_the_job_that_lacks_it(node):
+    assert node.equip(4, "gpus=3").check(*NODE_ONLY, "--gpus", 4).problems == [("cuda.visible", "fail", "site")]
+    assert ("cuda.visible", "fail", "environment") in node.check(*NODE_ONLY, "--gpus", 5).problems
+
+
+def test_behind_a_fence_only_the_kernel_log_shows_a_gpu_that_did_not_start(node):
+    job = {"SLURM_JOB_ID": 7, "SLURM_JOB_GPUS": "0", "CUDA_VISIBLE_DEVICES": "0"}
+    write_log(node.equip(4, "gpus=1"), (WEEK, FAILED_START))
+    assert node.check(*NODE_ONLY, env=job).problems == []
+    write_log(node, (60, FAILED_START))
+    run = node.check(*NODE_ONLY, env=job)
+    assert run.problems == [("gpu.count", "warn", "site")]
+    assert "0000:3e:00: RmInitAdapter failed" in run.text("gpu.count")

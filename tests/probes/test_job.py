@@ -3,6 +3,8 @@
 import json
 import shlex
 
+import pytest
+
 from tests import parts
 from tests.standin.node import GPUCHECK, Run
 
@@ -56,3 +58,48 @@ def test_torchrun_starts_more_ranks_than_there_are_gpus(node):
         True,
     )
     assert rank_zero("--nproc-per-node=1").problems == []
+
+
+def test_a_job_submitted_from_an_srun_shell_is_judged_by_its_own_grant(lab):
+    for name in lab.nodes[1:]:
+        lab.equip(name, "gpus=2")
+    submit = f"sbatch --wait --gres=gpu:4 -o report.json --wrap '{CHECK}' || true"
+    lab.srun("-w gpu01 -n2 --gres=gpu:1", f"[ $SLURM_PROCID = 1 ] || {submit}")
+    (problem,) = problems_in(lab.home / "report.json")
+    assert problem["id"] == "cuda.visible"
+    assert problem["status"] == "fail"
+    assert problem["owner"] == "site"
+
+
+def test_one_cpu_of_eight_is_not_the_whole_node(lab):
+    lab.srun("-n1", f"{CHECK} >report.json")
+    assert [one["id"] for one in problems_in(lab.home / "report.json")] == ["job.request"]
+
+
+UUIDS = [f"GPU-5e1c000{number}-1111-2222-3333-444444444444" for number in range(4)]
+GRANTS = {
+    "PBS Pro": {"PBS_JOBID": "7.head", "CUDA_VISIBLE_DEVICES": ",".join(UUIDS[2:])},
+    "LSF": {"LSB_JOBID": 7, "CUDA_VISIBLE_DEVICES": "2,3"},
+    "Flux": {"FLUX_JOB_ID": "f2Hq", "CUDA_VISIBLE_DEVICES": "2,3"},
+    "HTCondor": {"_CONDOR_JOB_AD": "/ad", "_CONDOR_AssignedGPUs": "CUDA2, CUDA3", "CUDA_VISIBLE_DEVICES": "2,3"},
+    "Grid Engine": {"JOB_ID": 7, "SGE_HGR_gpu": "2 3", "CUDA_VISIBLE_DEVICES": "2,3"},
+    "Slurm": {"SLURM_JOB_ID": 7, "SLURM_JOB_GPUS": "2,3", "CUDA_VISIBLE_DEVICES": "2,3"},
+}
+
+
+@pytest.mark.parametrize("scheduler", GRANTS)
+def test_the_grant_of_each_scheduler(node, scheduler):
+    def check(*before):
+        stays = "trap : EXIT"  # as a job script's shell does, instead of becoming its last command
+        return node.check("--only", "job,cuda.visible", env=GRANTS[scheduler], before=[stays, *before])
+
+    node.equip(4)
+    assert check().problems == []
+    moved = check("export CUDA_VISIBLE_DEVICES=0,1")
+    assert moved.problems == [("job.mask", "fail", "environment")]
+    assert check("export CUDA_VISIBLE_DEVICES=0,1", *moved.one("job.mask")["commands"]).problems == []
+    mistyped = check("export CUDA_VISIBLE_DEVICES=7")
+    assert mistyped.problems == [("cuda.visible", "fail", "environment")]
+    assert "unset" not in mistyped.text("cuda.visible")
+    node.equip(3)
+    assert check().problems == [("cuda.visible", "fail", "site")]

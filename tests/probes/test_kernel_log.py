@@ -70,3 +70,22 @@ def test_damaged_records_never_break_the_parser():
             text[place : place + chance.randrange(3)] = chance.choice(["", "\n", "\0", "٣", "9" * 5000, ")", ";", "-"])
         log = parsed("".join(text))
         assert log is None or all(xid.age >= 0 and xid.address == xid.address.lower() for xid in log.xids)
+
+
+THREE_LINES = [
+    "NVRM: The NVIDIA GPU 0000:3b:00.0",
+    "NVRM: (PCI ID: 10de:2330) installed in this system has",
+    "NVRM: fallen off the bus and is not responding to commands.",
+]
+UNSUPPORTED = [
+    "NVRM: The NVIDIA GPU 0000:3b:00.0 (PCI ID: 10de:102d)",
+    "NVRM: installed in this system is not supported",
+]
+
+
+@pytest.mark.parametrize(
+    ("messages", "codes"), [(["\\x0a".join(THREE_LINES)], [79]), (THREE_LINES, [79]), (UNSUPPORTED, [])]
+)
+def test_fallen_off_the_bus_in_three_lines(messages, codes):
+    log = "".join(f"4,{number},1000000,-;{text}\n" for number, text in enumerate(messages))
+    assert [(xid["address"], xid["code"]) for xid in parse_log(log, 2)["xids"]] == [(AT, code) for code in codes]

@@ -143,6 +143,7 @@ n:1:1 [0] misc/shmutils.cc:72 NCCL WARN Error: failed to extend /dev/shm/nccl-Ab
     assert allreduce.digest(log) == {
         "version": "2.30.7+cuda13.3",
         "transports": ["NET/IB", "P2P/IPC"],
+        "nvls_failed": False,
         "warnings": ["Error: failed to extend /dev/shm/nccl-AbC123 to 9637892 bytes"],
     }
 
@@ -178,3 +179,12 @@ def test_only_the_segments_that_our_ranks_made_are_removed(node):
     script = 'touch /dev/shm/nccl-ours /dev/shm/nccl-theirs; "$0" -c "$1" >&2; ls /dev/shm; rm /dev/shm/nccl-theirs'
     process = node.execute("bash", "-ec", script, sys.executable, read, env={"PYTHONPATH": Path(__file__).parents[2]})
     assert process.stdout.split() == ["nccl-theirs"]
+
+
+def test_a_failure_of_nvlink_sharp_is_the_sites_and_its_workaround_works(node, reduce):
+    node.equip(2)
+    run = reduce("--gpus", 2, fault="error nvls")
+    assert run.problems == [("network.allreduce", "fail", "site")]
+    commands = run.one("network.allreduce")["commands"]
+    assert commands == ["export NCCL_NVLS_ENABLE=0"]
+    assert reduce("--gpus", 2, fault="error nvls", before=commands).problems == []

@@ -119,3 +119,28 @@ def test_the_ptx_writes_the_pattern_and_counts_only_changed_words():
     memory[base + 4 * thread] ^= 1 << 20
     follow("verify", memory)
     assert memory[counter] == 1
+
+
+def test_the_x32_port_of_a_virtual_machine_is_no_slot(no_cublas):
+    no_cublas.equip(1, "width=8 generation=4 max_generation=5")
+    put_in_slot(no_cublas, 0, 32)
+    assert no_cublas.check("--only", "gpu.pcie").statuses("gpu.pcie") == ["pass"]
+
+
+def test_a_desktop_does_not_keep_the_load_away(no_cublas):
+    run = no_cublas.equip(1, "holder=1 display=1 used_mib=400").check("--only", "gpu.memory_test")
+    assert run.statuses("gpu.memory_test") == ["pass"]
+    assert run.report["notes"] == []
+
+
+def test_a_gpu_that_is_spared_the_load_is_named_in_the_verdict(no_cublas):
+    run = no_cublas.equip(2, "gpu1.holder=1 gpu1.used_mib=400").check("--only", "gpu.memory_test")
+    assert run.statuses("gpu.memory_test") == ["pass", "skip"]
+    assert run.report["notes"] == ["no load was put on GPU 1: other work may be using it"]
+
+
+def test_a_context_of_our_own_does_not_keep_the_load_away(no_cublas):
+    no_cublas.equip(1, "used_mib=3000")
+    probe = "python -c 'import time; time.sleep(60)  # gpucheck probe' &"
+    before = [probe, 'export STANDIN="$STANDIN holder=$!"', "trap 'kill $!' EXIT"]
+    assert no_cublas.check("--only", "gpu.memory_test", before=before).statuses("gpu.memory_test") == ["pass"]

@@ -38,7 +38,7 @@ def test_healthy_job_of_two_nodes_without_torch(wired):
     env = {"MASTER_ADDR": "gpu07", "MASTER_PORT": 29500, "NCCL_SOCKET_IFNAME": "enp", "GLOO_SOCKET_IFNAME": "enp1s0"}
     run = wired.check("--only", SETTINGS, env={**TWO_NODES, **env})
     assert [finding for finding in run.findings if finding["status"] != "pass"] == []
-    assert run.one("network.fabric")["summary"] == "InfiniBand and RoCE: 2 ports up."
+    assert run.one("network.fabric")["summary"] == "InfiniBand: 1 port up at 200 Gb/s."
 
 
 @pytest.mark.parametrize(
@@ -123,3 +123,17 @@ def test_slingshot_link_down(node):
         node.write(f"/dev/cxi{number}")
     run = node.check("--only", SETTINGS, env=TWO_NODES)
     assert (run.problems, "cxi1 is down" in run.text("network.fabric")) == ([("network.fabric", "warn", "site")], True)
+
+
+def test_a_master_whose_name_appears_late_passes(node):
+    node.write("/etc/hosts", "127.0.0.1 localhost\n198.51.100.7 gpu07\n")
+    appears = f"(sleep 4; echo 198.51.100.9 master-0 >>{node.root}/etc/hosts) &"
+    env = {"MASTER_ADDR": "master-0", "WORLD_SIZE": 2, "RANK": 1}
+    assert node.check("--only", "network.master", env=env, before=[appears]).statuses("network.master") == ["pass"]
+
+
+def test_in_kubernetes_a_master_without_a_name_does_not_stop_the_job(node):
+    env = {"MASTER_ADDR": "job-master-0", "WORLD_SIZE": 2, "RANK": 1, "KUBERNETES_SERVICE_HOST": "127.0.0.1"}
+    done = node.execute(GPUCHECK, "run", "--only", "network.master", "--timeout", "12", "--", "echo", "ran", env=env)
+    assert done.stdout == "ran\n"
+    assert "does not resolve yet" in done.stderr

@@ -98,3 +98,18 @@ def test_made_up_node_does_not_depend_on_the_real_disk(node):
 def test_a_file_system_that_makes_inodes_on_demand(monkeypatch, said, expected):
     monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result((4096, 4096, 9, 9, 9, 28556, said, said, 0, 255)))
     assert storage.space("/proc")["free_inodes"] == expected  # which is not one of the local kinds
+
+
+def test_a_tmpdir_too_long_for_a_socket_is_found_and_cured(node):
+    listen = "python -c 'from multiprocessing.connection import Listener; Listener()'"
+    base = str(node.folder / "tmp") + "/"
+
+    def tmpdir(length):
+        return ["export TMPDIR=" + base.ljust(length, "x"), 'mkdir -p "$TMPDIR"']
+
+    assert node.check("--only", "host.socket", before=[*tmpdir(75), listen]).problems == []
+    run = node.check("--only", "host.socket", before=[*tmpdir(76), f"if {listen}; then exit 9; fi"])
+    assert run.problems == [("host.socket", "fail", "environment")]
+    assert list((node.folder / "tmp").glob("*/*")) == []
+    fix = [*run.one("host.socket")["commands"], """trap 'rm -r "${TMPDIR%/*}"' EXIT"""]
+    assert node.check("--only", "host.socket", before=[*tmpdir(76), *fix, listen]).problems == []

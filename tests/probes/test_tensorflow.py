@@ -72,6 +72,7 @@ def test_missing_libraries_are_named_rather_than_a_silent_fallback(node, current
 
 def test_unknown_xla_flag_is_one_failure(node, current):
     node.scenario += " gpus=1"
+    node.remove("/dev/nvidia1")
     run = current(env={"XLA_FLAGS": f"--xla_gpu_cuda_data_dir={parts.nvidia_wheels()}/cuda_nvcc --no_such_flag"})
     ((check_id, status, owner),) = run.problems
     assert (status, owner, "--no_such_flag" in run.text(check_id)) == ("fail", "environment", True)
@@ -86,6 +87,7 @@ def test_without_a_gpu_there_is_one_failure(node, current):
 
 def test_gpu_that_answers_after_the_import_is_still_tried(node, current):
     node.scenario += " gpus=1 nvmlDeviceGetUUID=slow"
+    node.remove("/dev/nvidia1")
     run = current(env={"CUDA_HOME": parts.nvidia_wheels() / "cuda_nvcc"})
     assert (run.problems, run.statuses("tensorflow.op"), run.statuses("libdevice.compile")) == ([], ["pass"], ["pass"])
 

@@ -1,7 +1,7 @@
 """For the pretend GPU torch's `python` setting: real Gloo answers to NCCL's name, and writes a log like NCCL's.
 
 PRETEND_NCCL is "FAULT" or "FAULT WHEN". FAULT strikes rank 1: hang, wrong, segv or error. WHEN is p2p (unless
-NCCL_P2P_DISABLE=1, the default), always, or once.
+NCCL_P2P_DISABLE=1, the default), nvls (unless NCCL_NVLS_ENABLE=0), always, or once.
 """
 
 import os
@@ -18,6 +18,8 @@ def strikes(when):
     if when == "once":
         marker = Path(os.environ["TMPDIR"], "struck")
         return not marker.exists() and not marker.touch()
+    if when == "nvls":
+        return os.environ.get("NCCL_NVLS_ENABLE") != "0"
     return when == "always" or os.environ.get("NCCL_P2P_DISABLE") != "1"
 
 
@@ -29,6 +31,9 @@ def init_process_group(backend, *, rank, **options):
     fault, _, when = os.environ.get("PRETEND_NCCL", "").partition(" ")
     if fault and rank == 1 and strikes(when):
         active.append(fault)
+        if when == "nvls":
+            with open(os.environ["NCCL_DEBUG_FILE"], "a") as log:
+                log.write("node:1:1 [1] transport/nvls.cc:158 NCCL WARN Cuda failure 1 'invalid argument'\n")
     real_init("gloo", rank=rank, **options)
 
 

@@ -47,6 +47,18 @@ def request_gpus(facts: Facts, wanted: int | None = None) -> Remedy:
     return Remedy(ENVIRONMENT, f"Run in a job, or on a node, that has {count(gpus, 'GPU')}.")
 
 
+def grant_is_doubtful(facts: Facts) -> bool:
+    """Whether what passes for the grant looks like the user's own mask. LSF and Flux may name it in no other way.
+
+    A lost GPU leaves its device file, and makes the last number invalid rather than one far beyond.
+    """
+    job, reachable, files = facts.job, facts.nvml.count.value or 0, driver.gpu_files(driver.node_of(facts))
+    if job.scheduler not in ("lsf", "flux"):
+        return False
+    beyond = [int(entry) for entry in job.assigned_gpus if entry.isdecimal() and int(entry) >= reachable]
+    return min(beyond, default=reachable) > reachable or ("withheld" in files and files.count("ok") <= reachable)
+
+
 def grant_is_missing(facts: Facts, mask: Mask | None) -> bool:
     """Whether the mask is the scheduler's own, and names a GPU that the driver does not have."""
     job, reachable = facts.job, facts.nvml.count.value
@@ -81,11 +93,12 @@ def too_few(facts: Facts, shown: int, mask: Mask | None) -> Result:
         remedy = Remedy(ENVIRONMENT, f"Start the container with {count(job.gpus, 'GPU')}, on a node that has them.")
         return because("The container was given no more.", remedy)
     has_mig = any(gpu.mig.value for gpu in facts.nvml_gpus)
-    all_are_this_tasks = job.local_ranks == 1 or len(job.assigned_gpus) >= job.gpus
-    if job.granted_gpus and reachable is not None and reachable < job.gpus and all_are_this_tasks and not has_mig:
-        return because("The driver has fewer than the scheduler granted.", tell_staff("find the missing GPUs"))
-    if grant_is_missing(facts, mask) and not has_mig:
-        return because("The driver lacks a GPU that the scheduler granted.", tell_staff("find the missing GPUs"))
+    if job.granted_gpus and not has_mig and not grant_is_doubtful(facts):
+        all_are_this_tasks = job.local_ranks == 1 or len(job.assigned_gpus) >= job.gpus
+        if reachable is not None and reachable < job.gpus and all_are_this_tasks:
+            return because("The driver has fewer than the scheduler granted.", tell_staff("find the missing GPUs"))
+        if grant_is_missing(facts, mask):
+            return because("The driver lacks a GPU that the scheduler granted.", tell_staff("find the missing GPUs"))
     unstarted = unstarted_gpus(facts)
     if unstarted and reachable is not None and reachable < job.gpus <= reachable + unstarted.count:
         evidence += unstarted.evidence
