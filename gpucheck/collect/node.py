@@ -1,6 +1,7 @@
 """Collects the facts that need no framework: CPU, driver, CUDA and cuBLAS."""
 
 import asyncio
+from typing import TypeVar
 
 from gpucheck.collect.process import ProbeProcess
 from gpucheck.collect.session import Session
@@ -10,6 +11,7 @@ from gpucheck.facts.gpu import Cublas, CublasGpu, CudaGpu, CudaStart, Gpu, Nvml,
 from gpucheck.facts.node import NodeTask
 from gpucheck.facts.step import Task
 
+T = TypeVar("T", bound=Task)
 OCCUPANCY_WAIT, QUIET_WAIT = 10.0, 3.0
 
 
@@ -33,12 +35,18 @@ async def own_python(session: Session) -> ProbeProcess:
     return await session.once("nvml", start)
 
 
+async def open_driver(probe: ProbeProcess, kind: type[T], function: str) -> T:
+    """Run a task in a process that then lives to the end of the run, and so keeps the driver open.
+
+    Without persistence mode the GPUs would otherwise be started anew for each later probe, at up to 25 s a time.
+    """
+    return await probe.branch().call(kind, function)
+
+
 async def nvml(session: Session) -> None:
     facts, probe = session.facts, await own_python(session)
     try:
-        # This process lives to the end of the run, and keeps the driver open. Without persistence mode the GPUs
-        # would otherwise be started anew for each later probe, which can take 25 s each time.
-        facts.nvml = await probe.branch().call(Nvml, "nvml.system")
+        facts.nvml = await open_driver(probe, Nvml, "nvml.system")
         health, occupancy = Probe.HEALTH in session.wanted, Probe.OCCUPANCY in session.wanted
         readings = (
             probe.fork(NvmlGpu, "telemetry.read_gpu", index=index, health=health, occupancy=occupancy)
@@ -62,7 +70,7 @@ async def cuda(session: Session) -> None:
     try:
         facts.system, facts.cuda = await asyncio.gather(
             (session.in_target() if facts.target.via else session.in_own_python()).call(NodeTask, "node.observe"),
-            probe.fork(CudaStart, "cuda.start"),
+            open_driver(probe, CudaStart, "cuda.start"),
         )
         if session.wanted & {Probe.CUDA, Probe.DEVICES}:
             work = exercise if Probe.CUDA in session.wanted else recognise
