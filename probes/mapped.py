@@ -134,6 +134,7 @@ def report_libraries() -> None:
         found = watched_libraries()
         return found + linked_into_torch([one["name"] for one in found])
 
-    libraries = attempt("mapped", listing) or []
+    # Versions are reported by path, so the libraries that share libtorch_cuda.so keep the ones that torch gave.
+    libraries = [one for one in attempt("mapped", listing) or [] if WATCHED.match(os.path.basename(one["path"]))]
     # A step of its own: a cuDNN that cannot find its other parts aborts when it is asked.
     attempt("versions", lambda: library_versions(libraries))
