@@ -38,3 +38,7 @@ def quote(word: str) -> str:
         return shlex.quote(word)
     plain = (chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}" for byte in os.fsencode(word))
     return f"$'{''.join(plain)}'"
+
+
+def quote_all(words: Sequence[str]) -> str:
+    return " ".join(map(quote, words))

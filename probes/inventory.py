@@ -1,4 +1,4 @@
-"""Every installed package's version, from file names alone."""
+"""Every installed package's version, from file names alone, and whether it is a wheel."""
 
 import glob
 import os
@@ -6,7 +6,7 @@ import re
 import sys
 from typing import Dict, List, Optional, Tuple
 
-from .files import names_in
+from .files import names_in, read
 from .steps import step
 
 DISTRIBUTION = re.compile(r"([^-]+)-(\d[^-]*?)(-py.*)?\.(dist|egg)-info$")
@@ -15,12 +15,20 @@ CONDA_RECORD = re.compile(r"(.+)-([^-]+)-([^-]+)\.json$")
 Installed = Dict[str, Tuple[str, str]]  # name: version, and the folder of its records
 
 
+def canonical(name: str) -> str:
+    return re.sub(r"[_.]+", "-", name).lower()
+
+
+def is_wheel(record: str) -> bool:
+    """Whether pip or uv installed it. conda's packages say "conda" here, or have an egg-info."""
+    return record.endswith(".dist-info") and read(os.path.join(record, "INSTALLER")).strip() != "conda"
+
+
 def distributions(sites: List[str]) -> Installed:
     found: Installed = {}
     for site in sites:  # the first on the path is the one that is imported
         for match in filter(None, map(DISTRIBUTION.match, names_in(site))):
-            name = re.sub(r"[_.]+", "-", match.group(1)).lower()
-            found.setdefault(name, (match.group(2), os.path.join(site, match.group())))
+            found.setdefault(canonical(match.group(1)), (match.group(2), os.path.join(site, match.group())))
     return found
 
 

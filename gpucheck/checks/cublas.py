@@ -33,9 +33,9 @@ FRAMEWORK_FIT = ("torch.build", "torch.device", "tensorflow.devices", "tensorflo
 def change_library(facts: Facts, library: CublasLibrary, wanted: str) -> Remedy:
     environment = facts.target.survey.environment.value
     if library.source == "wheel":
-        return Remedy(ENVIRONMENT, f"It came with a pip package: reinstall that package in a build for {wanted}.")
+        return Remedy(ENVIRONMENT, f"It came with a pip package: install a build of that package for {wanted}.")
     if library.source == "conda" and environment:
-        listing = f"conda list --prefix {quote(environment.prefix)} 'cuda|cublas'"
+        listing = f"ls {quote(environment.prefix + '/conda-meta')} | grep -E 'cuda|cublas'"
         return Remedy(ENVIRONMENT, f"It came from conda: move these packages to {wanted}.", [listing])
     return Remedy(ENVIRONMENT, f"Load a module for {wanted} (module avail cuda), or put one first on LD_LIBRARY_PATH.")
 
@@ -125,7 +125,9 @@ def library(facts: Facts) -> Result:
     step = task.version if found else task.library
     if not step.broke:
         return no_answer("Loading cuBLAS", step, task)
-    remedy = change_library(facts, found, f"CUDA {found.major}") if found else Remedy(ENVIRONMENT, "Reinstall cuBLAS.")
+    remedy = Remedy(ENVIRONMENT, "Load a CUDA module (module avail cuda), or put a cuBLAS first on LD_LIBRARY_PATH.")
+    if found:
+        remedy = change_library(facts, found, f"CUDA {found.major}")
     result = fail(
         f"{found.path if found else 'cuBLAS'} does not load.", remedy, *seen(step, task), brief="does not load"
     )

@@ -113,7 +113,7 @@ def bf16(facts: Facts) -> Result:
     for trial in sorted(trials, key=lambda trial: trial.op.state != "wrong"):
         if trial.native.value is not False and not trial.op.ok:
             problem = "gets wrong results in" if trial.op.state == "wrong" else "cannot multiply in"
-            remedy = fitting_torch(facts, "Use float16 or float32, or reinstall torch in a build that fits this GPU.")
+            remedy = fitting_torch(facts, "Use float16 or float32, or try another build of torch that fits this GPU.")
             return trial_failure(facts, trial, "bfloat16", f"torch {problem} bfloat16.", remedy, f"{problem} bf16")
     if lacking := [gpu for trial in trials if trial.native.value is False and (gpu := gpu_of(facts, trial))]:
         result = skip(f"The {capability(lacking[0])} has no native bfloat16.", "no bf16")

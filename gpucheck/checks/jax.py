@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 
 from gpucheck.checks import cuda, job
-from gpucheck.checks.advice.common import BARE_WORK, driver_major, gpu_is_used, no_nvidia_work, too_new_for_driver
+from gpucheck.checks.advice.common import BARE_WORK, gpu_is_used, no_nvidia_work, too_new_for_driver
 from gpucheck.checks.advice.framework import explained, import_failure, work_failure
-from gpucheck.checks.advice.install import replace_package
+from gpucheck.checks.advice.jax_wheels import install_gpu_build, release
 from gpucheck.checks.advice.xla_root import BLAMES_TOOLKIT, download, toolkit_error
 from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, check, fail, gpu_check, no_answer, passed, skip
 from gpucheck.checks.tensorflow import bad_xla_flags
@@ -16,10 +16,6 @@ from gpucheck.facts.gpu import Gpu
 from gpucheck.facts.python import Package
 from gpucheck.wording import listed
 
-FIRST_FOR_CUDA_13 = (0, 7)
-FIRST_WITH_PLUGIN_EXTRA = (0, 4, 26)  # from here on, jax[cuda12] installs the plugin and NVIDIA's libraries
-LAST_FOR_CUDA_11 = "0.4.25"
-FIRST_GPU_OF_CUDA_13 = (7, 5)
 TENSORFLOW_CHECKS = ("tensorflow.import", "tensorflow.devices", "tensorflow.op")
 
 
@@ -34,33 +30,9 @@ def build_of(facts: Facts) -> JaxBuild:
     return facts.jax.imported.build.value
 
 
-def release(version: str) -> tuple[int, ...]:
-    match = re.match(r"\d+(\.\d+)*", version)
-    return tuple(map(int, match[0].split("."))) if match else ()
-
-
 def absent(facts: Facts) -> Result | None:
     missing = facts.target.survey.environment.ok and not facts.package("jax")
     return skip("JAX is not installed.", "not installed") if missing else None
-
-
-def install_gpu_build(facts: Facts, advice: str) -> Remedy:
-    """The installed release, for the CUDA version that it has or else for the newest that this node can run."""
-    version, driver = build_of(facts).version, driver_major(facts) or 12
-    if driver < 12:
-        fix = f"The last JAX for CUDA 11 is {LAST_FOR_CUDA_11}. Use that, or a node with a newer driver."
-        return Remedy(ENVIRONMENT, fix)
-    modern = all(gpu.device.capability >= FIRST_GPU_OF_CUDA_13 for gpu in facts.gpus if gpu.device)
-    newest = 13 if driver >= 13 and modern and release(version) >= FIRST_FOR_CUDA_13 else 12
-    # Beside another framework, the same CUDA version keeps their wheels from overwriting each other.
-    packages = (facts.package(name) for name in ("jax", "torch", "tensorflow"))
-    majors = (package.cuda_major for package in packages if package and package.cuda_major in (12, newest))
-    pin = (
-        f"=={version}"
-        if release(version) >= FIRST_WITH_PLUGIN_EXTRA
-        else f">={'.'.join(map(str, FIRST_WITH_PLUGIN_EXTRA))}"
-    )
-    return replace_package(facts, "jax", advice, [f"jax[cuda{next(majors, newest)}]{pin}"], force=False)
 
 
 @check("jax.import", "JAX imports", needs=[Probe.JAX], after=[job.python], unless=absent)
@@ -108,7 +80,7 @@ def plugin(facts: Facts) -> Result:
         remedy = Remedy(ENVIRONMENT, "If JAX should use the GPU:", [f"unset {' '.join(variables)}"])
         return fail(f"{settings} keeps JAX off the GPU.", remedy, brief="kept off the GPU").softened(gpu_is_used(facts))
     if (reason := too_new_for_driver(facts, package.cuda_major)) and not works:
-        remedy = install_gpu_build(facts, "Install the plugin that fits the driver, and uninstall the other.")
+        remedy = install_gpu_build(facts, "Install the plugin that fits the driver in its place.")
         return fail(f"{name} {reason}.", remedy, brief=f"{build.version} is too new for the driver")
     if faults := plugin_faults(build, package.cuda_major):
         summary = (

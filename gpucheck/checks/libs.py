@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterator
 
 from gpucheck.checks import job
+from gpucheck.checks.advice.broken_packages import is_met, show_whole_error
+from gpucheck.checks.advice.changes import Change
 from gpucheck.checks.advice.common import gpu_is_used
-from gpucheck.checks.advice.framework import NAMES, gist
-from gpucheck.checks.advice.install import add_packages
+from gpucheck.checks.advice.extension_builds import fitting_extension
+from gpucheck.checks.advice.framework import NAMES, diagnosed, gist
+from gpucheck.checks.advice.install import change_packages, reinstall_packages
 from gpucheck.checks.advice.package_faults import (
     BUILT_FOR_OLDER_NUMPY,
     FRAMEWORKS,
@@ -17,12 +20,15 @@ from gpucheck.checks.advice.package_faults import (
     numpy_complaints,
 )
 from gpucheck.checks.advice.shadowing import SHADOWING, places, proven_remedy, removes
-from gpucheck.checks.advice.torch_wheels import pair
-from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, check, fail, no_answer, passed, seen, skip, warn
+from gpucheck.checks.advice.torch_wheels import COMPANIONS, FIRST_TORCH_FOR_NUMPY_2, pair
+from gpucheck.checks.base import Remedy, Result, check, fail, no_answer, passed, seen, skip, warn
 from gpucheck.facts import Facts, Probe
+from gpucheck.facts.diagnosis import DamagedPackage
+from gpucheck.facts.frameworks import TorchBuild
 from gpucheck.facts.libs import Cure, Dependant, Mapped, Wheel
+from gpucheck.facts.python import Package
 from gpucheck.facts.step import Task
-from gpucheck.wording import count, listed, quote
+from gpucheck.wording import count, listed
 
 LABELS = {"cublas": "cuBLAS", "cublasLt": "cuBLASLt", "cudnn": "cuDNN", "nccl": "NCCL", "stdc++": "libstdc++"}
 FAILED_TO = {
@@ -31,7 +37,6 @@ FAILED_TO = {
     "devices": "find the GPU",
     "cudnn": "accept its cuDNN",
 }
-FIRST_TORCH_FOR_NUMPY_2 = (2, 3)
 MOST_SHOWN = 4
 
 
@@ -142,8 +147,7 @@ def wheels(facts: Facts) -> Result:
         advice = "Give each CUDA version's frameworks an environment of their own. To put its files back here:"
     else:
         advice = "Put its own files back."
-    pins = [f"{wheel.name}=={wheel.version}" for wheel in mend]
-    remedy = add_packages(facts, name, advice, ["--force-reinstall", "--no-deps", *pins])
+    remedy = reinstall_packages(facts, name, advice, [DamagedPackage(one.name, one.version, {}) for one in mend])
     evidence = list(map(damage, mend[:MOST_SHOWN]))
     if blamed[name]:
         summary = f"{NAMES[name]} fails, because NVIDIA's wheels that it needs are damaged."
@@ -157,12 +161,13 @@ def wheels(facts: Facts) -> Result:
 def numpy_misfit(facts: Facts, name: str, cannot: str, complaints: list[str], too_new: bool) -> Result:
     version = facts.libs.packages.numpy.value
     if too_new and pair(version or "2") >= (2, 0):
-        remedy = add_packages(facts, name, f"Go back to NumPy 1, or move to a newer {NAMES[name]}.", ["numpy<2"])
-    elif complaints and not too_new:
-        remedy = add_packages(facts, name, "Install a newer NumPy.", ["--upgrade", "numpy"])
+        advice = f"Go back to NumPy 1, or move to a newer {NAMES[name]}."
+        remedy = change_packages(facts, name, advice, Change("numpy", ["numpy<2"]))
+    elif complaints and not too_new and version:
+        newer = f"numpy>={pair(version)[0]}.{pair(version)[1] + 1}"
+        remedy = change_packages(facts, name, "Install a newer NumPy.", Change("numpy", [newer]))
     else:
-        pin = f"numpy=={version}" if version else "numpy"
-        remedy = add_packages(facts, name, "Reinstall NumPy.", ["--force-reinstall", pin])
+        remedy = show_whole_error(facts, "import torch; torch.ones(1).numpy()" if name == "torch" else f"import {name}")
     numpy = f"NumPy {version}" if version else "the installed NumPy"
     evidence = complaints[:1] or seen(facts.libs.numpy)
     result = fail(
@@ -195,6 +200,8 @@ def numpy(facts: Facts) -> Result:
         )
         too_new = old_torch or bool(re.search(BUILT_FOR_OLDER_NUMPY, "\n".join(complaints)))
         result = numpy_misfit(facts, "torch", "exchange arrays with", complaints, too_new)
+        if not (too_new or complaints):
+            result = diagnosed(facts, "torch", "numpy", result)
         return result.following(SHADOWING) if facts.libs.cure_for("torch", "numpy") else result
     if torch and not step.ok:
         return no_answer("Passing an array between torch and NumPy", step, Task())
@@ -206,22 +213,20 @@ def numpy(facts: Facts) -> Result:
 
 
 def unmet(dependants: list[Dependant], torch: str, markers: dict[str, str]) -> Iterator[Dependant]:
-    # Imported late: it takes longer than all the checks together.
-    from packaging.requirements import Requirement
-    from packaging.version import Version
-
-    def is_met(text: str) -> bool:
-        try:
-            requirement, version = Requirement(text), Version(torch)
-            if requirement.marker and not requirement.marker.evaluate({**markers, "extra": ""}):
-                return True
-        except (ValueError, KeyError):  # what cannot be read is no evidence
-            return True
-        # NVIDIA's containers and source builds call a release 2.6.0a0+git.
-        return any(requirement.specifier.contains(one, prereleases=True) for one in (version, version.base_version))
-
-    verdicts = {text: is_met(text) for text in {one.requires for one in dependants}}
+    verdicts = {text: is_met(text, torch, markers) for text in {one.requires for one in dependants}}
     return (one for one in dependants if not verdicts[one.requires])
+
+
+def _releases_that_accept(facts: Facts, torch: Package, misfits: list[Dependant]) -> Remedy:
+    build = TorchBuild(torch.version or "", torch.cuda)
+    is_published = torch.build in ("cuda", "cpu") and re.fullmatch(r"[\d.]+(\+\w+)?", build.version)
+    versions = {one.name: one.version for one in misfits[:MOST_SHOWN]}
+    # torch's own companions must also have its CUDA version, which their requirements do not say.
+    companions = [name for name in versions if name in COMPANIONS and is_published]
+    changes = [fitting_extension(facts, name, build) for name in companions]
+    if others := [name for name in versions if name not in companions]:
+        changes.append(Change(others[0], [f"{name}!={versions[name]}" for name in others], needs_framework=True))
+    return change_packages(facts, "torch", "If the job uses them, install releases that accept this torch.", *changes)
 
 
 @check(
@@ -246,11 +251,7 @@ def requirements(facts: Facts) -> Result:
         )
     names = list(dict.fromkeys(one.name for one in misfits))
     shown = names[:MOST_SHOWN] + [f"{len(names) - MOST_SHOWN} more"] * (len(names) > MOST_SHOWN)
-    advice = "If the job uses them, have pip choose releases that accept this torch."
-    remedy = add_packages(facts, "torch", advice, ["--upgrade", f"torch=={torch.version}", *names[:MOST_SHOWN]])
-    if not torch.writable:
-        fix = "If the job uses them, install releases that accept this torch. This lists every conflict:"
-        remedy = Remedy(ENVIRONMENT, fix, [f"{quote(facts.target.path)} -m pip check"])
+    remedy = _releases_that_accept(facts, torch, misfits)
     result = warn(
         f"torch {torch.version} is not the version that {listed(shown)} {'ask' if names[1:] else 'asks'} for.",
         remedy,

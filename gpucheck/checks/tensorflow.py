@@ -3,15 +3,13 @@
 import re
 
 from gpucheck.checks import cuda, driver, job
-from gpucheck.checks.advice.common import (
-    BARE_WORK,
-    driver_major,
-    gpu_is_used,
-    no_nvidia_work,
-    too_new_for_driver,
-)
+from gpucheck.checks.advice.changes import uses_wheelhouse
+from gpucheck.checks.advice.common import BARE_WORK, gpu_is_used, no_nvidia_work, too_new_for_driver
+from gpucheck.checks.advice.conda_commands import create_command, missing_conda_note
 from gpucheck.checks.advice.framework import explained, import_failure, work_failure
-from gpucheck.checks.advice.install import login_node_note, replace_package
+from gpucheck.checks.advice.install import login_node_note
+from gpucheck.checks.advice.shadowing import prepend_to_path
+from gpucheck.checks.advice.tensorflow_wheels import FIRST_WITH_CUDA_EXTRA, install_gpu_build, version_of
 from gpucheck.checks.advice.torch_wheels import pair
 from gpucheck.checks.base import (
     ENVIRONMENT,
@@ -33,8 +31,6 @@ from gpucheck.facts.step import Task
 from gpucheck.wording import listed, quote
 
 NOT_LOADED = re.compile(r"Could not (?:dlopen|load dynamic) library '(libcu[^']+)'")
-LAST_FOR_DRIVER = {10: ("2.3.4", (3, 8)), 11: ("2.14.1", (3, 11))}  # by CUDA major, with its newest Python
-FIRST_WITH_CUDA_EXTRA = (2, 14)
 FIRST_THAT_NEEDS_NVML = (2, 21)
 MIN_MULTIPROCESSORS = 8
 
@@ -43,11 +39,6 @@ def package_of(facts: Facts) -> Package:
     package = facts.package("tensorflow")
     assert package
     return package
-
-
-def version_of(facts: Facts) -> str:
-    build = facts.tensorflow.imported.build.value
-    return build.version if build else package_of(facts).version or ""
 
 
 def absent(facts: Facts) -> Result | None:
@@ -75,21 +66,6 @@ def imports(facts: Facts) -> Result:
     return bad_xla_flags(facts, task) or import_failure(facts, "tensorflow", task.build, task)
 
 
-def install_gpu_build(facts: Facts, advice: str, force: bool = False) -> Remedy:
-    """The installed release if the driver can run its GPU build, or else the last one that it can."""
-    version, environment = version_of(facts), facts.target.survey.environment.value
-    last, newest_python = LAST_FOR_DRIVER.get(driver_major(facts) or 0, (version, (3, 99)))
-    if pair(version) > pair(last):
-        version = last
-        if environment and pair(environment.version) > newest_python:
-            python = ".".join(map(str, newest_python))
-            return Remedy(
-                ENVIRONMENT, f"The last release for this driver is {last}. Install it under Python {python} or older."
-            )
-    extra = "[and-cuda]" if pair(version) >= FIRST_WITH_CUDA_EXTRA else "-gpu" * (pair(version) < (2, 1))
-    return replace_package(facts, "tensorflow", advice, [f"tensorflow{extra}=={version}"], force)
-
-
 @check(
     "tensorflow.build",
     "This TensorFlow is built for CUDA",
@@ -102,33 +78,28 @@ def build(facts: Facts) -> Result:
     found, package = facts.tensorflow.imported.build.value, package_of(facts)
     if found and found.cuda:
         return passed("This is a CUDA build.", brief=package.cuda and f"CUDA {package.cuda}")
-    remedy = install_gpu_build(facts, "Install the GPU build over it.", force=True)
-    environment = facts.target.survey.environment.value
-    if environment and environment.machine != "x86_64":
-        remedy = Remedy(
-            ENVIRONMENT, "Use NVIDIA's TensorFlow container or the site's module: the wheels for Arm are CPU-only."
-        )
+    remedy = install_gpu_build(facts, "Install the GPU build in its place.")
     summary = f"TensorFlow {version_of(facts)} is a CPU-only build."
     return fail(summary, remedy, brief=f"{version_of(facts)} is CPU-only").softened(gpu_is_used(facts))
-
-
-def add_to_library_path(folders: str) -> str:
-    return f'export LD_LIBRARY_PATH={folders}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
 
 
 def supply_libraries(facts: Facts, gpu: Gpu, missing: list[str]) -> Remedy:
     package, in_wheels = package_of(facts), gpu.tensorflow.wheel_libraries.value or {}
     if all(name in in_wheels for name in missing):
         folders = ":".join(dict.fromkeys(in_wheels[name] for name in missing))
-        return Remedy(
-            ENVIRONMENT, "They are installed where TensorFlow does not look:", [add_to_library_path(quote(folders))]
-        )
-    if pair(version_of(facts)) >= FIRST_WITH_CUDA_EXTRA:
+        export = prepend_to_path("LD_LIBRARY_PATH", quote(folders))
+        return Remedy(ENVIRONMENT, "They are installed where TensorFlow does not look:", [export])
+    if pair(version_of(facts)) >= FIRST_WITH_CUDA_EXTRA and not uses_wheelhouse(facts):
         return install_gpu_build(facts, "Install NVIDIA's libraries with it.")
-    fix = f"Load modules for CUDA {package.cuda} and cuDNN {package.cudnn}, or install them without root."
+    if not (package.cuda and package.cudnn):
+        return Remedy(ENVIRONMENT, "Load the CUDA and cuDNN modules that have these libraries (module avail cuda).")
+    fix = f"Load modules for CUDA {package.cuda} and cuDNN {package.cudnn}"
+    if pair(package.cuda) >= (12, 0):  # conda's cudatoolkit ends with CUDA 11
+        return Remedy(ENVIRONMENT, f"{fix}.")
     prefix = f"~/cuda-{package.cuda}"
-    create = f"conda create -y --prefix {prefix} -c conda-forge cudatoolkit={package.cuda} cudnn={package.cudnn}"
-    return Remedy(ENVIRONMENT, fix + login_node_note(facts), [create, add_to_library_path(f"{prefix}/lib")])
+    create = create_command(facts, prefix, [f"cudatoolkit={package.cuda}", f"cudnn={package.cudnn}"])
+    fix += f", or install them without root.{missing_conda_note(facts)}{login_node_note(facts)}"
+    return Remedy(ENVIRONMENT, fix, [create, prepend_to_path("LD_LIBRARY_PATH", f"{prefix}/lib")])
 
 
 def not_listed(facts: Facts, gpu: Gpu, listed_types: list[str]) -> Result:
@@ -163,7 +134,7 @@ def devices(facts: Facts, gpu: Gpu) -> Result:
     """Names the CUDA libraries that would not load when a GPU is missing from the list, or appears only as XLA_GPU."""
     task = gpu.tensorflow
     if task.devices.broke:
-        remedy = Remedy(ENVIRONMENT, "Reinstall TensorFlow and its CUDA libraries.")
+        remedy = Remedy(ENVIRONMENT, "Use the CUDA libraries that this TensorFlow was built for, or another release.")
         return bad_xla_flags(facts, task) or work_failure(
             facts, gpu, "tensorflow", "list its devices", task.devices, task, remedy
         )

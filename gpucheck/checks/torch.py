@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from gpucheck.checks import cuda, job
+from gpucheck.checks.advice.changes import Change
 from gpucheck.checks.advice.common import BARE_WORK, capability, gpu_is_used, no_gpu_needed, too_new_for_driver
 from gpucheck.checks.advice.framework import explained, import_failure, work_failure
-from gpucheck.checks.advice.install import replace_package
+from gpucheck.checks.advice.install import change_packages
 from gpucheck.checks.advice.torch_wheels import covers, fitting_torch, pair
 from gpucheck.checks.base import (
     ENVIRONMENT,
@@ -105,12 +106,13 @@ def remedy_for(facts: Facts, gpu: Gpu) -> Remedy:
         advice = "This torch build lacks cuBLAS kernels for compute capability 7.5; 1.8.1 has them."
         companions = {"torchvision": "0.9.1", "torchaudio": "0.8.1"}
         pins = [f"{name}=={version}" for name, version in companions.items() if facts.package(name)]
-        return replace_package(facts, "torch", advice, ["torch==1.8.1", *pins], force=False)
+        change = Change("torch", ["torch==1.8.1", *pins], ["pytorch >1.8.0 cuda102*"], cuda="10.2")
+        return change_packages(facts, "torch", advice, change)
     if facts.amd_node:
         return Remedy(
             ENVIRONMENT, "Use a torch build for this node's ROCm version and GPU. If that fails too, tell staff."
         )
-    return fitting_torch(facts, "Reinstall torch in a build that fits this driver and GPU.")
+    return fitting_torch(facts, "Try another build of torch that fits this driver and GPU.")
 
 
 def judge_work(facts: Facts, gpu: Gpu, step: Step[Any], what: str, brief: str) -> Result:

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from gpucheck.collect.diagnosis import diagnose
 from gpucheck.collect.imported import Framework, after_fresh_import, mask_for
 from gpucheck.collect.session import Session
 from gpucheck.facts import Facts
@@ -71,6 +72,21 @@ def changes_without(suspects: list[Suspect], variables: dict[str, str]) -> dict[
     return changes
 
 
+async def _try_without(suspects: Suspects, retry: Retry, repeat: Repeat, may_be_chance: bool) -> None:
+    found = suspects.found.value or []
+    for group in [[one] for one in found[:TRIED_ALONE]] + [found] * (len(found) > 1):
+        changes = changes_without(group, suspects.variables.value or {})
+        again = outcomes(await repeat(changes))
+        if again[retry.step].ok:
+            # A failure that comes and goes would make any change look like a cure.
+            if not may_be_chance or outcomes(await repeat({}))[retry.step].broke:
+                retry.cure = Cure(group, changes, [key for key, outcome in again.items() if outcome.ok])
+            return
+        if not any(outcome.broke for outcome in again.values()):  # out of time
+            return
+        retry.tried += [one for one in group if one not in retry.tried]
+
+
 async def seek_cure(session: Session, name: str, failed: Task, repeat: Repeat, may_be_chance: bool = False) -> None:
     step, package = setback(failed), session.facts.package(name)
     assert step and package
@@ -80,18 +96,11 @@ async def seek_cure(session: Session, name: str, failed: Task, repeat: Repeat, m
     retry = session.facts.libs.retries[name] = Retry(step, error)
     said = "\n".join([error, *failed.log[-20:]])
     suspects = await session.in_target().call(Suspects, "shadows.find", package=package.folder, error=said)
-    found = suspects.found.value or []
-    for group in [[one] for one in found[:TRIED_ALONE]] + [found] * (len(found) > 1):
-        changes = changes_without(group, suspects.variables.value or {})
-        again = outcomes(await repeat(changes))
-        if again[step].ok:
-            # A failure that comes and goes would make any change look like a cure.
-            if not may_be_chance or outcomes(await repeat({}))[step].broke:
-                retry.cure = Cure(group, changes, [key for key, outcome in again.items() if outcome.ok])
-            return
-        if not any(outcome.broke for outcome in again.values()):  # out of time
-            return
-        retry.tried += [one for one in group if one not in retry.tried]
+    await _try_without(suspects, retry, repeat, may_be_chance)
+    if not retry.cure:
+        # Beside an exception the log holds warnings. After a crash it is all there is.
+        crashed = outcomes(failed)[step].state == "crashed"
+        retry.diagnosis = await diagnose(session, package, said if crashed else error)
 
 
 def failing_gpu(facts: Facts, name: str) -> Gpu | None:

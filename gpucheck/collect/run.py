@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from gpucheck import clock
-from gpucheck.collect import extensions, frameworks, health, host, jit, libs, links, load, network, node
+from gpucheck.collect import extensions, frameworks, health, host, installer, jit, libs, links, load, network, node
 from gpucheck.collect.job import printable
 from gpucheck.collect.session import Session
 from gpucheck.collect.survey import survey_target
@@ -34,6 +34,7 @@ TARGET_COLLECTORS: tuple[tuple[str, Collector, set[Probe]], ...] = (
     ("extensions", extensions.collect, {Probe.EXTENSIONS, Probe.BF16}),
     ("jit", jit.collect, {Probe.JIT, Probe.JIT_COMPILE}),
     ("host", host.collect, {Probe.HOST, Probe.STORAGE}),
+    ("installer", installer.collect, installer.USED_BY),
     ("links", links.collect, {Probe.PEERS, Probe.ALL_REDUCE}),
 )
 

@@ -30,6 +30,7 @@ class Signature(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=Tru
     owner: Owner | None = None
     fix: str | None = None
     commands: list[str] = []
+    install: str | None = None
     alternatives: list[str] = []
     confirm: str | None = None
     inconclusive: bool = False

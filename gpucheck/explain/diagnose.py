@@ -139,6 +139,14 @@ class Writer:
         return list(worded.values())
 
 
+def recognise_error(text: str) -> Sighting | None:
+    """The root cause in one process's error text, if a signature knows it."""
+    scanner = Scanner(signatures())
+    FileScan(scanner, 0).read([text.encode("utf-8", "replace") + b"\n"])
+    root = rank(scanner).root
+    return root if isinstance(root, Sighting) and not root.signature.inconclusive else None
+
+
 def read_file(scanner: Scanner, index: int, path: str) -> LogFile:
     scan, file = FileScan(scanner, index), LogFile(path.encode("utf-8", "replace").decode(), 0)
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from gpucheck.facts.diagnosis import Diagnosis
 from gpucheck.facts.step import NOT_RUN, Step, Task
 
 Source = Literal["LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH", "user site", "wheel", "environment", "system"]
@@ -50,6 +51,7 @@ class Retry(Struct, omit_defaults=True):
     error: str
     tried: list[Suspect] = []
     cure: Cure | None = None
+    diagnosis: Diagnosis | None = None  # made where there is no cure
 
 
 class Wheel(Struct, omit_defaults=True):
@@ -84,6 +86,10 @@ class Libs(Struct, omit_defaults=True):
         """Such as "2.21.5" for "nccl". Where frameworks differ, torch's comes first, then TensorFlow's and JAX's."""
         in_order = (one for name in ("torch", "tensorflow", "jax") for one in self.mapped.get(name, []))
         return next((one.version for one in in_order if one.name.lower() == library.lower() and one.version), None)
+
+    def diagnosis_of(self, framework: str, step: str) -> Diagnosis:
+        retry = self.retries.get(framework)
+        return retry.diagnosis if retry and retry.diagnosis and retry.step == step else Diagnosis()
 
     def cure_for(self, framework: str, step: str) -> Cure | None:
         retry = self.retries.get(framework)

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from gpucheck.facts.installer import Installer
 from gpucheck.facts.step import NOT_RUN, Step, Task
 
 
@@ -50,4 +51,7 @@ class Target(Struct, omit_defaults=True):
     launches_tasks: bool = False  # that launcher is srun or its kin
     too_old: str | None = None  # its version
     start_failure: str | None = None
+    missing_library: str | None = None  # the shared library for lack of which it does not start
+    library_path_that_works: str | None = None  # a folder that has it, and with which the Python was seen to start
     survey: Survey = field(default_factory=Survey)
+    installer: Installer = field(default_factory=Installer)

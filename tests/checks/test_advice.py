@@ -8,8 +8,6 @@ from tests.checks.cases import FIRES
 from tests.checks.steps import error, ok
 from tests.checks.synthetic import finding_of
 
-TORCH = "target.survey.environment.value.packages.torch"
-
 
 @pytest.mark.parametrize(
     ("python", "driver", "gpus", "expected"),
@@ -44,36 +42,12 @@ def test_architecture_coverage(architectures, gpu, expected):
     assert covers(architectures, gpu) is expected
 
 
-@pytest.mark.parametrize(
-    ("changes", "starts", "says"),
-    [
-        ({}, "/env/bin/python -m pip install --force-reinstall 'torch==2.5.*'", ""),
-        ({f"{TORCH}.installer": "uv"}, "uv pip install --python /env/bin/python", ""),
-        ({f"{TORCH}.installer": "conda"}, "conda remove --force --prefix /env pytorch", ""),
-        (
-            {f"{TORCH}.writable": False, "job.variables.LOADEDMODULES": "torch"},
-            "/env/bin/python -m venv",
-            "module avail",
-        ),
-        ({f"{TORCH}.writable": False, "system.node.value.container": "apptainer"}, "pip install", "image"),
-        ({"job.scheduler": "slurm"}, "/env/bin/python", "login node"),
-    ],
-)
-def test_install_command_follows_where_torch_came_from(changes, starts, says):
-    finding = finding_of("torch.build", {**FIRES["torch.build"], **changes})
-    assert finding.commands[0].startswith(starts)
-    assert finding.commands[-1].endswith("/cu124")
-    assert says in finding.fix
-
-
 def test_a_folder_that_an_import_error_names_is_not_blamed_without_proof():
     changes = {
         "job.variables.LD_LIBRARY_PATH": "/apps/cuda/lib64:/apps/mpi/lib",
         "torch.imported.build": error(message="ImportError: /apps/cuda/lib64/libnvJitLink.so.12: undefined symbol"),
     }
-    assert finding_of("torch.import", changes).commands == [
-        "/env/bin/python -m pip install --force-reinstall torch==2.5.1"
-    ]
+    assert finding_of("torch.import", changes).commands == ["/env/bin/python -X faulthandler -c 'import torch'"]
 
 
 def test_library_that_is_installed_where_tensorflow_does_not_look():
@@ -94,7 +68,8 @@ def test_quoted_word_stays_one_word(word):
 
 
 @pytest.mark.parametrize(
-    ("driver", "advice"), [(11080, "tensorflow[and-cuda]==2.14.1"), (10020, "2.3.4. Install it under Python 3.8")]
+    ("driver", "advice"),
+    [(11080, "tensorflow==2.14.1 nvidia-cublas-cu11"), (10020, "2.3.4. Install it under Python 3.8")],
 )
 def test_tensorflow_for_an_old_driver(driver, advice):
     finding = finding_of("tensorflow.devices", {**FIRES["tensorflow.devices"], "cuda.version": ok(driver)})

@@ -59,17 +59,17 @@ def test_sparse_for_another_cuda_gets_the_wheel_for_this_torch():
     old_torch = {"torch.imported.build.value": {"version": "1.7.1", "cuda": "10.2"}}
     finding = finding_of("torch.sparse", failing("torch_sparse", "imported", OTHER_CUDA) | old_torch)
     assert "built for CUDA 11.0, and torch for CUDA 10.2" in finding.summary
-    assert finding.commands[-1].endswith("/torch-1.7.0+cu102.html")
+    assert finding.commands[-1].endswith("/torch-1.7.0+cu102.html torch-sparse")
 
 
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
         ({}, "/env/bin/python -m pip install 'torchvision==0.20.*' torch==2.5.1 --index-url"),
-        ({f"{INSTALLED}.torchvision.installer": "uv"}, "uv pip uninstall"),
+        ({"target.installer.has_pip": False}, "uv pip install"),
         ({f"{INSTALLED}.torchvision.writable": False}, "You cannot change"),
         ({f"{INSTALLED}.torchvision.writable": False, "system.node.value.container": "docker"}, "part of the image"),
-        ({"target.survey.environment.value.packages.torch.installer": "conda"}, "/env torchvision pytorch=2.5"),
+        ({"target.installer.conda_packages": {"pytorch": "2.5.1"}}, "'torchvision * cuda*' 'pytorch ==2.5.1'"),
         ({"torch.imported.build.value.version": "2.6.0a0+df5bbc0"}, "is not a release"),
     ],
 )

@@ -58,7 +58,7 @@ def test_an_unrelated_import_error_is_not_put_down_to_mixed_wheels():
     assert problems_of(changes, only=GROUPS) == [("torch.import", "fail"), ("libs.wheels", "warn")]
 
 
-@pytest.mark.parametrize(("torch", "ends"), [("2.2.2", "'numpy<2'"), ("2.5.1", "--force-reinstall numpy==2.1.3")])
+@pytest.mark.parametrize(("torch", "ends"), [("2.2.2", "'numpy<2' torch==2.5.1"), ("2.5.1", "ones(1).numpy()'")])
 def test_torch_that_cannot_reach_numpy(torch, ends):
     finding = finding_of("libs.numpy", {**FIRES["libs.numpy"], "torch.imported.build.value.version": torch})
     assert (finding.status, finding.commands[0].endswith(ends)) == ("fail", True)

@@ -38,6 +38,8 @@ def test_fields(signature):
         assert signature.fix
     for wanted in signature.explains:
         assert any(fnmatchcase(other.id, wanted) for other in signatures()), wanted
+    if any(re.search(r"(pip|conda) install", command) for command in signature.commands):
+        assert signature.install, "a node check words the command for its own environment"
     parse_names([signature.confirm or ""])
     texts = " ".join([signature.summary, signature.fix or "", *signature.commands, *signature.alternatives])
     assert texts.isascii()

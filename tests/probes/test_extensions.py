@@ -29,7 +29,7 @@ def test_real_extensions_that_do_not_fit_the_real_torch(node):
     for check_id, _, _ in run.problems:
         assert "it is a CUDA build, and torch 2.13.0+cpu is not" in run.one(check_id)["summary"]
         assert "cannot open shared object file" in run.text(check_id)  # torchvision and xformers hide this
-    assert "'torchvision==0.28.*' torch==2.13.0 --index-url" in run.one("torch.torchvision")["commands"][1]
+    assert "'torchvision==0.28.*' torch==2.13.0+cpu" in run.one("torch.torchvision")["commands"][0]
     assert run.one("torch.sparse")["summary"] == "torch_sparse is not installed."
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests import parts
+from tests.fixes.packages import Made, write_wheel
 
 ONLY = ("--only", "torch,libs")
 SHADOWED = [("libs.shadowing", "fail", "environment")]
@@ -201,19 +202,7 @@ def test_a_failure_that_goes_away_by_itself_proves_no_cure(node, gpu_torch):
 
 
 def make_wheel(folder, name, version, files=(), requires=()):
-    stem = f"{name.replace('-', '_')}-{version}"
-    headers = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}", *(f"Requires-Dist: {r}" for r in requires)]
-    members = {
-        **dict(files),
-        f"{stem}.dist-info/METADATA": "\n".join(headers) + "\n\nRequires-Dist: torch==0.1 in the description\n",
-        f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    }
-    members[f"{stem}.dist-info/RECORD"] = "".join(f"{path},,{len(data)}\n" for path, data in members.items())
-    folder.mkdir(exist_ok=True)
-    with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as archive:
-        for path, data in members.items():
-            archive.writestr(path, data)
-    return Path(archive.filename)
+    return write_wheel(folder, Made(name, version, dict(files), list(requires)))
 
 
 @pytest.fixture
@@ -273,6 +262,22 @@ def test_unmet_torch_requirement_among_3000_packages(node, environment, with_pip
     assert node.check(*arguments, before=quiet).statuses("libs.requirements") == ["pass"]
 
 
+OLD_TORCH = """
+from types import SimpleNamespace as Has
+ctypes.CDLL(os.path.dirname(__file__) + "/lib/libtorch_cuda.so")
+version = Has(cuda="10.2")
+cuda = Has(nccl=Has(version=lambda: 2708))
+_C = Has(_cudnn=Has(getVersionInt=lambda: 7605))
+"""
+
+
+def test_cudnn_and_nccl_inside_one_library_keep_their_own_versions(node, environment):
+    folder = small_framework(environment, "torch", OLD_TORCH)
+    library(folder / "lib/libtorch_cuda.so", "int ncclGetVersion(int *version) { *version = 2708; return 0; }")
+    run = node.check("--python", environment, *NO_GPU, "--only", "libs.shadowing")
+    assert run.one("libs.shadowing")["brief"] == "cuDNN 7.6.5, NCCL 2.7.8"
+
+
 EXTENSION = """
 #include <Python.h>
 #include <numpy/arrayobject.h>
@@ -293,5 +298,5 @@ def test_real_numpy_2_refuses_a_module_built_for_numpy_1(node, environment):
     small_framework(environment, "jax", "import built_for_1")
     run = node.check("--python", environment, *NO_GPU, "--only", "jax,libs")
     assert run.problems == [("libs.numpy", "fail", "environment")]
-    assert run.one("libs.numpy")["commands"] == [f"{environment}/bin/python -m pip install 'numpy<2'"]
+    assert run.one("libs.numpy")["commands"][0].endswith("pip install 'numpy<2'")
     assert run.one("jax.import")["caused_by"] == "libs.numpy"

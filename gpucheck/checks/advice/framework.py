@@ -8,16 +8,15 @@ from msgspec.structs import asdict
 
 from gpucheck.checks import cublas
 from gpucheck.checks.advice.boards import HARDWARE
+from gpucheck.checks.advice.broken_packages import known_cause, likeliest_cause, proven_cause, show_whole_error
 from gpucheck.checks.advice.common import BARE_WORK, STARTED_TOO_EARLY, gpu_is_used, tell_staff
-from gpucheck.checks.advice.install import replace_package
 from gpucheck.checks.advice.occupancy import memory_before_us, memory_is_short, occupied
-from gpucheck.checks.advice.package_faults import causes_in_libs
+from gpucheck.checks.advice.package_faults import causes_in_libs, complaint_of
 from gpucheck.checks.advice.shadowing import places, proven_remedy, ruled_out
-from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, fail, no_answer, seen
+from gpucheck.checks.base import Remedy, Result, fail, no_answer, seen
 from gpucheck.facts import Facts
 from gpucheck.facts.gpu import EXCLUSIVE_MODE, Gpu
 from gpucheck.facts.step import Step, Task
-from gpucheck.wording import quote
 
 NAMES = {"torch": "torch", "tensorflow": "TensorFlow", "jax": "JAX"}
 HARDWARE_ERRORS = re.compile(r"uncorrectable (ECC|NVLink)|ECC_UNCORRECTABLE|fallen off the bus|GPU is lost")
@@ -27,6 +26,8 @@ HOST_SHORTAGE = re.compile(
     r"|can't start new thread|(?i:pthread_create|thread creation)|failed to map segment"
 )
 LIBRARY_START = re.compile(r"NOT_INITIALIZED|INTERNAL_ERROR")
+# The signatures of errors that another build of the framework would meet too.
+NOT_THE_BUILDS_FAULT = ("host.", "memory.host_", "libs.mkl_", "libs.openmp_twice", "cublas.deterministic")
 STARTUP = ("driver.gpu", "driver.module", "driver.container", "driver.library")
 
 
@@ -40,6 +41,21 @@ def work_of(facts: Facts, gpu: Gpu, name: str) -> Task:
     return facts.jax.gpus.get(gpu.id, Task()) if name == "jax" else gpu.torch if name == "torch" else gpu.tensorflow
 
 
+def diagnosed(facts: Facts, name: str, step_name: str, result: Result) -> Result:
+    """Gives a failure the fix that its diagnosis calls for. On the GPU the check's own commands outrank a guess."""
+    diagnosis, error = facts.libs.diagnosis_of(name, step_name), complaint_of(facts, name)
+    if step_name in ("build", "numpy") or not result.commands:
+        cause = likeliest_cause(facts, name, diagnosis, error)
+    else:
+        cause = proven_cause(facts, name, diagnosis, error)
+        if not cause and diagnosis.known and diagnosis.known.id.startswith(NOT_THE_BUILDS_FAULT):
+            cause = known_cause(facts, name, diagnosis)
+    if cause is None:
+        return result
+    evidence = [*result.evidence, *cause.evidence]
+    return replace(result, evidence=evidence, fix=cause.remedy.fix, commands=cause.remedy.commands)
+
+
 def explained(facts: Facts, name: str, step: Step[Any], task: Task, result: Result) -> Result:
     """Adds to a failure of the environment what the retries showed, and defers to the libs check that knows why."""
     step_name = next((key for key, value in asdict(task).items() if value is step), "")
@@ -48,6 +64,7 @@ def explained(facts: Facts, name: str, step: Step[Any], task: Task, result: Resu
         remedy = proven_remedy(facts, cure)
         evidence = [*result.evidence, f"it works without {places(cure)}"]
         return replace(result, evidence=evidence, fix=remedy.fix, commands=remedy.commands)
+    result = diagnosed(facts, name, step_name, result)
     return replace(result, evidence=[*result.evidence, *ruled_out(facts, name)])
 
 
@@ -57,14 +74,7 @@ def import_failure(facts: Facts, name: str, step: Step[Any], task: Task) -> Resu
     if not step.broke:
         return no_answer(f"Importing {name}", step, task)
     evidence = seen(step, task) if step.state == "crashed" else gist(step.message)
-    if name == "jax" and package.version:  # jaxlib and the plugin must move with it
-        extra = f"[cuda{package.cuda_major}]" if package.cuda_major in (12, 13) else ""
-        remedy = replace_package(facts, name, "Reinstall it.", [f"jax{extra}=={package.version}"])
-    elif package.version and "+" not in package.version:
-        remedy = replace_package(facts, name, "Reinstall it.", [f"{package.distribution}=={package.version}"])
-    else:
-        fix = f"Reinstall {name} from where it came. This shows the whole error:"
-        remedy = Remedy(ENVIRONMENT, fix, [f"{quote(facts.target.path)} -X faulthandler -c 'import {name}'"])
+    remedy = show_whole_error(facts, f"import {name}")
     how = "crashes the interpreter" if step.state == "crashed" else "fails"
     result = fail(f"`import {name}` {how}.", remedy, *evidence, brief=f"import {how}")
     result = result.softened(package.build == "cpu" and gpu_is_used(facts))

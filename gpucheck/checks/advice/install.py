@@ -1,66 +1,125 @@
-"""Install commands that follow where a package came from."""
+"""Remedies that change packages, each in the way that this environment was made. docs/fixes.md has the table."""
 
 from collections.abc import Sequence
 
+from gpucheck.checks.advice import conda_commands, pip_commands, pixi_commands, uv_commands
+from gpucheck.checks.advice.changes import Change, index_of, is_for_conda, uses_wheelhouse
 from gpucheck.checks.base import ENVIRONMENT, Remedy
 from gpucheck.facts import Facts
+from gpucheck.facts.diagnosis import DamagedPackage
 from gpucheck.facts.python import Package
-from gpucheck.wording import quote
 
-CONDA_NAMES = {"torch": "pytorch", "tensorflow": "tensorflow tensorflow-base", "jax": "jax jaxlib"}
+
+def in_container(facts: Facts) -> bool:
+    node = facts.system.node.value
+    return bool(node and node.container)
 
 
 def login_node_note(facts: Facts) -> str:
     return " Run this on a login node if compute nodes have no internet." if facts.job.scheduler else ""
 
 
-def pip(facts: Facts, package: Package) -> str:
-    python = quote(facts.target.path)
-    return f"uv pip install --python {python}" if package.installer == "uv" else f"{python} -m pip install"
+def missing_pip_note(facts: Facts) -> str:
+    lacks_both = pip_commands.uses_uv(facts) and "uv" not in facts.target.installer.tools
+    return " This Python has no pip, so install uv first." if lacks_both else ""
 
 
-def replace_package(facts: Facts, name: str, advice: str, arguments: Sequence[str], force: bool = True) -> Remedy:
-    """`arguments` are pip's. With `force`, the installed copy is replaced even if its version would do."""
-    package, node = facts.package(name), facts.system.node.value
-    environment = facts.target.survey.environment.value
-    assert package and environment
-    words = " ".join(map(quote, arguments))
-    forced = f"--force-reinstall {words}" if force else words
-    if not package.writable and node and node.container:
-        return Remedy(
-            ENVIRONMENT, f"{advice} {name} is part of the image, so rebuild that with:", [f"pip install {forced}"]
-        )
-    if not package.writable:
-        from_module = "LOADEDMODULES" in facts.job.variables
-        source = "If a module provides it, pick another (module avail) or unload it and" if from_module else "So"
-        advice += f" You cannot change the installed {name}. {source} make an environment of your own."
-        venv = f"~/venvs/{name}"
-        commands = [
-            f"{quote(facts.target.path)} -m venv {venv}",
-            f". {venv}/bin/activate",
-            f"python -m pip install {words}",
-        ]
-    elif package.installer == "conda":
-        removal = f"conda remove --force --prefix {quote(environment.prefix)} {CONDA_NAMES[name]}"
-        commands = [removal, f"{pip(facts, package)} {words}"]
-    else:
-        commands = [f"{pip(facts, package)} {forced}"]
-    return Remedy(ENVIRONMENT, advice + login_node_note(facts), commands)
+def _can_change(facts: Facts, package: Package) -> bool:
+    """Whether the user may install into the environment, and what is installed there would be imported."""
+    installer = facts.target.installer
+    if installer.externally_managed or package.folder.rpartition("/")[0] in installer.python_path:
+        return False
+    return package.writable or installer.writable
 
 
-def add_packages(facts: Facts, name: str, advice: str, arguments: Sequence[str]) -> Remedy:
-    """Installs other packages for the framework `name`, which stays as it is. `arguments` are pip's."""
-    package, node = facts.package(name), facts.system.node.value
+def _commands(facts: Facts, framework: str, changes: Sequence[Change]) -> list[str]:
+    installer = facts.target.installer
+    if installer.pixi_project:
+        return pixi_commands.change_commands(facts, installer.pixi_project, changes)
+    if installer.uv_project:
+        return uv_commands.change_commands(facts, installer.uv_project, changes)
+    commands = []
+    for change in changes:
+        if is_for_conda(facts, change):
+            commands += conda_commands.change_commands(facts, change)
+        else:
+            commands += pip_commands.change_commands(facts, framework, change)
+    return commands
+
+
+def _notes(facts: Facts, by_conda: bool) -> str:
+    """What the user must know to run the commands."""
+    installer = facts.target.installer
+    notes = " Run this inside the --via command." if facts.target.via else ""
+    if in_container(facts):
+        notes += " If the environment is part of the image, put this in the image's recipe."
+    if installer.pixi_project or installer.uv_project:
+        return notes + " This also changes the project's manifest and lock file." + login_node_note(facts)
+    if by_conda:
+        return notes + conda_commands.missing_conda_note(facts) + login_node_note(facts)
+    if uses_wheelhouse(facts):
+        return notes + " This takes it from the site's wheelhouse; if that has none that fits, ask staff."
+    return notes + missing_pip_note(facts) + login_node_note(facts)
+
+
+def _beside_environment(facts: Facts, framework: str, advice: str, changes: Sequence[Change]) -> Remedy:
+    advice += " You cannot change the installed packages."
+    if "LOADEDMODULES" in facts.job.variables:
+        advice += " If a module provides them, look for another first (module avail)."
+    advice += " This installs into a folder that comes before them; add the last line to your job script."
+    commands = pip_commands.overlay_commands(facts, framework, changes)
+    return Remedy(ENVIRONMENT, advice + missing_pip_note(facts) + login_node_note(facts), commands)
+
+
+def change_packages(facts: Facts, framework: str, advice: str, *changes: Change) -> Remedy:
+    """The remedy that makes these changes, for the sake of `framework`."""
+    package, installer, main = facts.package(framework), facts.target.installer, changes[0]
     assert package
-    words = " ".join(map(quote, arguments))
-    if package.writable:
-        return Remedy(ENVIRONMENT, advice + login_node_note(facts), [f"{pip(facts, package)} {words}"])
-    if node and node.container:
-        return Remedy(ENVIRONMENT, f"{advice} It is part of the image, so rebuild that with:", [f"pip install {words}"])
-    advice += " You cannot change this environment: tell whoever keeps it, or install into a folder that comes first."
-    folder = f'"$HOME"/.local/share/{name}-overrides'
+    package = (facts.extensions.survey.installed.value or {}).get(main.package.replace("-", "_"), package)
+    by_conda = is_for_conda(facts, main)
+    if not _can_change(facts, package):
+        if not in_container(facts):
+            return _beside_environment(facts, framework, advice, changes)
+        fix = f"{advice} It is part of the image, so rebuild that with:"
+        return Remedy(ENVIRONMENT, fix, _commands(facts, framework, changes))
+    project = installer.pixi_project or installer.uv_project
+    if project and main.pip_options and not by_conda:
+        needs = " ".join([*main.build_variables, *main.pip_options])
+        fix = f"{advice} Declare that in {project.manifest}, or the next run undoes it. With pip it would take: {needs}"
+        return Remedy(ENVIRONMENT, fix)
+    if by_conda and main.cuda:
+        advice += " On a node without a GPU, later commands on this environment need the same CONDA_OVERRIDE_CUDA."
+    return Remedy(ENVIRONMENT, advice + _notes(facts, by_conda), _commands(facts, framework, changes))
+
+
+def _reinstall_commands(facts: Facts, damaged: Sequence[DamagedPackage]) -> list[str]:
+    installer, names = facts.target.installer, [one.name for one in damaged]
+    if installer.pixi_project:
+        return [pixi_commands.reinstall_command(facts, installer.pixi_project, names)]
+    if installer.uv_project:
+        return [uv_commands.reinstall_command(facts, installer.uv_project, names)]
     commands = [
-        f"{pip(facts, package)} --target {folder} {words}",
-        f'export PYTHONPATH={folder}"${{PYTHONPATH:+:$PYTHONPATH}}"',
+        pip_commands.reinstall_command(facts, f"{one.name}=={one.version}", index_of(one.version))
+        for one in damaged
+        if not one.conda_url
     ]
-    return Remedy(ENVIRONMENT, advice + login_node_note(facts), commands)
+    if from_conda := [one for one in damaged if one.conda_url]:
+        commands += conda_commands.reinstall_commands(facts, from_conda)
+    return commands
+
+
+def reinstall_packages(facts: Facts, framework: str, advice: str, damaged: Sequence[DamagedPackage]) -> Remedy:
+    """Puts the same builds back, and changes no other package."""
+    package = facts.package(framework)
+    assert package
+    has_no_source = any("+" in one.version and not index_of(one.version) for one in damaged)
+    if has_no_source and not uses_wheelhouse(facts):
+        return Remedy(ENVIRONMENT, f"{advice} No public index has this build, so take it from where it came.")
+    commands = _reinstall_commands(facts, damaged)
+    if _can_change(facts, package):
+        return Remedy(ENVIRONMENT, advice + _notes(facts, any(one.conda_url for one in damaged)), commands)
+    if in_container(facts):
+        return Remedy(
+            ENVIRONMENT, f"{advice} It is part of the image, so pull that again, or rebuild it with:", commands
+        )
+    return Remedy(ENVIRONMENT, f"{advice} You cannot change these packages, so ask whoever keeps them to.")

@@ -8,6 +8,11 @@ from gpucheck.wording import listed, quote
 SHADOWING = "libs.shadowing"
 
 
+def prepend_to_path(variable: str, quoted_folders: str) -> str:
+    """The export that puts folders first on a search path, and adds no empty entry where the variable is unset."""
+    return f'export {variable}={quoted_folders}"${{{variable}:+:${variable}}}"'
+
+
 def place(suspect: Suspect) -> str:
     if suspect.source == "old libstdc++":
         return "the system's old libstdc++"

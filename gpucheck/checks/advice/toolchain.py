@@ -3,12 +3,15 @@
 import posixpath
 from collections.abc import Sequence
 
-from gpucheck.checks.advice.install import login_node_note
+from gpucheck.checks.advice import conda_commands, pixi_commands
+from gpucheck.checks.advice.install import in_container, login_node_note
+from gpucheck.checks.advice.shadowing import prepend_to_path
 from gpucheck.checks.advice.torch_wheels import pair
 from gpucheck.checks.base import ENVIRONMENT, Remedy
 from gpucheck.facts import Facts
 from gpucheck.wording import quote
 
+COMPILERS = ("gcc", "gxx")
 CACHE_NAMES = {
     "TRITON_CACHE_DIR": "triton",
     "TORCHINDUCTOR_CACHE_DIR": "torchinductor",
@@ -16,25 +19,24 @@ CACHE_NAMES = {
 }
 
 
-def in_container(facts: Facts) -> bool:
-    node = facts.system.node.value
-    return bool(node and node.container)
-
-
 def get_compiler(facts: Facts, variables: Sequence[str], messages: str) -> Remedy:
     """`variables` are CC and CXX, for the compilers that do not work."""
-    environment = facts.target.survey.environment.value
     named = [name for name in variables if name in facts.job.variables and f"{name} is not set" not in messages]
     if named:
         fix = f"Set {' and '.join(named)} to the path of a working compiler, with no arguments, or use the one on PATH:"
         return Remedy(ENVIRONMENT, fix, [f"unset {' '.join(named)}"])
     if in_container(facts):
         return Remedy(ENVIRONMENT, "Add gcc and g++ to the image, or start from its -devel variant.")
-    fix = "Load a compiler module (module avail gcc), or install one with conda." + login_node_note(facts)
-    if environment and environment.conda:
-        return Remedy(ENVIRONMENT, fix, [f"conda install --prefix {quote(environment.prefix)} -c conda-forge gcc gxx"])
-    commands = ["conda create --prefix ~/compilers -c conda-forge gcc gxx", 'export PATH="$PATH:$HOME/compilers/bin"']
-    return Remedy(ENVIRONMENT, fix, commands)
+    fix = "Load a compiler module (module avail gcc), or install one from conda-forge." + login_node_note(facts)
+    installer = facts.target.installer
+    if installer.pixi_project and installer.writable:
+        return Remedy(ENVIRONMENT, fix, [pixi_commands.add_tools_command(facts, installer.pixi_project, COMPILERS)])
+    # In an environment of their own, they change none of the job's packages.
+    commands = [
+        conda_commands.create_command(facts, "~/compilers", COMPILERS),
+        'export PATH="$PATH:$HOME/compilers/bin"',
+    ]
+    return Remedy(ENVIRONMENT, fix + conda_commands.missing_conda_note(facts), commands)
 
 
 def get_headers(facts: Facts) -> Remedy:
@@ -45,11 +47,12 @@ def get_headers(facts: Facts) -> Remedy:
         return Remedy(ENVIRONMENT, f"Add python{version}-dev (or python{version}-devel) to the image.")
     fix = (
         f"Use a Python that ships its headers (conda's, uv's or a module), ask staff for python{version}-dev, "
-        f"or borrow the headers of another Python {version}.{login_node_note(facts)}"
+        f"or borrow the headers of another Python {version}."
     )
+    fix += conda_commands.missing_conda_note(facts) + login_node_note(facts)
     commands = [
-        f"conda create --prefix ~/python{version} -c conda-forge python={version}",
-        f'export CPATH="$HOME/python{version}/include/python{version}${{CPATH:+:$CPATH}}"',
+        conda_commands.create_command(facts, f"~/python{version}", [f"python={version}"]),
+        prepend_to_path("CPATH", f'"$HOME"/python{version}/include/python{version}'),
     ]
     return Remedy(ENVIRONMENT, fix, commands)
 

@@ -4,7 +4,8 @@ import posixpath
 import re
 
 from gpucheck.checks.advice.common import too_new_for_driver
-from gpucheck.checks.advice.install import login_node_note, pip
+from gpucheck.checks.advice.install import login_node_note, missing_pip_note
+from gpucheck.checks.advice.pip_commands import pip
 from gpucheck.checks.advice.torch_wheels import pair
 from gpucheck.checks.base import ENVIRONMENT, Remedy
 from gpucheck.facts import Facts
@@ -86,13 +87,13 @@ def nvcc_wheel(facts: Facts, search: Search) -> tuple[str, str]:
 
 
 def download(facts: Facts, search: Search) -> Remedy:
-    package, (wheel, folder) = facts.package(search.framework), nvcc_wheel(facts, search)
+    wheel, folder = nvcc_wheel(facts, search)
     # --target works whether or not the environment is writable, and changes none of its packages.
-    assert package
-    install = f"{pip(facts, package)} --upgrade --target {OWN_ROOT} {wheel}"
-    fix = "No usable copy was found. Fetch NVIDIA's once, and add the last line to your job script." + login_node_note(
-        facts
-    )
+    install = f"{pip(facts, 'install')} --upgrade --target {OWN_ROOT} {wheel}"
+    fix = "No usable copy was found. Fetch NVIDIA's once, and add the last line to your job script."
+    if facts.target.installer.no_index:
+        fix += " If the site's wheelhouse lacks it, load a CUDA module and run gpucheck again."
+    fix += missing_pip_note(facts) + login_node_note(facts)
     return Remedy(ENVIRONMENT, fix, [install, point_at(facts, search, None, f"/nvidia/{folder}")])
 
 
