@@ -1,8 +1,14 @@
 """The job's own set-up."""
 
+from gpucheck.checks.advice.shadowing import prepend_to_path
 from gpucheck.checks.base import ENVIRONMENT, Remedy, Result, check, fail, no_answer, passed
 from gpucheck.facts import Facts
+from gpucheck.facts.python import Target
 from gpucheck.wording import quote
+
+CHOOSE_THE_JOBS_PYTHON = Remedy(
+    ENVIRONMENT, "Activate the job's environment first, or name its interpreter with --python."
+)
 
 
 def out_of_sight(via: str) -> Result:
@@ -13,12 +19,27 @@ def out_of_sight(via: str) -> Result:
     return Result("unknown", summary, fix=fix, brief="the job's Python is out of sight")
 
 
+def _does_not_start(target: Target, failure: str) -> Result:
+    if target.missing_library:
+        summary = f"{target.path} does not start, because it cannot load {target.missing_library}."
+        fix = "In your job script, load the module that this environment was made from (module avail python)."
+        commands = []
+        if target.library_path_that_works:
+            fix += " Or add this, with which it started when gpucheck tried:"
+            commands = [prepend_to_path("LD_LIBRARY_PATH", quote(target.library_path_that_works))]
+        return fail(summary, Remedy(ENVIRONMENT, fix, commands), failure, brief="Python does not start")
+    if target.chosen_by == "--python":
+        fix = "Load the modules that this environment was made with. If its base Python is gone, make it again."
+        return fail(f"{target.path} does not start.", Remedy(ENVIRONMENT, fix), failure, brief="Python does not start")
+    return fail(f"{target.path}, the Python on PATH, does not start.", CHOOSE_THE_JOBS_PYTHON, failure)
+
+
 @check("job.python", "The job's Python starts and can be probed", quiet=True)
 def python(facts: Facts) -> Result:
     """Frameworks are probed under the job's own interpreter, which must be Python 3.6 or later.
-    When it is not, gpucheck's own Python still checks the node."""
+    When it is not, gpucheck's own Python still checks the node. A Python that cannot load its libpython is started
+    again with its own installation's copy."""
     target = facts.target
-    remedy = Remedy(ENVIRONMENT, "Activate the job's environment first, or name its interpreter with --python.")
     if target.launches_tasks:
         summary = "The command starts its tasks elsewhere, so their nodes and environment were not checked."
         fix = "Put gpucheck inside the launcher, as in `srun gpucheck run -- python train.py`."
@@ -34,9 +55,9 @@ def python(facts: Facts) -> Result:
                 fix="Name a newer interpreter to have its frameworks checked.",
                 brief=f"Python {target.too_old} is too old to probe",
             )
-        return fail(summary, remedy, brief=f"Python {target.too_old} is too old to probe").softened()
+        return fail(summary, CHOOSE_THE_JOBS_PYTHON, brief=f"Python {target.too_old} is too old to probe").softened()
     if target.start_failure:
-        return fail(f"{target.path}, the Python on PATH, does not start.", remedy, target.start_failure)
+        return _does_not_start(target, target.start_failure)
     environment = target.survey.environment
     if environment.value is None:
         return no_answer(f"Starting {target.path}", environment, target.survey)

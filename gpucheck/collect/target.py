@@ -1,6 +1,8 @@
 """Chooses the interpreter whose environment is checked."""
 
+import contextlib
 import os
+import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
@@ -34,6 +36,16 @@ def choose_target(requested: str | None, via: Sequence[str] = ()) -> Target:
         raise UsageError(f"--python {requested}: not an executable file")
     # Links are not resolved: a virtual environment is known by the path of its link.
     return Target(os.path.abspath(path), "--python")
+
+
+def library_folder(python: str, library: str) -> str | None:
+    """Where the installation that `python` was made from keeps this library."""
+    programs = [os.path.dirname(os.path.realpath(python))]
+    # A venv that was made with --copies has no link to follow.
+    with contextlib.suppress(OSError), open(os.path.join(os.path.dirname(python), "../pyvenv.cfg"), "rb") as file:
+        programs += map(os.fsdecode, re.findall(rb"(?m)^home *= *(.+)", file.read()))
+    folders = (os.path.join(os.path.dirname(folder), name) for folder in programs for name in ("lib", "lib64"))
+    return next((folder for folder in folders if os.path.isfile(os.path.join(folder, library))), None)
 
 
 def command_for(target: Target, changes: Mapping[str, str | None]) -> list[str] | None:
