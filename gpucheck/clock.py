@@ -1,9 +1,12 @@
 """The clock that deadlines run on. It stands still while the job is suspended, since stopped time is no hang.
 
 Nothing tells a process that it was stopped or frozen, so a long gap between two readings is taken as that.
-Whoever waits must therefore read the clock at least every TICK seconds.
+A thread reads the clock every TICK seconds, and so must whoever waits, in case no thread could be started.
 """
 
+import _thread
+import contextlib
+import signal
 import time
 
 TICK = 0.25
@@ -12,16 +15,31 @@ STARTED = time.monotonic()  # when gpucheck began to load
 
 _last_reading = STARTED
 _stopped = 0.0
+_lock = _thread.RLock()  # a signal's handler may read the clock too
 
 
 def now() -> float:
     """Seconds on the monotonic clock, without those for which this process was stopped."""
     global _last_reading, _stopped
-    reading = time.monotonic()
-    gap, _last_reading = reading - _last_reading, reading
-    if gap > SHORTEST_STOP:
-        _stopped += gap - TICK
-    return reading - _stopped
+    with _lock:
+        reading = time.monotonic()
+        gap, _last_reading = reading - _last_reading, reading
+        if gap > SHORTEST_STOP:
+            _stopped += gap - TICK
+        return reading - _stopped
+
+
+def keep_ticking() -> None:
+    """Read the clock in a thread, so that a slow file system in the main one is not taken for a stop."""
+
+    def tick() -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        while True:
+            time.sleep(TICK)
+            now()
+
+    with contextlib.suppress(RuntimeError):  # no more threads are allowed
+        _thread.start_new_thread(tick, ())
 
 
 def stopped_seconds() -> float:

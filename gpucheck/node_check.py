@@ -69,6 +69,7 @@ def examine(
 def check_node(
     request: Request, progress: Progress | None = None, measured: Callable[[], None] | None = None
 ) -> Report:
+    clock.keep_ticking()
     started, began, stopped_before = datetime.now(timezone.utc), clock.now(), clock.stopped_seconds()
     selection, strict, notes = request.selection, request.strict, list(request.notes)
     facts, findings = examine(request, request.timeout, progress, measured)

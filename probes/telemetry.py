@@ -24,6 +24,8 @@ Reading = TypeVar("Reading")
 
 # From nvml.h: the oldest pynvml that gpucheck accepts lacks some of these.
 NOT_FOUND, GPU_IS_LOST, RESET_REQUIRED, VERSION_MISMATCH = 6, 15, 16, 25
+# Invalid argument, not supported, no permission, not found, no function, sandboxed, another version, deprecated.
+NO_SUCH_READING = (2, 3, 4, 6, 13, 17, 25, 26)
 CORRECTED, UNCORRECTED, VOLATILE, AGGREGATE, DRAM, SRAM = 0, 1, 0, 1, 2, 7
 RETIREMENT_CAUSES = (0, 1)
 SLOWDOWN_THRESHOLD, GPU_MAX_THRESHOLD = 1, 3
@@ -73,6 +75,16 @@ def optional(reading: Callable[..., Reading], *arguments: Any) -> Optional[Readi
         return reading(*arguments)
     except NativeError as error:
         if error.code in (GPU_IS_LOST, RESET_REQUIRED):
+            raise
+        return None
+
+
+def if_supported(reading: Callable[..., Reading], *arguments: Any) -> Optional[Reading]:
+    """As `optional`, for a reading that could fail the GPU: an error must not pass for "nothing wrong"."""
+    try:
+        return reading(*arguments)
+    except NativeError as error:
+        if error.code not in NO_SUCH_READING:
             raise
         return None
 
@@ -136,10 +148,12 @@ def usage_of(handle: Any, address: Optional[str], computing: List[Dict[str, Any]
 
 
 def ecc_errors(handle: Any) -> Dict[str, Optional[int]]:
-    sram = optional(versioned, "nvmlDeviceGetSramEccErrorStatus", handle, SramStatus, 1)
     total, located = "nvmlDeviceGetTotalEccErrors", "nvmlDeviceGetMemoryErrorCounter"
+    uncorrected = call(total, handle, UNCORRECTED, VOLATILE)
+    read = optional if uncorrected else if_supported  # an error here must not cost that count
+    sram = read(versioned, "nvmlDeviceGetSramEccErrorStatus", handle, SramStatus, 1)
     return {
-        "uncorrected": call(total, handle, UNCORRECTED, VOLATILE),
+        "uncorrected": uncorrected,
         "lifetime_uncorrected": optional(call, total, handle, UNCORRECTED, AGGREGATE),
         "corrected_dram": optional(call, located, handle, CORRECTED, VOLATILE, DRAM),
         "corrected_sram": optional(call, located, handle, CORRECTED, VOLATILE, SRAM),
@@ -149,10 +163,10 @@ def ecc_errors(handle: Any) -> Dict[str, Optional[int]]:
 
 def repairs(handle: Any) -> Dict[str, bool]:
     found, unrepairable = {}, c_uint()
-    status = optional(versioned, "nvmlDeviceGetRepairStatus", handle, RepairStatus, 1)
+    status = if_supported(versioned, "nvmlDeviceGetRepairStatus", handle, RepairStatus, 1)
     if status:
         found = {"channel_pending": bool(status.channel_pending), "processor_pending": bool(status.processor_pending)}
-    if optional(call_directly, "nvmlDeviceGetUnrepairableMemoryFlag_v1", handle, byref(unrepairable)) is not None:
+    if if_supported(call_directly, "nvmlDeviceGetUnrepairableMemoryFlag_v1", handle, byref(unrepairable)) is not None:
         found["unrepairable"] = bool(unrepairable.value)
     return found
 

@@ -26,7 +26,9 @@ from gpucheck.facts import Facts, Probe
 from gpucheck.facts.gpu import NvmlGpu
 from gpucheck.wording import count, listed
 
-TIMEOUT, CORRUPTED_INFOROM, UNKNOWN_ERROR = 10, 14, 999
+CORRUPTED_INFOROM = 14
+# Invalid argument, not supported, no permission, not found, no function, sandboxed, another version, deprecated.
+NO_SUCH_READING = (2, 3, 4, 6, 13, 17, 25, 26)
 RECOVERY_ACTIONS = {
     1: "reset the GPU",
     2: "reboot the node",
@@ -56,8 +58,9 @@ def unanswered_readings(facts: Facts, board: NvmlGpu) -> list[str]:
     """NVML's errors for the readings that could fail a GPU. WSL and virtual GPUs give errors for what they lack."""
     if not driver.node_of(facts).has_standard_driver or board.licensed.value is not None:
         return []
-    vital = (board.ecc, board.rows, board.pages, board.recovery)
-    return [step.message for step in vital if step.code in (TIMEOUT, UNKNOWN_ERROR)]
+    vital = (board.ecc, board.rows, board.pages, board.repairs, board.recovery)
+    errors = [step for step in vital if step.code and step.code not in NO_SUCH_READING]
+    return [step.message for step in errors if not step.code == board.inforom.code == CORRUPTED_INFOROM]
 
 
 def presence(facts: Facts, gpu: JobGpu) -> Result:

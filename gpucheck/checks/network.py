@@ -149,9 +149,11 @@ def fabric(facts: Facts) -> Result:
     main = [port for card in cards for port in card]
     all_down = main and main[0].kind != "RoCE" and not any(port.up for port in main)
     if all_down and ((needed and usable) or (matters and not needed and len(cards) > 1)):
-        summary = f"No {main[0].kind} port is up, so traffic between nodes will be many times slower."
+        which = f" of its {len(cards)} like cards" if any(port.kind == main[0].kind for port in usable) else ""
+        summary = f"No {main[0].kind} port{which} is up, so traffic between nodes will be many times slower."
         return warn(summary, check_links, *evidence, brief=f"{main[0].kind} is down")
-    if matters and usable and (uneven := uneven_ports(facts, chosen, cards)):
+    in_use = usable or any(port.was_up for port in main if port.kind == "RoCE")
+    if matters and in_use and (uneven := uneven_ports(facts, chosen, cards)):
         summary = f"{uneven[0]}, so traffic between nodes will be slower, or fail."
         return warn(summary, check_links, *evidence, brief=uneven[1])
     if usable and not all_down:

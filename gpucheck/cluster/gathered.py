@@ -22,7 +22,7 @@ def open_all(paths: list[str], as_one: bool = False) -> list[archive.Saved]:
         except UsageError as error:  # a node that froze leaves an empty file, which must not hide the others
             unreadable[path] = str(error)
         else:
-            opened.append(files.packed(saved.report) if saved.report and not saved.manifest else saved)
+            opened.append(files.packed(saved.report) if saved.report and (as_one or not saved.manifest) else saved)
     nodes = [one for one in opened if isinstance(one, NodeReport)]
     if len(nodes) == len(opened) and len({node.host for node in nodes}) > (0 if as_one else 1):
         from gpucheck.cluster.merge import merge_gathered

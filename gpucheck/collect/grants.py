@@ -27,8 +27,14 @@ def entries(text: str) -> list[str]:
     return re.findall(r"[^,\s]+", text)
 
 
+def marker_of(scheduler: str, variables: Mapping[str, str]) -> str:
+    """The variable that has the job's id. In a batch script, Flux gives it under another name."""
+    return "FLUX_ENCLOSING_ID" if scheduler == "flux" and "FLUX_JOB_ID" not in variables else MARKERS[scheduler]
+
+
 def scheduler_of(variables: Mapping[str, str]) -> str | None:
-    for scheduler, marker in MARKERS.items():
+    for scheduler in MARKERS:
+        marker = marker_of(scheduler, variables)
         # JOB_ID alone could be anybody's.
         if variables.get(marker) and (scheduler != "gridengine" or any(name[:4] == "SGE_" for name in variables)):
             return scheduler
@@ -99,7 +105,7 @@ def assigned_gpus(scheduler: str | None, variables: Mapping[str, str]) -> list[s
     elif scheduler == "lsf":
         listed = entries(variables.get(MASK + "_ORIG", "")) or _first_mask(variables, MARKERS[scheduler])
     elif scheduler == "flux":
-        listed = _first_mask(variables, MARKERS[scheduler])
+        listed = _first_mask(variables, marker_of(scheduler, variables))
     elif scheduler == "htcondor":
         listed = entries(variables.get("_CONDOR_AssignedGPUs", ""))
     elif scheduler == "gridengine":  # each site names the resource itself

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from gpucheck.collect.grants import MARKERS, MASK, assigned_gpus, entries, pbs_file, scheduler_of, without_stale_step
+from gpucheck.collect.grants import MASK, assigned_gpus, entries, marker_of, pbs_file, scheduler_of, without_stale_step
 from gpucheck.facts.job import SCHEDULER_NAMES, Job
 
 RECORDED = re.compile(
@@ -102,7 +102,7 @@ def read_job(variables: Mapping[str, str], gpus: int | None, ignored_frameworks:
     scheduler, nodes, ranks = scheduler_of(variables), node_count(variables), local_ranks(variables)
     assigned, in_step = assigned_gpus(scheduler, variables), scheduler == "slurm" and "SLURM_STEP_ID" in variables
     # HTCondor's marker is a file, and no job id.
-    job_id = variables[MARKERS[scheduler]] if scheduler and scheduler != "htcondor" else None
+    job_id = variables[marker_of(scheduler, variables)] if scheduler and scheduler != "htcondor" else None
     counts_cores = scheduler in ("slurm", "pbs")
     job = Job(
         gpus=1,

@@ -59,7 +59,9 @@ def launcher_process(variables: Mapping[str, str]) -> str:
     if marks is None:
         return ""
     for ancestor in ancestors():  # a rank may be a script that starts gpucheck in its turn
-        if any(ancestor.variables.get(name) != variables.get(name) for name in marks):
+        # Apptainer's starter, of which each rank has its own, runs with next to no variables.
+        is_starter = "PATH" not in ancestor.variables
+        if not is_starter and any(ancestor.variables.get(name) != variables.get(name) for name in marks):
             return ancestor.identity
     return ""
 

@@ -71,6 +71,7 @@ def test_gpus_option_says_that_ranks_share():
         ({"PBS_JOBID": "7.head", MASK: ""}, 0, 4, "cuda.visible", "#PBS -l select=1:ngpus=1"),
         ({"PBS_JOBID": "7.head", "PBS_NUM_PPN": "4"}, 0, 0, "cuda.visible", "#PBS -l nodes=1:gpus=1"),
         ({"FLUX_JOB_ID": "f2Hq", MASK: "-1"}, 0, 4, "cuda.visible", "--gpus-per-task=1"),
+        ({"FLUX_ENCLOSING_ID": "f2Hq", MASK: "-1"}, 0, 4, "cuda.visible", "--gpus-per-task=1"),
         ({"_CONDOR_JOB_AD": "/ad", MASK: "10000"}, 0, 4, "cuda.visible", "request_gpus = 1"),
         ({"JOB_ID": "7", "SGE_ROOT": "/sge", MASK: ""}, 0, 4, "cuda.visible", "-l gpu=1"),
         ({**granted("2"), "SLURM_STEP_ID": "4294967290", MASK: "0"}, 1, 4, "job.mask", f"export {MASK}=2"),

@@ -175,6 +175,8 @@ def test_the_help_shows_no_python_types(command):
     assert re.findall(r"<[a-z].*>", page) == []
 
 
-def test_two_reports_of_one_host_are_one_json_document(node):
-    script = f"for n in a b; do {GPUCHECK} --only driver --save $n.json >/dev/null; done; {GPUCHECK} show --json *.json"
+@pytest.mark.parametrize("second", ["--save b", "bundle -o b"])
+def test_two_reports_of_one_host_are_one_json_document(node, second):
+    saves = (f"{GPUCHECK} {words} --only driver >/dev/null" for words in ("--save a", second))
+    script = "; ".join([*saves, f"{GPUCHECK} show --json a b"])
     assert list(json.loads(node.execute("sh", "-ec", script).stdout)["nodes"]) == ["gpu07"]

@@ -1,6 +1,7 @@
 """Time for which a job is stopped is no hang."""
 
 import json
+import sys
 
 from tests.lab.cluster import until
 from tests.standin.node import GPUCHECK
@@ -39,3 +40,11 @@ def test_a_job_that_slurm_suspends_is_not_requeued(lab):
     until(lambda: "cuLaunchKernel" in lab.ask("cat trace || true"), "the kernel")
     lab.ask(f"scontrol suspend {job.id}; sleep 22; scontrol resume {job.id}", root=True)
     assert job.wait().state == "COMPLETED", job.output
+
+
+def test_a_slow_file_system_is_no_suspension(node):
+    slowed = "import shutil, time; real = shutil.which; shutil.which = lambda name: time.sleep(3) or real(name)"
+    start = f"{slowed}; from gpucheck.__main__ import main; main()"
+    report = json.loads(node.execute(sys.executable, "-c", start, "--json", "--only", "cuda").stdout)
+    assert report["notes"] == []
+    assert report["seconds"] > 3

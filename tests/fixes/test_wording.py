@@ -9,6 +9,7 @@ from tests.checks.synthetic import finding_of
 
 ENVIRONMENT = "target.survey.environment.value"
 TORCH = f"{ENVIRONMENT}.packages.torch"
+IN_DOCKER = {"system.node.value.container": "docker"}
 CPU_TORCH = FIRES["torch.build"]
 
 
@@ -74,6 +75,8 @@ def test_companions(torch, vision, audio):
         ({"target.installer.python_path": ["/env"]}, "comes before them", "export PYTHONPATH="),
         ({"target.installer.externally_managed": True}, "comes before them", "export PYTHONPATH="),
         ({f"{TORCH}.writable": False, "target.installer.writable": True}, "fits this driver", "/cu124"),
+        (IN_DOCKER | {"target.installer.externally_managed": True}, "rebuild", "--break-system-packages"),
+        (IN_DOCKER | {"target.installer.python_path": ["/env"]}, "comes before them", "export PYTHONPATH="),
         ({"target.installer.has_pip": False}, "install uv first", "uv pip install"),
         ({"target.installer.no_index": True}, "wheelhouse", "--no-index"),
         ({"target.installer.find_links": ["/wheels"]}, "fits this driver", "/cu124"),

@@ -111,3 +111,10 @@ def test_two_jobs_on_one_node_keep_their_own_verdicts(node, launcher):
     assert said(node, "status", 0) == "0\n"
     assert said(node, "status", 1) != "0\n"
     assert launches(node) == ["cuLaunchKernel 0", "cuLaunchKernel 1"]
+
+
+def test_ranks_share_a_check_through_a_container_starter_that_has_no_variables(node):
+    rank = "export MPI_LOCALNRANKS=2 MPI_LOCALRANKID=$rank; export -p >rank$rank"
+    starter = f"exec env -i /bin/bash -c '. ./rank'$rank'; {GPUCHECK} run --only cuda true; exit $?'"
+    node.execute("bash", "-c", f"for rank in 0 1; do ({rank}; {starter}) & done; wait")
+    assert launches(node) == ["cuLaunchKernel 0"]

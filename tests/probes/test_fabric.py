@@ -37,6 +37,7 @@ HEALTHY = {
     "second ports that are not cabled": cards(*[(UP, DOWN)] * 4),
     "storage cards of the same model": cards(*[UP] * 8) + cards((UP, DOWN), (DOWN, DOWN), gigabits=200),
     "one InfiniBand port among Ethernet": cards(UP) + ethernet((UP, DOWN), (DOWN, DOWN)),
+    "two spare cards of another model": cards(UP) + cards(DOWN, DOWN, model="MT4123"),
     "an Ethernet card whose second port says InfiniBand": [ethernet(UP)[0] + cards(DOWN)[0]],
 }
 SICK = {
@@ -45,6 +46,8 @@ SICK = {
     "most down": (cards(UP, *[DOWN] * 7), "mlx5_7 is down"),
     "two stuck": (cards(*[UP] * 6, INIT, INIT), "mlx5_6 and mlx5_7 is stuck in INIT"),
     "two RoCE down": (ethernet(*[UP] * 6, DOWN, DOWN, model="MT4129") + ethernet((UP, UP), (UP, UP)), "is down"),
+    "all down beside a storage card": (cards(*[DOWN] * 8) + cards(UP, model="MT4123"), "of its 8 like cards is up"),
+    "three RoCE down beside InfiniBand": (ethernet(*[UP] * 5, *[DOWN] * 3) + cards(UP), "mlx5_7 is down"),
     "one slow": (cards(*[UP] * 7) + cards(UP, gigabits=100), "mlx5_7 is slower"),
     "a second port down": (cards(*[(UP, UP)] * 3, (UP, DOWN)), "mlx5_7 is down"),
 }
@@ -76,3 +79,21 @@ def test_one_of_two_cards_is_lost_only_if_it_has_been_up(node):
     assert node.check("--only", "network.fabric", env=TWO_NODES).problems == []
     node.write("/sys/class/infiniband/mlx5_1/ports/1/counters/link_downed", "1\n")
     assert node.check("--only", "network.fabric", env=TWO_NODES).problems == [("network.fabric", "warn", "site")]
+
+
+@pytest.mark.parametrize(
+    ("layout", "went_down"),
+    [
+        (ethernet(*[DOWN] * 8, model="MT4129") + ethernet(UP, gigabits=25), range(8)),
+        (cards((UP, UP), (UP, UP), (UP, DOWN), (UP, DOWN)), [5, 7]),
+        (cards((UP, UP), (UP, DOWN)), [3]),
+        (ethernet(*[DOWN] * 8), range(8)),
+    ],
+)
+def test_ports_that_have_been_up_are_lost_however_many_are_left(node, layout, went_down):
+    install(node, layout)
+    for number in went_down:
+        node.write(f"/sys/class/infiniband/mlx5_{number}/ports/1/counters/link_downed", "1\n")
+    run = node.check("--only", "network.fabric", env=TWO_NODES)
+    assert run.problems == [("network.fabric", "warn", "site")]
+    assert f"mlx5_{went_down[-1]} is down" in run.one("network.fabric")["summary"]

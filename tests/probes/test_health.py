@@ -308,3 +308,16 @@ def test_behind_a_fence_only_the_kernel_log_shows_a_gpu_that_did_not_start(node)
     run = node.check(*NODE_ONLY, env=job)
     assert run.problems == [("gpu.count", "warn", "site")]
     assert "0000:3e:00: RmInitAdapter failed" in run.text("gpu.count")
+
+
+@pytest.mark.parametrize(
+    "fault", ["TotalEccErrors=20", "TotalEccErrors=27", "SramEccErrorStatus=999", "RepairStatus=999"]
+)
+def test_any_error_in_place_of_a_vital_reading_is_undecided(node, fault):
+    run = node.equip(1, f"cc=90 nvmlDeviceGet{fault}").check("--passive", *NODE_ONLY)
+    assert run.problems == [("gpu.present", "unknown", None)]
+
+
+def test_such_an_error_does_not_hide_uncorrected_errors(node):
+    run = node.equip(1, "cc=90 uncorrected=1 nvmlDeviceGetSramEccErrorStatus=999").check("--passive", *NODE_ONLY)
+    assert run.problems == [("gpu.ecc", "fail", "site")]

@@ -81,6 +81,7 @@ GRANTS = {
     "PBS Pro": {"PBS_JOBID": "7.head", "CUDA_VISIBLE_DEVICES": ",".join(UUIDS[2:])},
     "LSF": {"LSB_JOBID": 7, "CUDA_VISIBLE_DEVICES": "2,3"},
     "Flux": {"FLUX_JOB_ID": "f2Hq", "CUDA_VISIBLE_DEVICES": "2,3"},
+    "a Flux batch script": {"FLUX_ENCLOSING_ID": "f2Hq", "CUDA_VISIBLE_DEVICES": "2,3"},
     "HTCondor": {"_CONDOR_JOB_AD": "/ad", "_CONDOR_AssignedGPUs": "CUDA2, CUDA3", "CUDA_VISIBLE_DEVICES": "2,3"},
     "Grid Engine": {"JOB_ID": 7, "SGE_HGR_gpu": "2 3", "CUDA_VISIBLE_DEVICES": "2,3"},
     "Slurm": {"SLURM_JOB_ID": 7, "SLURM_JOB_GPUS": "2,3", "CUDA_VISIBLE_DEVICES": "2,3"},

@@ -24,10 +24,14 @@ def missing_pip_note(facts: Facts) -> str:
     return " This Python has no pip, so install uv first." if lacks_both else ""
 
 
+def _is_on_python_path(facts: Facts, package: Package) -> bool:
+    return package.folder.rpartition("/")[0] in facts.target.installer.python_path
+
+
 def _can_change(facts: Facts, package: Package) -> bool:
     """Whether the user may install into the environment, and what is installed there would be imported."""
     installer = facts.target.installer
-    if installer.externally_managed or package.folder.rpartition("/")[0] in installer.python_path:
+    if installer.externally_managed or _is_on_python_path(facts, package):
         return False
     return package.writable or installer.writable
 
@@ -78,7 +82,7 @@ def change_packages(facts: Facts, framework: str, advice: str, *changes: Change)
     package = (facts.extensions.survey.installed.value or {}).get(main.package.replace("-", "_"), package)
     by_conda = is_for_conda(facts, main)
     if not _can_change(facts, package):
-        if not in_container(facts):
+        if not in_container(facts) or _is_on_python_path(facts, package):
             return _beside_environment(facts, framework, advice, changes)
         fix = f"{advice} It is part of the image, so rebuild that with:"
         return Remedy(ENVIRONMENT, fix, _commands(facts, framework, changes))
@@ -118,7 +122,7 @@ def reinstall_packages(facts: Facts, framework: str, advice: str, damaged: Seque
     commands = _reinstall_commands(facts, damaged)
     if _can_change(facts, package):
         return Remedy(ENVIRONMENT, advice + _notes(facts, any(one.conda_url for one in damaged)), commands)
-    if in_container(facts):
+    if in_container(facts) and not _is_on_python_path(facts, package):
         return Remedy(
             ENVIRONMENT, f"{advice} It is part of the image, so pull that again, or rebuild it with:", commands
         )

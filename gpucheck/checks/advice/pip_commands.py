@@ -21,6 +21,8 @@ def uses_uv(facts: Facts) -> bool:
 def pip(facts: Facts, action: str) -> str:
     """The start of a pip command for the job's Python, whether or not that has pip."""
     installer, python = facts.target.installer, quote(facts.target.path)
+    if installer.externally_managed:  # such a Python is changed only in an image's recipe, or with --target
+        action += " --break-system-packages"
     if uses_uv(facts):
         return f"{quote(installer.tools.get('uv', 'uv'))} pip {action} --python {python}"
     if installer.pip_wheel:
