@@ -7,13 +7,13 @@ __all__ = ["Finding", "PreflightError", "Report", "UsageError", "preflight"]
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpucheck.errors import UsageError
-    from gpucheck.prelude.script import PreflightError, preflight
+    from gpucheck.launch.preflight import PreflightError, preflight
     from gpucheck.report.model import Finding, Report
 else:
 
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'gpucheck' has no attribute '{name}'")
-        from gpucheck.prelude import script
+        from gpucheck.launch import preflight as script
 
         return getattr(script, name)

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 
 from gpucheck.cli.reference import as_markdown, entries
-from gpucheck.facts.policy import Policy
-from gpucheck.policy_files import tables
+from gpucheck.domains.policy import Policy
+from gpucheck.node.policy_files import tables
 from gpucheck.report import model
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -12,5 +12,5 @@ def test_imports_run_one_way():
 
 
 def test_probes_know_nothing_of_gpucheck():
-    lines = [line for file in ROOT.glob("probes/*.py") for line in file.read_text().splitlines()]
-    assert [line for line in lines if line.lstrip().startswith(("from gpucheck", "import gpucheck", "from .."))] == []
+    lines = [line for file in ROOT.glob("probes/**/*.py") for line in file.read_text().splitlines()]
+    assert [line for line in lines if line.lstrip().startswith(("from gpucheck", "import gpucheck", "from ..."))] == []

@@ -4,7 +4,7 @@ import re
 import jsonschema
 import pytest
 
-from gpucheck.policy_files import load_policy
+from gpucheck.node.policy_files import load_policy
 from scripts.generate_docs import DOCS, pages
 from tests.standin.node import GPUCHECK
 

@@ -13,18 +13,18 @@ from hypothesis import strategies as st
 
 from gpucheck.bundle import archive
 from gpucheck.bundle.secrets import Secrets
-from gpucheck.checks.advice import mask
 from gpucheck.cli import output
 from gpucheck.cli.options import Format
-from gpucheck.collect.interpreter import Interpreter
+from gpucheck.domains.cuda import mask
+from gpucheck.domains.driver.facts import CudaStart
 from gpucheck.errors import UsageError
 from gpucheck.explain import reader
 from gpucheck.explain.catalogue import signatures
 from gpucheck.explain.diagnose import explain_logs
-from gpucheck.facts.gpu import CudaStart
-from gpucheck.policy_files import load_policy, tables
+from gpucheck.node.policy_files import load_policy, tables
+from gpucheck.process.python import Interpreter
 from gpucheck.report import files
-from probes.kernel_log import parse_log
+from probes.nvidia.kernel_log import parse_log
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 any_text = st.text(st.characters(), max_size=40)
@@ -90,7 +90,7 @@ for line in eval(open(sys.argv[1]).read(), {"nan": float("nan"), "inf": float("i
         raised = []
         asyncio.get_running_loop().set_exception_handler(lambda _, context: raised.append(context))
         probe = Interpreter([sys.executable, "-IS", "-c", script, str(tmp_path / "lines")], time.monotonic() + 60)
-        task = await probe.call(CudaStart, "cuda.start")
+        task = await probe.call(CudaStart, "nvidia.cuda:start")
         await probe.close()
         return task, raised
 

@@ -8,8 +8,8 @@ import pytest
 
 from gpucheck.bundle import archive
 from gpucheck.bundle.recorded import facts_of
-from gpucheck.checks.selection import known_name
-from gpucheck.policy_files import load_policy
+from gpucheck.engine.selection import known_name
+from gpucheck.node.policy_files import load_policy
 from tests.report.holding import holds
 from tests.standin.node import GPUCHECK
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from gpucheck import hostlist
 from gpucheck.bundle.addresses import ADDRESS, is_address
-from gpucheck.report import hostlist
 
 NAME, HOSTS = r"[A-Za-z_][\w.-]{0,40}\w", r"[A-Za-z](?:[\w.,-]|\[[0-9,-]+\]){0,400}"
 HOMES = r"(?:/(?:home\d*|homes|users?|Users|l?scratch\d*)|(?<![\w.])/u)/(?:(?:home|users?|[a-z])/){0,2}"

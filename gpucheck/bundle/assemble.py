@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gpucheck import __version__
+from gpucheck import __version__, hostlist
 from gpucheck.bundle import archive, ticket
 from gpucheck.bundle.case import Case, problems_of
 from gpucheck.bundle.reproduce import write_script
-from gpucheck.report import files, hostlist
+from gpucheck.report import files
 from gpucheck.report.model import SCHEMA, LogReport
 from gpucheck.wording import harmless
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from gpucheck.bundle.several import put_together
-from gpucheck.collect.slurm import SlurmJob
+from gpucheck.bundle.cluster_subset import put_together
 from gpucheck.report import cluster_digest, digest
 from gpucheck.report.model import ClusterReport, Finding, LogFinding, LogReport, Report, Status
+from gpucheck.schedulers.slurm.records import SlurmJob
 
 PROBLEMS: tuple[Status, ...] = ("fail", "unknown", "warn")
 

@@ -6,19 +6,18 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gpucheck import clock
+from gpucheck import clock, hostlist
 from gpucheck.bundle import archive
 from gpucheck.bundle.case import PROBLEMS, Board, Case
 from gpucheck.bundle.recorded import facts_of, recorded_boards
 from gpucheck.bundle.sources import is_here
-from gpucheck.collect.commands import Output, run_all
-from gpucheck.collect.interpreter import Interpreter
-from gpucheck.collect.job import RECORDED
-from gpucheck.collect.slurm import JOB_ID
-from gpucheck.collect.target import choose_target, command_for
-from gpucheck.facts import Facts
-from gpucheck.facts.step import NOT_RUN, Step, Task
-from gpucheck.report import hostlist
+from gpucheck.domains.facts import Facts
+from gpucheck.domains.python.choose import choose_target, command_for
+from gpucheck.process.commands import Output, run_all
+from gpucheck.process.python import Interpreter
+from gpucheck.process.steps import NOT_RUN, Step, Task
+from gpucheck.schedulers.current import RECORDED
+from gpucheck.schedulers.slurm.records import JOB_ID
 from gpucheck.wording import harmless
 
 MOST_NODES, KERNEL_LINES = 8, 200
@@ -147,7 +146,7 @@ def attach_variables(case: Case, facts: Facts | None) -> None:
 async def list_packages(python: list[str] | None, prefix: str | None, seconds: float) -> Inventory:
     probe = Interpreter(python, clock.now() + seconds)
     try:
-        return await probe.call(Inventory, "inventory.packages", prefix=prefix)
+        return await probe.call(Inventory, "environment.inventory:packages", prefix=prefix)
     finally:
         await probe.close()
 

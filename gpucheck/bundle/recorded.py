@@ -3,7 +3,7 @@
 import msgspec
 
 from gpucheck.bundle.case import Board
-from gpucheck.facts import Facts
+from gpucheck.domains.facts import Facts
 from gpucheck.report.model import Report
 
 

@@ -13,7 +13,7 @@ from gpucheck.bundle.aliases import Aliases
 from gpucheck.bundle.case import Case
 from gpucheck.bundle.recorded import recorded_boards
 from gpucheck.bundle.secrets import REMOVED, Secrets, is_secret_name
-from gpucheck.checks.catalogue import CHECKS
+from gpucheck.domains.catalogue import CHECKS
 from gpucheck.explain.catalogue import signatures
 
 # What scripts and gpucheck itself rely on. None of it is outside text.

@@ -11,16 +11,16 @@ from gpucheck.report.log_text import CONFIRM
 from gpucheck.report.model import LogFinding
 from gpucheck.wording import harmless
 
-HARNESS = "from .standalone import conclude, expect, in_processes, on_each_gpu, values\n"
+HARNESS = "from .runtime.standalone import conclude, expect, in_processes, on_each_gpu, values\n"
 COUNT_GPUS = """
-from .cuda import start
+from .nvidia.cuda import start
 def count_gpus():
     start()
     expect(values["init"] >= {gpus}, "CUDA shows %d GPUs, and the job needs {gpus}" % values["init"])
     return values["init"]
 """
 COUNT_AMD_GPUS = """
-from .pytorch import count_devices
+from .frameworks.pytorch import count_devices
 def count_gpus():
     count_devices()
     expect(values["count"], "torch sees no GPU")

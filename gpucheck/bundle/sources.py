@@ -9,13 +9,15 @@ import socket
 from collections.abc import Callable
 from datetime import datetime, timezone
 
-from gpucheck.bundle import archive, excerpts, several
+from gpucheck import hostlist
+from gpucheck.bundle import archive, excerpts
+from gpucheck.bundle import cluster_subset as several
 from gpucheck.bundle.case import Case
-from gpucheck.collect.slurm import JOB_ID, SECONDS, SlurmJob, lookup_job
 from gpucheck.errors import UsageError
 from gpucheck.explain.diagnose import explain_logs
-from gpucheck.report import files, hostlist
+from gpucheck.report import files
 from gpucheck.report.model import ClusterReport, Report
+from gpucheck.schedulers.slurm.records import JOB_ID, SECONDS, SlurmJob, lookup_job
 
 MOST_CANDIDATES = 200
 

@@ -3,10 +3,10 @@
 import ast
 import re
 
-from gpucheck.collect.interpreter import probe_sources
+from gpucheck.process.python import probe_sources
 
 Name = tuple[str, str]  # module, name
-REPLACED: dict[Name, Name] = {("steps", "send"): ("standalone", "send")}
+REPLACED: dict[Name, Name] = {("runtime.steps", "send"): ("runtime.standalone", "send")}
 
 
 def bound_by(statement: ast.stmt) -> list[str]:
@@ -19,14 +19,15 @@ def bound_by(statement: ast.stmt) -> list[str]:
 
 
 class Module:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, package: str) -> None:
         self.lines = source.splitlines()
         self.statements: dict[str, ast.stmt] = {}
         self.borrowed: dict[str, Name] = {}
         self.imports: dict[str, tuple[str, str]] = {}  # from where, if anywhere, and what
         for statement in ast.parse(source).body:
             if isinstance(statement, ast.ImportFrom) and statement.level:
-                self.borrowed |= {one.name: (statement.module or "", one.name) for one in statement.names}
+                owner = f"{package}.{statement.module}" if package and statement.level == 1 else statement.module
+                self.borrowed |= {one.name: (owner or "", one.name) for one in statement.names}
             elif isinstance(statement, ast.Import | ast.ImportFrom):
                 origin = getattr(statement, "module", "")
                 self.imports |= {one.name.partition(".")[0]: (origin, one.name) for one in statement.names}
@@ -42,13 +43,13 @@ class Module:
 
 class Splicer:
     def __init__(self, main: str) -> None:
-        self.modules = {"": Module(main)}
+        self.modules = {"": Module(main, "")}
         self.used: dict[str, set[ast.stmt]] = {}
         self.imports: set[tuple[str, str]] = set()
 
     def module(self, name: str) -> Module:
         if name not in self.modules:
-            self.modules[name] = Module(probe_sources()[name])
+            self.modules[name] = Module(probe_sources()[name], name.partition(".")[0])
         return self.modules[name]
 
     def need(self, owner: str, name: str) -> None:
@@ -84,8 +85,8 @@ class Splicer:
             text = "\n".join(self.modules[owner].text_of(one) for one in sorted(self.used[owner], key=line_of))
             for name in {name for by, name in bound if by == owner and (by, name) not in shared}:
                 if any(other == name and by != owner for by, other in bound):
-                    text = re.sub(rf"(?<![\w.\"']){name}\b", f"{owner.upper()}_{name}", text)
-            sections.append(f"\n\n# ---- {f'probes/{owner}.py' if owner else 'the reproduction'} ----\n{text}")
+                    text = re.sub(rf"(?<![\w.\"']){name}\b", f"{owner.partition('.')[2].upper()}_{name}", text)
+            sections.append(f"\n\n# ---- {owner or 'the reproduction'} ----\n{text}")
         return sections
 
 

@@ -2,11 +2,12 @@
 
 import re
 
+from gpucheck import hostlist
 from gpucheck.bundle.case import Case, Problem, problems_of
 from gpucheck.bundle.recorded import facts_of
 from gpucheck.bundle.reproduce import Script
-from gpucheck.checks.catalogue import CHECKS
-from gpucheck.report import cluster_digest, digest, hostlist
+from gpucheck.domains.catalogue import CHECKS
+from gpucheck.report import cluster_digest, digest
 from gpucheck.report.log_text import CONFIRM, place
 from gpucheck.report.markdown import escape
 from gpucheck.report.model import LogFinding

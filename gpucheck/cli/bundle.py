@@ -64,7 +64,7 @@ def bundle(
     from gpucheck.bundle.redact import with_aliases, without_secrets
     from gpucheck.bundle.sources import open_case
     from gpucheck.cli import output
-    from gpucheck.node_check import check_node
+    from gpucheck.node.check import check_node
     from gpucheck.report import files
     from gpucheck.report.model import Report
 

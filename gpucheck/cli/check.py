@@ -11,7 +11,7 @@ from gpucheck.cli.checking import Checking, OnFailure, Showing, with_option_grou
 from gpucheck.errors import UsageError
 
 if TYPE_CHECKING:
-    from gpucheck.request import Request
+    from gpucheck.node.request import Request
 
 
 def print_version(wanted: bool) -> None:
@@ -52,8 +52,8 @@ def check_and_tell(
     request: "Request", chosen: options.Format, verbosity: int, save: str | None, on_failure: OnFailure
 ) -> int:
     from gpucheck.cli import output
-    from gpucheck.prelude.aftermath import respond
-    from gpucheck.prelude.sharing import shared_check
+    from gpucheck.launch.on_failure import respond
+    from gpucheck.launch.rank_leader import shared_check
 
     with contextlib.ExitStack() as others_wait:
         with output.progress_line(verbosity >= 0) as progress:

@@ -12,7 +12,7 @@ from gpucheck.cli import options
 from gpucheck.errors import UsageError
 
 if TYPE_CHECKING:
-    from gpucheck.request import Request
+    from gpucheck.node.request import Request
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Checking:
     config: options.Config = None
 
     def request(self, before_job: bool = False) -> "Request":
-        from gpucheck.request import make_request
+        from gpucheck.node.request import make_request
 
         return make_request(**asdict(self), before_job=before_job)
 

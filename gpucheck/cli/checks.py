@@ -19,8 +19,8 @@ def checks(
     as_json: options.Json = False,
 ) -> None:
     """List the checks, or describe one."""
-    from gpucheck.checks.selection import known_name
     from gpucheck.cli import output, reference
+    from gpucheck.engine.selection import known_name
 
     wanted = name and known_name(name)
     chosen = [check for check in reference.entries() if not wanted or wanted in (check.id, check.group)]

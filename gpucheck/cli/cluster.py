@@ -31,7 +31,7 @@ def cluster(
     Start it once, in the batch script or after salloc: it calls srun itself. The exit status is as for one node.
     """
     began = time.monotonic()  # not our own clock, which takes a slow import for a suspension
-    from gpucheck.cluster import choice
+    from gpucheck.launch.cluster import choice
 
     (only, nodes_only), (skip, nodes_skip), (require, nodes_require) = map(
         choice.split, (checking.only, checking.skip, checking.require)
@@ -45,9 +45,9 @@ def cluster(
     )
 
     from gpucheck.cli import output
-    from gpucheck.cluster.allocation import current, srun_words
-    from gpucheck.cluster.check import check_cluster
-    from gpucheck.cluster.launcher import launching
+    from gpucheck.launch.cluster.check import check_cluster
+    from gpucheck.schedulers.slurm.allocation import current, srun_words
+    from gpucheck.schedulers.slurm.steps import launching
 
     allocation = current(srun_words(srun_args), request.timeout / 4)
     left = max(request.timeout - (time.monotonic() - began), request.timeout / 2)
@@ -57,8 +57,8 @@ def cluster(
         output.deliver(report, chosen, verbosity, showing.save)
     finally:
         if report.verdict == "fail" and (on_failure.requeue or on_failure.bundle_on_fail is not None):
-            from gpucheck.cluster.aftermath import move_job, write_bundle
-            from gpucheck.prelude.aftermath import attempt
+            from gpucheck.launch.cluster.on_failure import move_job, write_bundle
+            from gpucheck.launch.on_failure import attempt
 
             if (folder := on_failure.bundle_on_fail) is not None:  # first, since a requeue ends this process
                 attempt("no bundle was written", lambda: write_bundle(report, allocation, request, folder or "."))
@@ -70,6 +70,6 @@ def cluster(
 @with_option_groups
 def cluster_node(role: str, checking: Checking) -> None:
     """What `gpucheck cluster` starts on each node."""
-    from gpucheck.cluster.agent import serve
+    from gpucheck.launch.cluster.agent import serve
 
     serve(role, checking.request())

@@ -17,9 +17,10 @@ def diff(
     verbose: options.Verbose = False,
 ) -> None:
     """Compare two reports or bundles: findings, driver, GPU, libraries, packages and variables."""
-    from gpucheck.bundle import archive, diff_text
-    from gpucheck.bundle.diff import compare
+    from gpucheck.bundle import archive
     from gpucheck.cli import output
+    from gpucheck.diff import render as diff_text
+    from gpucheck.diff.compare import compare
     from gpucheck.report import files
 
     a, b = archive.open_saved(first), archive.open_saved(second)
@@ -27,7 +28,7 @@ def diff(
     if not (both_checked or (a.diagnosis and b.diagnosis)):
         raise UsageError(f"cannot compare {first} and {second}: one is a check of a node, the other a log's diagnosis")
     if both_checked and (a.cluster or b.cluster):
-        from gpucheck.cluster import diff as of_clusters
+        from gpucheck.diff import clusters as of_clusters
 
         difference = of_clusters.compare((first, second), a, b)
     else:

@@ -27,7 +27,7 @@ def explain(
 
     slurm_job = None
     if job is not None:
-        from gpucheck.collect.slurm import lookup_job
+        from gpucheck.schedulers.slurm.records import lookup_job
 
         slurm_job = lookup_job(job)
     report = explain_logs(logs or [], slurm_job)

@@ -16,7 +16,7 @@ class Format(str, Enum):
 
 
 def complete_check_name(incomplete: str) -> list[str]:
-    from gpucheck.checks.catalogue import CHECKS, GROUPS
+    from gpucheck.domains.catalogue import CHECKS, GROUPS
 
     done, comma, last = incomplete.rpartition(",")
     return [done + comma + name for name in (*GROUPS, *CHECKS) if name.startswith(last)]

@@ -60,9 +60,9 @@ def render(report: files.AnyReport, output_format: Format, verbosity: int) -> st
 
 
 def save_report(report: Report | ClusterReport, path: str) -> None:
-    from gpucheck.collect.job import restart_count
-    from gpucheck.prelude.aftermath import tell
+    from gpucheck.launch.on_failure import tell
     from gpucheck.report.saving import save_without_losing_a_failure
+    from gpucheck.schedulers.current import restart_count
 
     written = save_without_losing_a_failure(report, path, restart_count(os.environ))
     if written != path:

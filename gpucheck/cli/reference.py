@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict, dataclass
 from itertools import groupby
 
-from gpucheck.checks.base import Check
-from gpucheck.checks.catalogue import CHECKS, CLUSTER, CLUSTER_CHECKS, GROUPS
+from gpucheck.domains.catalogue import CHECKS, CLUSTER, CLUSTER_CHECKS, GROUPS
+from gpucheck.engine.check import Check
 from gpucheck.report.markdown import escape
 from gpucheck.report.text import BOLD, Page, Style
 from gpucheck.wording import listed

@@ -21,7 +21,7 @@ RUN_SETTINGS = {"allow_interspersed_args": False}
 def show(report: "Report", chosen: options.Format, verbosity: int) -> None:
     """Write the report to standard error, since standard output is the command's."""
     from gpucheck.cli import output
-    from gpucheck.prelude.aftermath import tell
+    from gpucheck.launch.on_failure import tell
     from gpucheck.report import notice
 
     failed = report.verdict == "fail"
@@ -52,8 +52,9 @@ def run(
     request, (chosen, verbosity) = checking.request(before_job=True), showing.validated(context, before_job=True)
 
     from gpucheck.cli import output
-    from gpucheck.prelude import aftermath, command
-    from gpucheck.prelude.sharing import shared_check
+    from gpucheck.launch import command
+    from gpucheck.launch import on_failure as aftermath
+    from gpucheck.launch.rank_leader import shared_check
 
     found = command.find(words)
     request = command.aimed_at(found, request, options.typed(context, "python"))

@@ -21,7 +21,7 @@ def show(
     """Display saved reports and bundles. Reports of several nodes are compared and shown as one."""
     from gpucheck.bundle import archive, overview
     from gpucheck.cli import output
-    from gpucheck.cluster.gathered import open_all
+    from gpucheck.launch.cluster.load_reports import open_all
 
     chosen = options.chosen_format(context, output_format, as_json)
     verbosity, pages = options.verbosity(context, quiet, verbose), []

@@ -18,7 +18,7 @@ from gpucheck.report.model import SCHEMA, LogFile, LogFinding, LogReport, Status
 from gpucheck.wording import listed, quote
 
 if TYPE_CHECKING:
-    from gpucheck.collect.slurm import SlurmJob
+    from gpucheck.schedulers.slurm.records import SlurmJob
 
 UNRECOGNISED = "log.unrecognised"
 ACCOUNTING = "Slurm's record"

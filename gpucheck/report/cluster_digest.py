@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from gpucheck.report import digest, hostlist
+from gpucheck import hostlist
+from gpucheck.report import digest
 from gpucheck.report.model import ClusterReport, Finding, NodeReport, Status
 from gpucheck.wording import count
 

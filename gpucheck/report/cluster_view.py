@@ -1,7 +1,8 @@
 """A cluster's report as text, Markdown or one line for monitoring."""
 
+from gpucheck import hostlist
 from gpucheck.report import cluster_digest as digest
-from gpucheck.report import hostlist, markdown, nagios
+from gpucheck.report import markdown, nagios
 from gpucheck.report.markdown import escape
 from gpucheck.report.model import ClusterReport
 from gpucheck.report.text import BOLD, DIM, Page, Style, add_finding

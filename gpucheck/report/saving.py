@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterator
 from datetime import datetime
 
+from gpucheck import hostlist
 from gpucheck.errors import UsageError
-from gpucheck.report import files, hostlist
+from gpucheck.report import files
 from gpucheck.report.model import ClusterReport, Report
 
 LOCK_SECONDS = 10.0  # after which its holder is taken to have died

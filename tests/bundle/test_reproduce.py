@@ -10,11 +10,11 @@ import pytest
 from gpucheck.bundle.case import Case
 from gpucheck.bundle.reproduce import write_script
 from gpucheck.bundle.splice import bound_by
-from gpucheck.checks.catalogue import CHECKS
+from gpucheck.domains.catalogue import CHECKS
 from gpucheck.report.model import Finding, Report
 from tests import parts
 from tests.bundle.tools import Written
-from tests.checks.synthetic import facts_with
+from tests.domains.synthetic import facts_with
 
 
 def run_script(node, bundle, python="python", env=None):

@@ -4,10 +4,10 @@ import sys
 import psutil
 import pytest
 
-from gpucheck.collect.commands import Output, run_all
-from gpucheck.collect.slurm import lookup_job
+from gpucheck import hostlist
 from gpucheck.errors import UsageError
-from gpucheck.report import hostlist
+from gpucheck.process.commands import Output, run_all
+from gpucheck.schedulers.slurm.records import lookup_job
 from tests.bundle.tools import Tools, printing
 
 ARRAY = """\

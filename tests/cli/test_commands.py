@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gpucheck import __version__
-from gpucheck.checks.catalogue import CHECKS, CLUSTER_CHECKS
+from gpucheck.domains.catalogue import CHECKS, CLUSTER_CHECKS
 from tests.standin.node import GPUCHECK
 
 SAVED = Path(__file__).parents[1] / "fixtures/synthetic/xla-gpu-only.json"

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from gpucheck.collect.slurm import SlurmJob
 from gpucheck.explain.conditions import others_hold_gpu_memory
 from gpucheck.explain.diagnose import explain_logs
+from gpucheck.schedulers.slurm.records import SlurmJob
 from tests.standin.node import GPUCHECK
 
 WATCHDOG = "[rank0]: Watchdog caught collective operation timeout: WorkNCCL(SeqNum=212, OpType=ALLREDUCE) ran for 6 ms"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.checks.cases.extensions import IDS
+from tests.domains.cases.extensions import IDS
 from tests.gpu.test_hardware import check
 
 pytestmark = pytest.mark.gpu

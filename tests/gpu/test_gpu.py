@@ -11,7 +11,7 @@ pytestmark = pytest.mark.gpu
 
 HOLD_HALF = """
 import ctypes, sys
-from probes.libcuda import Driver
+from probes.nvidia.libcuda import Driver
 driver = Driver()
 half = driver.enter_context(0)["free"] // 2
 driver.call("cuMemAlloc_v2", ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(half))

@@ -19,7 +19,7 @@ CHECKOUT = Path(__file__).parents[2]
 CAPTURED = Path(os.environ.get("CAPTURED_REPORTS") or CHECKOUT / "tests/fixtures/captured")
 HOLD_ALL_MEMORY = """
 import ctypes, sys
-from probes.libcuda import Driver
+from probes.nvidia.libcuda import Driver
 driver, pointer, size = Driver(), ctypes.c_uint64(), 1 << 36
 driver.enter_context(0)
 while size >= 1 << 20:

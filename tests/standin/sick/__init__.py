@@ -10,8 +10,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import gpucheck.collect
-from gpucheck.collect.interpreter import probe_sources
+import gpucheck
+from gpucheck.process.python import probe_sources
 
 HERE = Path(__file__).parent
 SICK_GPUCHECK = shlex.join([sys.executable, "-I", str(HERE / "with_faults.py")])
@@ -30,9 +30,9 @@ echo $began $EPOCHREALTIME >>"$SICK_TRACE.status"
 def probe_functions():
     """Every `module.function` of the probes that a collector names."""
     sources = probe_sources()
-    code = "".join(file.read_text() for file in Path(gpucheck.collect.__file__).parent.glob("*.py"))
-    named = set(re.findall(r'"(\w+)\.(\w+)"', code))
-    return sorted(f"{module}.{name}" for module, name in named if f"\ndef {name}(" in sources.get(module, ""))
+    code = "".join(file.read_text() for file in Path(gpucheck.__file__).parent.glob("domains/**/*.py"))
+    named = set(re.findall(r'"(\w+\.\w+):(\w+)"', code))
+    return sorted(f"{module}:{name}" for module, name in named if f"\ndef {name}(" in sources.get(module, ""))
 
 
 def can_freeze():

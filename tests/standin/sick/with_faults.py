@@ -4,9 +4,9 @@ from pathlib import Path
 
 import gpucheck.clock  # noqa: F401 (the imports below are part of its start)
 from gpucheck.__main__ import main
-from gpucheck.collect.interpreter import probe_sources
+from gpucheck.process.python import probe_sources
 
 sources = probe_sources()
-sources["faults"] = Path(__file__).with_name("faults.py").read_text()
-sources["server"] += Path(__file__).with_name("in_probes.py").read_text()
+sources["runtime.faults"] = Path(__file__).with_name("faults.py").read_text()
+sources["runtime.server"] += Path(__file__).with_name("in_probes.py").read_text()
 main()

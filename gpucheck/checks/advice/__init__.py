@@ -1,1 +1,0 @@
-"""Explanations and remedies that several checks share."""

@@ -1,1 +1,0 @@
-"""Many nodes of one Slurm job: fan-out, comparison and requeue."""

@@ -1,0 +1,1 @@
+"""What takes more than one node: who answers, what differs, and traffic between them."""

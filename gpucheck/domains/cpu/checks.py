@@ -1,0 +1,185 @@
+"""The CPU that feeds the GPUs."""
+
+import math
+import re
+from statistics import median
+
+from gpucheck.domains.cpu.facts import Cores, Window
+from gpucheck.domains.facts import Facts, Probe
+from gpucheck.engine.check import check
+from gpucheck.engine.results import ENVIRONMENT, SITE, Remedy, Result, fail, no_answer, passed, warn
+from gpucheck.wording import count, listed, ranges
+
+AGREEING_WINDOWS = 4
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+)
+
+
+def cores_of(facts: Facts) -> Cores:
+    assert facts.cpu.cores.value
+    return facts.cpu.cores.value
+
+
+def limits(facts: Facts) -> dict[str, float]:
+    found = cores_of(facts)
+    bounds = {
+        "the scheduler's grant": facts.job.granted_cores,
+        "CPU affinity": len(found.affinity),
+        "the cgroup quota": found.quota,
+    }
+    return {name: bound for name, bound in bounds.items() if bound}
+
+
+def usable_cores(facts: Facts) -> float:
+    return min(limits(facts).values())
+
+
+def cores_text(number: float) -> str:
+    return f"{round(number, 2):g} core{'s' * (number != 1)}"
+
+
+def more_cores(facts: Facts, wanted: int) -> Remedy:
+    if facts.job.scheduler == "slurm":
+        return Remedy(
+            ENVIRONMENT,
+            "Request more cores in the job script, and pass the same to srun:",
+            [f"#SBATCH --cpus-per-task={wanted}"],
+        )
+    return Remedy(ENVIRONMENT, f"Give the job or container at least {count(wanted, 'core')}.")
+
+
+@check("cpu.cores", "The job has enough cores for its GPUs", needs=[Probe.CPU])
+def cores(facts: Facts) -> Result:
+    """Takes the least of CPU affinity, the cgroup quota (v1 or v2) and the scheduler's grant. Warns when the node
+    has more to give and the job has under one core per GPU, or under two on a node with four or more per GPU."""
+    if facts.cpu.cores.value is None:
+        return no_answer("Counting the cores", facts.cpu.cores, facts.cpu)
+    usable, on_node = usable_cores(facts), cores_of(facts).on_node
+    # Tasks that are bound to their own cores may each still see all the GPUs.
+    gpus = facts.job.gpus and (
+        facts.job.gpus if facts.job.gpus_from or facts.job.local_ranks > 1 else len(facts.gpus) or 1
+    )
+    evidence = [f"{name}: {cores_text(bound)}" for name, bound in limits(facts).items()]
+    summary = f"The job may use {cores_text(usable)} of the node's {on_node}" + (
+        f" for {count(gpus, 'GPU')}" if gpus else ""
+    )
+    enough = facts.policy.cpu.cores_per_gpu * gpus
+    starved = usable < gpus or (usable < enough and on_node >= 2 * enough)
+    if starved and 1 <= usable < on_node:  # less than one core is cpu.contention's finding
+        remedy = more_cores(facts, min(on_node, 2 * enough))
+        return warn(
+            f"{summary}, so data loading may starve it.",
+            remedy,
+            *evidence,
+            brief=f"{cores_text(usable)} for {count(gpus, 'GPU')}",
+        )
+    return passed(f"{summary}.", *evidence, brief=cores_text(usable))
+
+
+def agreed(values: list[float], bad: list[bool]) -> float | None:
+    """Single windows have outliers, so most of several must agree."""
+    return median(values) if sum(bad) >= AGREEING_WINDOWS and bad[-1] | bad[-2] else None
+
+
+def contention_cause(facts: Facts, windows: list[Window], share: float) -> tuple[str, Remedy, list[str]]:
+    found = cores_of(facts)
+    if found.quota and found.quota < 1 and share > found.quota / 2:
+        return (
+            f"A cgroup quota limits it to {cores_text(found.quota)}.",
+            more_cores(facts, facts.policy.cpu.cores_per_gpu),
+            [],
+        )
+    if median(window.steal for window in windows) > (1 - share) / 2:
+        return (
+            "The hypervisor gives the rest to other machines.",
+            Remedy(SITE, "Ask for a host with dedicated cores."),
+            [],
+        )
+    busy = sorted(facts.cpu.competitors.value or [], key=lambda process: -process.cores)
+    mine, theirs = ([process for process in busy if process.mine is side] for side in (True, False))
+    evidence = [f"your {process.name} (pid {process.pid}) uses {process.cores:.0%} of a core" for process in mine[:3]]
+    others_use = sum(process.cores for process in theirs)
+    evidence += [f"other users' processes: {len(theirs)}, using {cores_text(round(others_use, 1))}"] * bool(theirs)
+    where = f"core{'s' * (len(found.affinity) > 1)} {ranges(found.affinity)}"
+    # Where other users' processes are hidden, a little work of the user's own must not get the blame.
+    own_use = sum(process.cores for process in mine)
+    if own_use > others_use and own_use > (1 - share) * found.spinners / 2:
+        listing = f"ps -o pid,pcpu,etime,args -p {','.join(str(process.pid) for process in mine[:8])}"
+        return (
+            f"Your own processes keep {where} busy.",
+            Remedy(ENVIRONMENT, "End any that are left over, or request more cores. This lists them:", [listing]),
+            evidence,
+        )
+    who = "Other users' processes" if theirs else "Processes that cannot be seen from here"
+    fix = "Use another node or an exclusive one, and ask cluster staff to confine each job to its own cores."
+    return f"{who} keep {where} busy.", Remedy(SITE, fix), evidence
+
+
+@check("cpu.contention", "The job really gets its cores", needs=[Probe.CONTENTION], after=[cores], soft=True)
+def contention(facts: Facts) -> Result:
+    """Spins on the job's cores and divides CPU time by wall time. Reports a share under 75% once repeated windows
+    agree, with the slowdown to expect and its source: a quota, the user's own processes, or other users'."""
+    windows, quota = facts.cpu.windows.value, cores_of(facts).quota
+    if not windows:
+        return no_answer("Measuring the CPU", facts.cpu.windows, facts.cpu)
+    shares = [window.share for window in windows]
+    low = agreed(shares, [share < facts.policy.cpu.min_share for share in shares])
+    if quota and quota < facts.policy.cpu.min_share:  # certain, though a short window can overshoot it
+        low = min(quota, low or 1)
+    measured = f"share of a core in each window: {', '.join(f'{share:.0%}' for share in shares)}"
+    if low is None:
+        return passed("The job gets its cores.", measured, brief="not contended")
+    cause, remedy, evidence = contention_cause(facts, windows, low)
+    summary = (
+        f"This job gets {low:.0%} of each core. {cause} Data loading will be about {1 / max(low, 0.01):.1f}x slower."
+    )
+    return fail(summary, remedy, *evidence, measured, brief=f"this job gets {low:.0%} of its cores").softened()
+
+
+@check("cpu.wait", "The cores are not lost to a hypervisor or stalled on I/O", needs=[Probe.CONTENTION], after=[cores])
+def wait(facts: Facts) -> Result:
+    """Warns when steal is above 10%, or I/O wait above 25%, of the job's cores in repeated windows."""
+    windows = facts.cpu.windows.value
+    if not windows:
+        return no_answer("Measuring the CPU", facts.cpu.windows, facts.cpu).following("cpu.contention")
+    steals, waits = [window.steal for window in windows], [window.iowait for window in windows]
+    if steal := agreed(steals, [value > facts.policy.cpu.max_steal for value in steals]):
+        remedy = Remedy(SITE, "Ask for a host with dedicated cores.")
+        return warn(f"The hypervisor takes {steal:.0%} of this job's CPU time.", remedy).following("cpu.contention")
+    if iowait := agreed(waits, [value > facts.policy.cpu.max_iowait for value in waits]):
+        remedy = Remedy(
+            SITE, "Unless a copy of your own is running, tell cluster staff that this node's storage is overloaded."
+        )
+        return warn(f"This job's cores wait for I/O {iowait:.0%} of the time, so reading data will be slow.", remedy)
+    return passed(f"Steal is {median(steals):.0%} and I/O wait {median(waits):.0%}.")
+
+
+@check("cpu.threads", "Thread counts fit the cores", after=[cores])
+def threads(facts: Facts) -> Result:
+    """Compares OMP_NUM_THREADS and its kin, times the ranks that share the cores, with the cores that the job may
+    use. Also warns when they are unset under a quota, which thread pools do not see."""
+    found, job, usable = cores_of(facts), facts.job, math.ceil(usable_cores(facts))
+    # Ranks that are bound to cores of their own have already been given their part.
+    bound = len(found.affinity) < (job.granted_cores or found.on_node) and "TORCHELASTIC_RUN_ID" not in job.variables
+    ranks = 1 if bound else job.local_ranks
+    each = max(1, usable // ranks)
+    settings = {
+        name: int(match[0])
+        for name in THREAD_VARIABLES
+        if (match := re.match("[0-9]{1,9}", job.variables.get(name, "").strip()))
+    }
+    room = cores_text(usable) + (f" shared by {ranks} ranks" if ranks > 1 else "")
+    if excess := [name for name, number in settings.items() if number > each]:
+        summary = f"{listed([f'{name}={settings[name]}' for name in excess])} would oversubscribe {room}."
+    elif "OMP_NUM_THREADS" not in settings and len(found.affinity) > 2 * usable + 1:
+        excess = ["OMP_NUM_THREADS"]
+        summary = f"OMP_NUM_THREADS is unset, so libraries may start {len(found.affinity)} threads for {room}."
+    else:
+        return passed("No thread variable oversubscribes the cores.")
+    remedy = Remedy(ENVIRONMENT, "Set in the job script:", ["export " + " ".join(f"{name}={each}" for name in excess)])
+    return warn(summary, remedy, brief="too many threads for the cores")

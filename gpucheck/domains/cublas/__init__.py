@@ -1,0 +1,1 @@
+"""cuBLAS outside any framework."""

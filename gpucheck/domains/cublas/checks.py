@@ -1,0 +1,166 @@
+"""cuBLAS outside any framework. Whether it works here as well tells the node's faults from the environment's."""
+
+from typing import Any
+
+from gpucheck.domains.cublas.facts import CublasLibrary
+from gpucheck.domains.cuda import checks as cuda
+from gpucheck.domains.driver import checks as driver
+from gpucheck.domains.driver.remedies import (
+    BARE_WORK,
+    capability,
+    driver_major,
+    framework_works_on,
+    no_nvidia_work,
+    too_new_for_driver,
+)
+from gpucheck.domains.facts import Facts, Gpu, Probe
+from gpucheck.domains.gpu.inventory import HARDWARE
+from gpucheck.domains.libs.shadowing import SHADOWING, removes
+from gpucheck.domains.occupancy.occupants import memory_is_short, occupied
+from gpucheck.engine.check import check, gpu_check
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, seen, skip, tell_staff
+from gpucheck.process.steps import Step
+from gpucheck.wording import quote
+
+NOT_INITIALIZED, ALLOC_FAILED, ARCH_MISMATCH = 1, 3, 8
+OLDEST_GPU = {10: (3, 0), 11: (3, 5), 12: (5, 0), 13: (7, 5)}  # by CUDA major
+REFUSED = (7, 15)  # INVALID_VALUE and NOT_SUPPORTED, as from a cuBLAS beside another's cublasLt: never the hardware
+# From this compute capability on, the first cuBLAS that was made for it. 11.11 is CUDA 11.8's.
+FIRST_CUBLAS = {(12, 0): (12, 8), (11, 0): (13, 0), (10, 0): (12, 8), (8, 9): (11, 11), (8, 0): (11, 0)}
+# A framework that brought this library fails for the same reason, and its finding has the command.
+FRAMEWORK_FIT = ("torch.build", "torch.device", "tensorflow.devices", "tensorflow.op", "jax.plugin")
+
+
+def change_library(facts: Facts, library: CublasLibrary, wanted: str) -> Remedy:
+    environment = facts.target.survey.environment.value
+    if library.source == "wheel":
+        return Remedy(ENVIRONMENT, f"It came with a pip package: install a build of that package for {wanted}.")
+    if library.source == "conda" and environment:
+        listing = f"ls {quote(environment.prefix + '/conda-meta')} | grep -E 'cuda|cublas'"
+        return Remedy(ENVIRONMENT, f"It came from conda: move these packages to {wanted}.", [listing])
+    return Remedy(ENVIRONMENT, f"Load a module for {wanted} (module avail cuda), or put one first on LD_LIBRARY_PATH.")
+
+
+def misfit(facts: Facts, gpu: Gpu, step: Step[Any]) -> tuple[str, str] | None:
+    """Why this library cannot work with this driver or GPU, and what would."""
+    library = facts.cublas.library.value
+    assert library and gpu.device
+    if reason := too_new_for_driver(facts, library.major):
+        return reason, f"CUDA {driver_major(facts)}"
+    supported = facts.cuda.version.value or 0
+    minor = int((facts.cublas.version.value or "0.0").split(".")[1])
+    if library.major == 10 and 10000 + 10 * minor > supported > 0:  # before 11, the minor version counts too
+        return "is newer than this node's driver", "an older CUDA"
+    if gpu.device.capability < OLDEST_GPU.get(library.major, (7, 5)):
+        return f"no longer supports the {capability(gpu)}", "an older CUDA"
+    needed = next((version for first, version in FIRST_CUBLAS.items() if gpu.device.capability >= first), (0, 0))
+    if (library.major, minor) < needed or step.code == ARCH_MISMATCH:
+        return f"has no code for the {capability(gpu)}", "a CUDA that supports this GPU"
+    return None
+
+
+def explains_frameworks(facts: Facts, gpu: Gpu) -> bool:
+    """Whether bare cuBLAS failed for a reason that any other cuBLAS on this GPU would meet too."""
+    step = next((step for step in gpu.cublas.steps if not step.ok), None)
+    return bool(step and (step.broke or step.stuck) and not misfit(facts, gpu, step) and not shadowing(facts))
+
+
+def shadowing(facts: Facts) -> list[str]:
+    """What was proved to break a framework is the cause here too, if it holds this cuBLAS or is loaded into it."""
+    library = facts.cublas.library.value
+    cures = [retry.cure for retry in facts.libs.retries.values() if retry.cure]
+    holds_it = library and any(removes(cure, library.path) for cure in cures)
+    reaches_it = any(
+        one.source == "LD_PRELOAD" or any(name.startswith("libcublas") for name in one.holds)
+        for cure in cures
+        for one in cure.suspects
+    )
+    return [SHADOWING] if holds_it or reaches_it else []
+
+
+def explain(facts: Facts, gpu: Gpu, step: Step[Any], cannot: str) -> Result:
+    library = facts.cublas.library.value
+    assert library
+    evidence = [*seen(step, gpu.cublas), f"the library is {library.path}"]
+    name = f"cuBLAS {facts.cublas.version.value}"
+    works = framework_works_on(facts, gpu)
+    if found := misfit(facts, gpu, step):
+        result = fail(
+            f"{name} {cannot}: it {found[0]}.", change_library(facts, library, found[1]), *evidence, brief=cannot
+        )
+        spared = step.state != "wrong" and (library.source == "toolkit" or works)
+        return result.softened(spared).following(*BARE_WORK, *shadowing(facts), *FRAMEWORK_FIT)
+    # GPUs do not break all at once, and a broken one does not crash the host's code.
+    nowhere = not any(other.cublas.product.ok for other in facts.gpus)
+    copy_at_fault = nowhere and (step.state == "crashed" or (step.state == "error" and len(facts.gpus) > 1))
+    if memory_is_short(facts, gpu) or step.code == cuda.UNAVAILABLE:
+        result = occupied(facts, gpu, f"{name} {cannot}: the GPU's memory is taken.", *evidence)
+    elif step.code in (NOT_INITIALIZED, ALLOC_FAILED) and driver.node_of(facts).address_space_limited:
+        result = fail(f"{name} {cannot}.", cuda.LIFT_ADDRESS_LIMIT, *evidence, brief=cannot)
+    elif works or copy_at_fault or step.code in REFUSED or shadowing(facts):
+        remedy = change_library(facts, library, f"CUDA {driver_major(facts)}")
+        result = fail(
+            f"{name} {cannot}; this copy may be damaged or mixed with another.", remedy, *evidence, brief=cannot
+        )
+    else:
+        summary = f"{name} {cannot}, though it fits this driver and GPU and memory is free."
+        result = fail(summary, tell_staff("test this GPU"), *evidence, brief=cannot)
+    return result.softened(works).following(*BARE_WORK, *HARDWARE, *shadowing(facts))
+
+
+@check(
+    "cublas.library",
+    "The cuBLAS that this environment would use loads",
+    needs=[Probe.CUBLAS],
+    after=[cuda.init],
+    unless=no_nvidia_work,
+)
+def library(facts: Facts) -> Result:
+    """Looks in NVIDIA's wheels, the conda environment, LD_LIBRARY_PATH, the system and the CUDA toolkit, for the
+    CUDA version (10 to 13) of the installed framework. With no cuBLAS anywhere, the group is skipped."""
+    task, found = facts.cublas, facts.cublas.library.value
+    if task.library.ok and found is None:
+        return skip("No cuBLAS library is in this environment or on this node.", "not installed")
+    if found and task.version.ok:
+        return passed(f"cuBLAS {task.version.value} is {found.path}.", brief=f"{task.version.value} ({found.source})")
+    step = task.version if found else task.library
+    if not step.broke:
+        return no_answer("Loading cuBLAS", step, task)
+    remedy = Remedy(ENVIRONMENT, "Load a CUDA module (module avail cuda), or put a cuBLAS first on LD_LIBRARY_PATH.")
+    if found:
+        remedy = change_library(facts, found, f"CUDA {found.major}")
+    result = fail(
+        f"{found.path if found else 'cuBLAS'} does not load.", remedy, *seen(step, task), brief="does not load"
+    )
+    off_the_path = bool(found and found.source == "toolkit")  # nothing would load it by itself
+    return result.softened(framework_works_on(facts) or off_the_path).following(
+        *shadowing(facts), "torch.import", "tensorflow.devices", "jax.backend"
+    )
+
+
+@gpu_check("cublas.handle", "A cuBLAS handle can be created on each GPU", after=[library, cuda.context])
+def handle(facts: Facts, gpu: Gpu) -> Result:
+    """Calls cublasCreate, and explains a failure from the other facts: memory taken, a library newer than the
+    driver, an unsupported architecture, or the node. Only a warning when the framework's own work succeeds."""
+    step = gpu.cublas.handle if gpu.cublas.context.ok else gpu.cublas.context
+    if step.ok:
+        return passed("cublasCreate succeeded.", brief="handle")
+    if not step.broke:
+        return no_answer("Creating a cuBLAS handle", step, gpu.cublas).following(*BARE_WORK)
+    return explain(facts, gpu, step, "cannot create a handle")
+
+
+@gpu_check("cublas.product", "cuBLAS multiplies matrices correctly on each GPU", after=[handle])
+def product(facts: Facts, gpu: Gpu) -> Result:
+    """Multiplies random 48x56 and 56x40 matrices and compares every entry with the CPU's."""
+    step = gpu.cublas.product
+    if step.ok:
+        return passed("The product is right.", brief="matrix product")
+    if step.state == "wrong":
+        if misfit(facts, gpu, step):  # an old cuBLAS, compiled from its PTX for a newer GPU, can give garbage
+            return explain(facts, gpu, step, "gives wrong results")
+        result = fail("cuBLAS gives wrong results.", tell_staff("test this GPU"), *seen(step))
+        return result.following(*BARE_WORK, *HARDWARE)
+    if not step.broke:
+        return no_answer("Multiplying with cuBLAS", step, gpu.cublas)
+    return explain(facts, gpu, step, "cannot multiply matrices")

@@ -1,0 +1,1 @@
+"""Work on each GPU through the driver alone."""

@@ -1,0 +1,34 @@
+"""What each GPU did through the driver alone."""
+
+from msgspec import Struct
+
+from gpucheck.process.steps import NOT_RUN, NativeTask, Step
+
+PROHIBITED_MODE, EXCLUSIVE_MODE = 2, 3
+
+
+class Memory(Struct):
+    free: int
+    total: int
+
+
+class Device(Struct):
+    name: str
+    uuid: str | None
+    bus_id: str
+    bytes: int
+    major: int
+    minor: int
+    multiprocessors: int
+    compute_mode: int
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        return self.major, self.minor
+
+
+class CudaGpu(NativeTask):
+    device: Step[Device] = NOT_RUN
+    context: Step[Memory] = NOT_RUN
+    memory: Step[None] = NOT_RUN
+    kernel: Step[None] = NOT_RUN

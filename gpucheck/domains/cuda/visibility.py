@@ -1,0 +1,115 @@
+"""Why CUDA shows fewer GPUs than the job needs."""
+
+from gpucheck.domains.cuda.mask import VARIABLE, Mask
+from gpucheck.domains.driver import checks as driver
+from gpucheck.domains.facts import Facts
+from gpucheck.domains.gpu.unstarted import unstarted_gpus
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, tell_staff
+from gpucheck.wording import count
+
+NO_GPU_MASKS = ("", "NoDevFiles", "-1", "10000")  # how schedulers say that a job has no GPU
+
+
+def mend_mask(facts: Facts) -> Remedy:
+    """Under a scheduler the mask is never to be unset, since it may be all that keeps the job off others' GPUs."""
+    if facts.job.granted_gpus or facts.job.scheduler:
+        fix = (
+            f"The scheduler sets {VARIABLE} for you. Remove the line that overrides it from your job script or profile."
+        )
+        shown = facts.cuda.init.value or 0
+        fix += f" If the job uses fewer on purpose, say so with --gpus {shown}." if 0 < shown < facts.job.gpus else ""
+        return Remedy(ENVIRONMENT, fix)
+    return Remedy(
+        ENVIRONMENT, "Name GPUs that exist, each once (nvidia-smi -L lists them), or show all:", [f"unset {VARIABLE}"]
+    )
+
+
+def request_gpus(facts: Facts, wanted: int | None = None) -> Remedy:
+    job, gpus = facts.job, wanted or facts.job.gpus
+    if job.scheduler == "slurm" and len(job.batch_gpus) >= gpus:
+        return Remedy(ENVIRONMENT, f"The job has enough, but this step does not. Add --gres=gpu:{gpus} to srun.")
+    if job.scheduler == "slurm":
+        line = f"#SBATCH --gres=gpu:{gpus}"
+        return Remedy(ENVIRONMENT, "Request them in the job script, and pass the same to srun:", [line])
+    if job.scheduler == "pbs":
+        request = f"nodes={job.nodes}:gpus={gpus}" if job.torque else f"select={job.nodes}:ngpus={gpus}"
+        return Remedy(ENVIRONMENT, "Add them to the job script's request, as in:", [f"#PBS -l {request}"])
+    if job.scheduler == "lsf":
+        return Remedy(ENVIRONMENT, "Request them in the job script:", [f'#BSUB -gpu "num={gpus}"'])
+    if job.scheduler == "flux":
+        return Remedy(ENVIRONMENT, f"Add --gpus-per-task={gpus} to flux run, or --gpus-per-slot={gpus} to flux batch.")
+    if job.scheduler == "htcondor":
+        return Remedy(ENVIRONMENT, f"Add `request_gpus = {gpus}` to the submit file.")
+    if job.scheduler == "gridengine":
+        fix = f"Request them with your site's GPU resource, often `-l gpu={gpus}`. This lists the candidates:"
+        return Remedy(ENVIRONMENT, fix, ["qconf -sc | grep -i gpu"])
+    return Remedy(ENVIRONMENT, f"Run in a job, or on a node, that has {count(gpus, 'GPU')}.")
+
+
+def grant_is_doubtful(facts: Facts) -> bool:
+    """Whether what passes for the grant looks like the user's own mask. LSF and Flux may name it in no other way.
+
+    A lost GPU leaves its device file, and makes the last number invalid rather than one far beyond.
+    """
+    job, reachable, files = facts.job, facts.nvml.count.value or 0, driver.gpu_files(driver.node_of(facts))
+    if job.scheduler not in ("lsf", "flux"):
+        return False
+    beyond = [int(entry) for entry in job.assigned_gpus if entry.isdecimal() and int(entry) >= reachable]
+    return min(beyond, default=reachable) > reachable or ("withheld" in files and files.count("ok") <= reachable)
+
+
+def grant_is_missing(facts: Facts, mask: Mask | None) -> bool:
+    """Whether the mask is the scheduler's own, and names a GPU that the driver does not have."""
+    job, reachable = facts.job, facts.nvml.count.value
+    if not (mask and mask.problem and job.assigned_gpus and mask.names == job.assigned_gpus):
+        return False
+    # Behind a fence the GPUs are numbered from 0 again, so the scheduler's numbers are the user's mistake there.
+    fenced = driver.node_of(facts).may_hide_gpus or reachable == job.granted_gpus
+    return mask.value.startswith("GPU-") or not fenced
+
+
+def too_few(facts: Facts, shown: int, mask: Mask | None) -> Result:
+    job, reachable = facts.job, facts.nvml.count.value
+    summary = (
+        f"CUDA shows {count(shown, 'GPU')}, and the job needs {job.gpus} ({job.gpus_from})."
+        if shown
+        else "CUDA shows no GPU."
+    )
+    evidence = [f"{mask}: {mask.problem}" if mask.problem else str(mask)] if mask else []
+    evidence += [f"NVML lists {count(reachable, 'GPU')}"] if reachable is not None else []
+    files = driver.gpu_files(driver.node_of(facts))
+    fenced_off = reachable == 0 or (bool(files) and "ok" not in files)
+
+    def because(reason: str, remedy: Remedy) -> Result:
+        return fail(f"{summary} {reason}", remedy, *evidence, brief=f"{shown} of {count(job.gpus, 'GPU')} visible")
+
+    emptied = job.scheduler and mask and mask.value in NO_GPU_MASKS
+    if not job.granted_gpus and (emptied or (fenced_off and (job.scheduler or "withheld" in files))):
+        return because("This node has GPUs, but none was requested.", request_gpus(facts))
+    if job.granted_gpus and job.granted_gpus < job.gpus:
+        return because(f"The job requested only {job.granted_gpus}.", request_gpus(facts))
+    if driver.node_of(facts).container and 0 < len(files) < job.gpus and shown == len(files):
+        remedy = Remedy(ENVIRONMENT, f"Start the container with {count(job.gpus, 'GPU')}, on a node that has them.")
+        return because("The container was given no more.", remedy)
+    has_mig = any(gpu.mig.value for gpu in facts.nvml_gpus)
+    if job.granted_gpus and not has_mig and not grant_is_doubtful(facts):
+        all_are_this_tasks = job.local_ranks == 1 or len(job.assigned_gpus) >= job.gpus
+        if reachable is not None and reachable < job.gpus and all_are_this_tasks:
+            return because("The driver has fewer than the scheduler granted.", tell_staff("find the missing GPUs"))
+        if grant_is_missing(facts, mask):
+            return because("The driver lacks a GPU that the scheduler granted.", tell_staff("find the missing GPUs"))
+    unstarted = unstarted_gpus(facts)
+    if unstarted and reachable is not None and reachable < job.gpus <= reachable + unstarted.count:
+        evidence += unstarted.evidence
+        return because("The driver failed to start the rest.", tell_staff("look into the kernel log, and reboot it"))
+    if (
+        mask
+        and (mask.problem or mask.entries < job.gpus or "MIG-" in mask.value or reachable is None)
+        and reachable != 0
+    ):
+        return because(f"{VARIABLE} hides the {'rest' if shown else 'GPUs'}.", mend_mask(facts))
+    if has_mig and not shown:
+        return because("MIG is on, and no instance is available.", tell_staff("create MIG instances or turn MIG off"))
+    if shown and (reachable is None or reachable < job.gpus or has_mig):
+        return because("That is all there is here.", request_gpus(facts))
+    return because("The driver does not offer this node's GPUs.", tell_staff("check the GPUs and the kernel log"))

@@ -1,0 +1,1 @@
+"""The NVIDIA driver, and why CUDA would not start."""

@@ -1,0 +1,332 @@
+"""Why CUDA would not start. Each check rules out one cause, and working CUDA outranks them all."""
+
+import posixpath
+import re
+
+from gpucheck.domains.cuda.mask import job_mask
+from gpucheck.domains.driver.facts import Library, Node
+from gpucheck.domains.driver.remedies import cuda_version, get_out_of_the_way, no_nvidia_work
+from gpucheck.domains.facts import Facts, Probe
+from gpucheck.domains.gpu.inventory import job_gpus, silence
+from gpucheck.engine.check import check
+from gpucheck.engine.results import (
+    ENVIRONMENT,
+    SITE,
+    Remedy,
+    Result,
+    fail,
+    no_answer,
+    passed,
+    seen,
+    skip,
+    tell_staff,
+    warn,
+)
+from gpucheck.process.steps import Step
+from gpucheck.wording import count
+
+STUB, NO_DEVICE, NOT_PERMITTED, NOT_READY, MISMATCH, COMPAT_UNSUPPORTED, UNKNOWN = 34, 100, 800, 802, 803, 804, 999
+NVML_NO_PERMISSION, NVML_MISMATCH = 4, 18
+UVM = "/dev/nvidia-uvm"
+CONTAINER_FIXES = {
+    "apptainer": "Start it with --nv, as in: apptainer exec --nv IMAGE ...",
+    "docker": "Start it with --gpus all, as in: docker run --gpus all IMAGE ...",
+    "podman": "Start it with --device nvidia.com/gpu=all.",
+    "kubernetes": "Give the container a GPU: resources.limits with nvidia.com/gpu: 1.",
+    "shifter": "Start it with --module=gpu.",
+}
+CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES=compute,utility"
+
+
+def node_of(facts: Facts) -> Node:
+    return facts.system.node.value or Node()
+
+
+def gpu_files(node: Node) -> list[str]:
+    return [state for path, state in node.device_files.items() if re.fullmatch(r"/dev/nvidia\d+", path)]
+
+
+def is_stub(facts: Facts) -> bool:
+    return STUB in (facts.cuda.init.code, facts.cuda.version.code)
+
+
+def is_absent(library: Step[Library]) -> bool:
+    """Whether the loader found no libcuda at all, as opposed to one that does not load."""
+    return library.message.startswith("OSError: libcuda.so.1: cannot open")
+
+
+def driver_answers(facts: Facts) -> bool:
+    """Anything but the answers that a machine without a driver gives."""
+    init, nvml = facts.cuda.init, facts.nvml.init
+    cuda_reached = init.state != "not_run" and init.code not in (STUB, NO_DEVICE)
+    return cuda_reached or nvml.ok or nvml.stuck or nvml.code in (NVML_MISMATCH, NVML_NO_PERMISSION)
+
+
+def amd_node(facts: Facts) -> Result | None:
+    if not (facts.job.gpus and facts.amd_node) or facts.package("torch"):
+        return no_nvidia_work(facts)
+    remedy = Remedy(ENVIRONMENT, "Check an environment that has a ROCm build of torch, or use amd-smi.")
+    return warn("This node's GPUs are AMD's. gpucheck can try them only through torch, which is not installed.", remedy)
+
+
+@check("driver.gpu", "This machine has an NVIDIA GPU", needs=[Probe.DRIVER], unless=amd_node)
+def gpu(facts: Facts) -> Result:
+    """Looks at the PCI bus, the kernel module and the driver's answers. A login node fails here, once.
+    On an AMD node the NVIDIA groups are skipped and torch is still tried."""
+    node = node_of(facts)
+    if node.nvidia_gpus:
+        return passed(f"The PCI bus has {count(len(node.nvidia_gpus), 'NVIDIA GPU')}.")
+    if driver_answers(facts) or node.module_version or not node.has_standard_driver:
+        return passed("An NVIDIA driver is present.")
+    if not facts.system.node.ok:
+        return no_answer("Looking for GPUs", facts.system.node, facts.system)
+    evidence = ["no NVIDIA device on the PCI bus, and no NVIDIA kernel module"]
+    if is_stub(facts) and facts.cuda.library.value:
+        evidence.append(f"{facts.cuda.library.value.path} is a stub, which would also stop CUDA on a GPU node")
+    if facts.job.granted_gpus:
+        summary = f"The scheduler granted {count(facts.job.granted_gpus, 'GPU')}, but this node has no NVIDIA GPU."
+        return fail(summary, tell_staff("find the missing GPUs"), *evidence, brief="no NVIDIA GPU")
+    if facts.job.scheduler == "slurm":
+        fix = "Request one (#SBATCH --gres=gpu:1); after salloc, start gpucheck with srun. For a CPU job:"
+    else:
+        fix = "If this is a login node, run gpucheck inside a GPU job. For a CPU job:"
+    remedy = Remedy(ENVIRONMENT, fix, ["gpucheck --gpus 0"])
+    return fail("This machine has no NVIDIA GPU.", remedy, *evidence, brief="no NVIDIA GPU")
+
+
+@check("driver.module", "The NVIDIA kernel module is loaded", after=[gpu], unless=no_nvidia_work)
+def module(facts: Facts) -> Result:
+    """Fails when the hardware is there and no NVIDIA kernel module drives it."""
+    node = node_of(facts)
+    version = node.module_version or facts.nvml.driver_version.value
+    if version or driver_answers(facts) or not node.has_standard_driver:
+        return passed(f"The kernel driver is {version or 'loaded'}.", brief=version)
+    bound = [f"{device.address} is driven by {device.driver or 'nothing'}" for device in node.nvidia_gpus]
+    summary = "This node has NVIDIA hardware, but the NVIDIA kernel module is not loaded."
+    return fail(summary, tell_staff("install or load the driver"), *bound, brief="GPU without a driver")
+
+
+def lost_its_gpus(facts: Facts) -> bool:
+    """Whether the container's device files are there, and the kernel no longer lets it open them.
+
+    A scheduler that fences GPUs off leaves /dev/nvidiactl open, and NVML then starts and lists none.
+    """
+    node = node_of(facts)
+    fenced = set(gpu_files(node)) == {"withheld"} and facts.nvml.init.code == UNKNOWN
+    return fenced or node.device_files.get("/dev/nvidiactl") == "withheld"
+
+
+def give_it_the_gpu(container: str, lacks_only_cuda: bool) -> Remedy:
+    if container == "enroot":
+        fix = "Set these before srun or `enroot start`, or in the image:"
+        return Remedy(ENVIRONMENT, fix, [f"export NVIDIA_VISIBLE_DEVICES=all {CAPABILITIES}"])
+    if lacks_only_cuda and container in ("docker", "podman", "kubernetes"):
+        return Remedy(ENVIRONMENT, f"It was given only nvidia-smi's library. Start it with {CAPABILITIES}.")
+    return Remedy(ENVIRONMENT, CONTAINER_FIXES.get(container, "Start it with its runtime's GPU option."))
+
+
+@check("driver.container", "A container was given the GPU and the host's driver", after=[module], quiet=True)
+def container(facts: Facts) -> Result:
+    """Inside Docker, Podman, Apptainer, Enroot or Kubernetes, the runtime must pass in the device files and libcuda."""
+    node = node_of(facts)
+    if not node.container or facts.cuda.init.ok:
+        return passed("No container hides the GPU.")
+    if lost_its_gpus(facts):
+        fix = (
+            "Restart the container. A reload of systemd on the host does this; if it recurs, ask staff to pass the "
+            "GPUs in through CDI."
+        )
+        summary = f"This {node.container} container was given GPUs, and has since lost its access to them."
+        evidence = ["its /dev/nvidia* files are there, and the kernel refuses them", *seen(facts.nvml.init)]
+        return fail(summary, Remedy(ENVIRONMENT, fix), *evidence, brief="the container has lost its GPUs")
+    outside = bool(facts.target.via)  # NVML is then read on the host, and says nothing about the container
+    has_nvml = not outside and facts.nvml.library.ok
+    no_libraries = is_absent(facts.cuda.library) or (not has_nvml and (facts.cuda.library.broke or is_stub(facts)))
+    no_devices = node.has_standard_driver and not gpu_files(node) and (outside or not driver_answers(facts))
+    if not (no_libraries or no_devices):
+        return passed("The container has the GPU's device files and libraries.")
+    missing = ["the host's libcuda.so.1 is not in the container"] * no_libraries + ["no /dev/nvidia0"] * no_devices
+    remedy = give_it_the_gpu(node.container, lacks_only_cuda=has_nvml and not no_devices)
+    return fail(f"This {node.container} container was started without the GPU.", remedy, *missing)
+
+
+def version_in_name(library: Library) -> str | None:
+    match = re.search(r"\.so\.(\d{3,}\.[\d.]+)$", library.real_path)
+    return match.group(1) if match else None
+
+
+def hidden_by_the_job(facts: Facts) -> bool:
+    mask = job_mask(facts)
+    return bool(mask and mask.problem) or facts.nvml.count.value == 0
+
+
+def mismatch(facts: Facts, library: Library) -> Result | None:
+    node, code = node_of(facts), facts.cuda.init.code
+    kernel, own = node.module_version or facts.nvml.driver_version.value, version_in_name(library)
+    # A forward-compatibility library differs by design, so a difference counts only when nothing else explains.
+    unexplained = (code == NO_DEVICE and not hidden_by_the_job(facts)) or (code == UNKNOWN and UVM in node.device_files)
+    node_mismatch = facts.nvml.init.code == NVML_MISMATCH
+    if not (
+        code in (MISMATCH, COMPAT_UNSUPPORTED)
+        or (unexplained and (node_mismatch or (own and kernel and own != kernel)))
+    ):
+        return None
+    evidence = [f"libcuda is {library.real_path}", f"the kernel module is {kernel or 'of unknown version'}"]
+    evidence += seen(facts.cuda.init) + seen(facts.nvml.init)
+    nvml = facts.nvml.library.value
+    apart = bool(nvml and posixpath.dirname(nvml.real_path) != posixpath.dirname(library.real_path))
+    compat = "compat" in posixpath.dirname(library.real_path) or code == COMPAT_UNSUPPORTED
+    if not node_mismatch and (compat or apart):
+        kind = "A forward-compatibility" if compat else "A stray"
+        summary = f"{kind} libcuda loads instead of the node's own, and does not work with this driver and GPU."
+        return fail(summary, get_out_of_the_way(facts, library), *evidence, brief="the wrong libcuda loads")
+    summary = "The driver's libraries do not match its kernel module, as after an upgrade without a reboot."
+    return fail(
+        summary, tell_staff("reboot this one or reload its driver"), *evidence, brief="library and module differ"
+    )
+
+
+@check("driver.library", "The libcuda that loads is the real one, and matches the kernel module", after=[container])
+def library(facts: Facts) -> Result:
+    """Loads libcuda.so.1 as the job's Python would, and reports which file that is.
+    Tells a link-time stub, a forward-compatibility library and a half-upgraded driver apart."""
+    step = facts.cuda.library
+    if step.broke:
+        remedy = tell_staff("install the driver's libraries")
+        if not is_absent(step) and "LD_LIBRARY_PATH" in facts.job.variables:
+            remedy = Remedy(
+                ENVIRONMENT,
+                "A broken copy may be on LD_LIBRARY_PATH. Try without it:",
+                ["env -u LD_LIBRARY_PATH gpucheck"],
+            )
+        return fail("The driver's library, libcuda.so.1, does not load.", remedy, *seen(step, facts.cuda))
+    if step.value is None:
+        return no_answer("Loading libcuda", step, facts.cuda)
+    if is_stub(facts):
+        summary = "A stub libcuda, meant only for linking, loads instead of the driver's."
+        remedy = get_out_of_the_way(facts, step.value)
+        return fail(
+            summary, remedy, f"libcuda is {step.value.path}", *seen(facts.cuda.init), brief="a stub libcuda loads"
+        )
+    supports = f"supports CUDA {cuda_version(facts.cuda.version.value)}" if facts.cuda.version.value else None
+    return mismatch(facts, step.value) or passed(
+        f"libcuda is {step.value.real_path}.", *filter(None, [supports]), brief=supports
+    )
+
+
+@check("driver.access", "This user may open the GPU's device files", after=[library])
+def access(facts: Facts) -> Result:
+    """File modes on /dev/nvidia* that shut the user out. GPUs that a scheduler withholds are left to cuda.visible."""
+    node = node_of(facts)
+    shut_out = "denied" in (node.device_files.get("/dev/nvidiactl"), node.device_files.get(UVM))
+    shut_out |= set(gpu_files(node)) == {"denied"} and not hidden_on_purpose(facts)
+    shut_out |= facts.nvml.init.code == NVML_NO_PERMISSION or facts.cuda.init.code == NOT_PERMITTED
+    if not facts.cuda.init.broke or not shut_out:
+        return passed("No file permission keeps this user from the GPU.")
+    denied = [f"{path}: permission denied" for path, state in node.device_files.items() if state == "denied"]
+    remedy = Remedy(
+        SITE, "Ask cluster staff for access, usually by membership of the files' group.", ["id; ls -l /dev/nvidia*"]
+    )
+    return fail(
+        "You lack permission to use the GPU.", remedy, *denied[:3], *seen(facts.cuda.init), *seen(facts.nvml.init)
+    )
+
+
+def hidden_on_purpose(facts: Facts) -> bool:
+    """Some schedulers fence off GPUs by file mode from a job that asked for none."""
+    return facts.job.scheduler == "slurm" and not facts.job.granted_gpus
+
+
+@check("driver.uvm", "The nvidia-uvm module and its device file are there", after=[access])
+def uvm(facts: Facts) -> Result:
+    """Without it nvidia-smi works and CUDA does not."""
+    node, init = node_of(facts), facts.cuda.init
+    if init.ok or not node.has_standard_driver or (UVM in node.device_files and node.uvm_loaded):
+        return passed("Unified memory support is in place.")
+    if init.code != UNKNOWN or (UVM in node.device_files and not node.module_version):
+        return skip("CUDA did not get far enough to need nvidia-uvm.").following(
+            "driver.fabric", "cuda.visible", "cuda.init"
+        )
+    evidence = [
+        *seen(init),
+        f"{UVM} is missing" if UVM not in node.device_files else "the nvidia_uvm module is not loaded",
+    ]
+    if node.container and node.uvm_loaded:
+        remedy = Remedy(ENVIRONMENT, f"The host has the module. Restart the container, passing in {UVM}.")
+    else:
+        fix = "Ask cluster staff to load nvidia-uvm at boot. Where NVIDIA's helper is installed, this needs no root:"
+        remedy = Remedy(SITE, fix, ["nvidia-modprobe -u -c=0"])
+    return fail(
+        "CUDA cannot start without nvidia-uvm, though nvidia-smi works.",
+        remedy,
+        *evidence,
+        brief="nvidia-uvm is missing",
+    )
+
+
+@check("driver.fabric", "Fabric Manager is ready, where the node needs it", after=[access])
+def fabric(facts: Facts) -> Result:
+    """On NVSwitch systems CUDA refuses to start until Fabric Manager has set up the links."""
+    init = facts.cuda.init
+    if init.ok:
+        return passed("The driver waits for no system service.")
+    if init.code != NOT_READY:
+        return skip("CUDA did not get far enough to tell.").following("driver.uvm", "cuda.visible", "cuda.init")
+    switches = node_of(facts).nvswitches
+    evidence = seen(init) + [f"NVSwitch devices on the PCI bus: {switches}"] * bool(switches)
+    remedy = tell_staff("start nvidia-fabricmanager, in the same version as the driver")
+    return fail(
+        "The driver is not ready: Fabric Manager has not set up this node.",
+        remedy,
+        *evidence,
+        brief="Fabric Manager is not ready",
+    ).following("gpu.present")
+
+
+def lost_gpus(facts: Facts) -> Result | None:
+    """For those of the job's GPUs that gpu.present does not fail, or where it does not run."""
+    silent = {one.number: step for one in job_gpus(facts) if (step := silence(one.nvml))}
+    if not silent:
+        return None
+    if all(step.state == "timed_out" for step in silent.values()):  # it may only be slow to start
+        number, step = next(iter(silent.items()))
+        result = no_answer("Reading the GPUs through NVML", step, facts.nvml_gpus[number or 0])
+        return result.following("cuda.init", "cuda.visible", "cuda.context")
+    evidence = [f"GPU {number}, as nvidia-smi counts: {step.message}" for number, step in silent.items()]
+    result = warn(
+        "A GPU of this node does not answer NVML.", tell_staff("reset it"), *evidence, brief="a GPU does not answer"
+    )
+    return result.following("gpu.present", "cuda.init", "cuda.visible", "cuda.context")
+
+
+def mend_nvml(facts: Facts) -> Remedy:
+    found = facts.nvml.library.value
+    if found and "stubs" in found.real_path.split("/"):
+        return get_out_of_the_way(facts, found)
+    if node_of(facts).container and not found:
+        return Remedy(ENVIRONMENT, f"Start the container with {CAPABILITIES}.")
+    return Remedy(SITE, "Ask cluster staff to look at the driver; nvidia-smi should show the same fault.")
+
+
+@check("driver.nvml", "NVML, the library behind nvidia-smi, answers", after=[library], unless=no_nvidia_work)
+def nvml(facts: Facts) -> Result:
+    """Only a warning while CUDA works, though NCCL and recent TensorFlow need it too."""
+    task = facts.nvml
+    if task.count.ok:
+        summary = f"NVML lists {count(task.count.value or 0, 'GPU')}."
+        if any(board.persistent.value is False for board in facts.nvml_gpus):
+            note = "persistence mode is off: each program's start can take 25 s, and resets the ECC counts"
+            return lost_gpus(facts) or passed(summary, note, brief="persistence mode off")
+        return lost_gpus(facts) or passed(summary)
+    if node_of(facts).tegra:
+        return skip("Jetson boards have no full NVML.")
+    step = next((step for step in (task.library, task.init, task.count) if not step.ok), task.count)
+    result = warn(
+        "NVML does not work, which can break NCCL and monitoring.",
+        mend_nvml(facts),
+        *seen(step, task),
+        brief="NVML does not work",
+    )
+    return (result if step.broke or step.stuck else no_answer("NVML", step, task)).following(
+        "driver.access", "driver.uvm", "driver.fabric", "cuda.init"
+    )

@@ -1,0 +1,1 @@
+"""torch's compiled extensions, and bfloat16."""

@@ -1,0 +1,172 @@
+"""Why a torch extension does not load or run, and the command that installs one that fits."""
+
+import re
+from dataclasses import replace
+
+from gpucheck.domains.driver.remedies import capability, cuda_version
+from gpucheck.domains.extensions.facts import Extension
+from gpucheck.domains.facts import Facts, Gpu
+from gpucheck.domains.packages.changes import TORCH_INDEX, Change, conda_name, is_from_conda, uses_wheelhouse
+from gpucheck.domains.packages.install import change_packages
+from gpucheck.domains.torch.facts import TorchBuild
+from gpucheck.domains.torch.wheels import COMPANIONS, companion_for, pair
+from gpucheck.engine.results import ENVIRONMENT, Remedy
+
+PYG_WHEELS = "https://data.pyg.org/whl/"
+HAVE_SOURCE_RELEASES = ("torch_scatter", "torch_sparse", "flash_attn", "xformers")
+# pip's cache may hold a build for the torch that was here before.
+AGAINST_THIS_TORCH = ("--no-cache-dir", "--no-build-isolation")
+PACKAGE_OF_MODULE = {"PIL": "pillow"}
+
+TORCH_SYMBOL = re.compile(r"undefined symbol: (_Z[A-Z]*(?:3c10|2at|5torch|6caffe2)\w+|(?:aoti_)?torch_\w+)")
+CUDA_LIBRARY = re.compile(r"(libcudart\.so\.(\d+)[.\d]*|lib(?:c10|torch)_cuda\w*\.so): cannot open")
+OTHER_CUDA = re.compile(r"compiled with different CUDA.*has CUDA version[ =](\d+\.\d+)", re.IGNORECASE | re.DOTALL)
+CPU_ONLY = re.compile(
+    r"Not compiled with (CUDA|GPU)|from the 'CUDA' backend|libbitsandbytes_cpu|without GPU support"
+    r"|CPU-only version of bitsandbytes|wasn't buil[dt] with CUDA"
+)
+TOO_OLD = re.compile(r"only supports (Ampere|Turing)|Expected is_sm\w+|\(too old\)")
+NO_KERNELS = re.compile(r"no kernel image|invalid device function|\(too new\)")
+NEW_PTX = re.compile(r"PTX was compiled with an unsupported toolchain")
+
+
+def torch_of(facts: Facts) -> TorchBuild:
+    assert facts.torch.imported.build.value
+    return facts.torch.imported.build.value
+
+
+def release(build: TorchBuild) -> str:
+    return build.version.partition("+")[0]
+
+
+def wheel_label(build: TorchBuild) -> str:
+    if build.cuda:
+        return "cu{}{}".format(*pair(build.cuda))
+    return "rocm{}.{}".format(*pair(build.rocm)) if build.rocm else "cpu"
+
+
+def _wheel_for(facts: Facts, name: str, build: TorchBuild) -> Change:
+    (major, minor), project = pair(build.version), name.replace("_", "-")
+    requirement = project
+    if name in COMPANIONS and (1, 4) <= (major, minor) < (3, 0):
+        requirement = companion_for(name, (major, minor))
+    change = Change(project, [requirement], replace=True, needs_framework=True)
+    if name == "bitsandbytes" or uses_wheelhouse(facts):
+        return change
+    if name in ("torch_scatter", "torch_sparse"):
+        wheels = f"{PYG_WHEELS}torch-{major}.{minor}.0+{wheel_label(build)}.html"
+        return replace(change, with_dependencies=False, pip_options=[*AGAINST_THIS_TORCH, "--find-links", wheels])
+    if name == "flash_attn":  # its setup.py fetches the wheel for this torch, CUDA and ABI, or builds one
+        return replace(change, with_dependencies=False, pip_options=AGAINST_THIS_TORCH)
+    return replace(change, index=TORCH_INDEX + wheel_label(build))
+
+
+def fitting_extension(facts: Facts, name: str, build: TorchBuild) -> Change:
+    """The published build of an extension for this torch, from conda if torch came from there."""
+    change = _wheel_for(facts, name, build)
+    if not is_from_conda(facts, "torch"):
+        return change
+    kind = "cuda*" if build.cuda else "cpu*"
+    if name == "flash_attn":  # it has only CUDA builds, and their names do not say so
+        kind = "*"
+    specs = [f"{conda_name(change.package)} * {kind}", f"pytorch =={facts.target.installer.conda_packages['pytorch']}"]
+    return replace(change, follows="torch", conda_specs=specs, cuda=build.cuda)
+
+
+def fitting_build(facts: Facts, name: str) -> Remedy:
+    build = torch_of(facts)
+    if not re.fullmatch(r"[\d.]+(\.post\d+)?", release(build)):
+        fix = f"torch {build.version} is not a release, so no published {name} fits it. Take both from the same "
+        return Remedy(ENVIRONMENT, fix + f"image or nightly index, or build {name} from source against this torch.")
+    advice = f"Install the {name} that was built for torch {release(build)} ({wheel_label(build)})."
+    return change_packages(facts, "torch", advice, fitting_extension(facts, name, build))
+
+
+def build_for_gpu(facts: Facts, name: str, gpu: Gpu) -> Remedy:
+    build, project = torch_of(facts), name.replace("_", "-")
+    if name not in HAVE_SOURCE_RELEASES or not gpu.device:
+        return fitting_build(facts, name)
+    major, minor = gpu.device.capability
+    force = "FLASH_ATTENTION_FORCE_BUILD=TRUE" if name == "flash_attn" else "FORCE_CUDA=1"
+    change = Change(
+        project,
+        [project],
+        replace=True,
+        with_dependencies=False,
+        pip_options=[*AGAINST_THIS_TORCH, "--no-binary", project],
+        build_variables=[force, f"TORCH_CUDA_ARCH_LIST={major}.{minor}"],
+    )
+    return change_packages(
+        facts, "torch", f"Build it for this GPU, with the nvcc of CUDA {build.cuda} on PATH.", change
+    )
+
+
+def other_abi(facts: Facts, symbol: str) -> str | None:
+    """std::string is mangled as __cxx11::basic_string under the new ABI, and as Ss under the old."""
+    theirs = True if "cxx11" in symbol else False if "Ss" in symbol else None
+    ours = facts.extensions.survey.cxx11_abi.value
+    if theirs is None or ours is None or theirs == ours:
+        return None
+    return f"it was built with the C++ ABI flag _GLIBCXX_USE_CXX11_ABI={theirs:d}, and torch with {ours:d}"
+
+
+def other_build(facts: Facts, found: Extension, message: str) -> str | None:
+    """What the error says outranks what the package says of itself."""
+    build = torch_of(facts)
+    symbol, library, refusal = TORCH_SYMBOL.search(message), CUDA_LIBRARY.search(message), OTHER_CUDA.search(message)
+    if symbol and (abi := other_abi(facts, symbol.group(1))):
+        return abi
+    cuda = (refusal and refusal.group(1)) or (library and library.group(2)) or found.cuda
+    if not build.cuda and (library or found.cuda):
+        return f"it is a CUDA build, and torch {build.version} is not"
+    if cuda and build.cuda and (refusal or pair(cuda)[0] != pair(build.cuda)[0]):
+        return f"it was built for CUDA {cuda}, and torch for CUDA {build.cuda}"
+    if found.torch and pair(found.torch) != pair(build.version):
+        return f"it was built for torch {found.torch}, and this is {release(build)}"
+    needs = found.requires_torch or ""
+    if (needs.startswith("==") and pair(needs) != pair(build.version)) or (
+        needs.startswith(">=") and pair(needs) > pair(build.version)
+    ):
+        return f"it needs torch{needs}, and this is {release(build)}"
+    if library:
+        return f"it needs {library.group(1)}, which this torch does not load"
+    return f"it was built for another torch than {release(build)}" if symbol else None
+
+
+def unfit_for_gpu(facts: Facts, name: str, found: Extension, text: str, gpu: Gpu) -> tuple[str, Remedy] | None:
+    # xformers gives a reason for each of its kernels, so the most sweeping one is asked for first.
+    if found.build == "cpu" or (CPU_ONLY.search(text) and not other_build(facts, found, text)):
+        return "it is a CPU-only build", fitting_build(facts, name)
+    if NEW_PTX.search(text):
+        driver = f" (CUDA {cuda_version(facts.cuda.version.value)})" if facts.cuda.version.value else ""
+        cause = f"for this GPU it has only PTX, from a toolkit that is newer than the driver{driver}"
+        return cause, build_for_gpu(facts, name, gpu)
+    # Old releases of flash_attn say "Ampere or newer" of every GPU that they do not know.
+    if TOO_OLD.search(text) and gpu.device and gpu.device.major < 8:
+        fix = "Request a newer GPU, or use torch.nn.functional.scaled_dot_product_attention instead."
+        return f"the {capability(gpu)} is too old for it", Remedy(ENVIRONMENT, fix)
+    if NO_KERNELS.search(text) or TOO_OLD.search(text):
+        return f"it has no kernels for the {capability(gpu)}", build_for_gpu(facts, name, gpu)
+    return None
+
+
+def diagnose(facts: Facts, name: str, found: Extension, text: str, gpu: Gpu | None) -> tuple[str | None, Remedy]:
+    """The cause, if it can be told, and the remedy. `gpu` is where the operation failed; None for the import."""
+    missing = re.match(r".*No module named '(\w+)'", text)  # the log below it may mention optional ones
+    if missing and not missing.group(1).startswith((name, "_")):
+        package = PACKAGE_OF_MODULE.get(missing.group(1), missing.group(1))
+        # Naming the extension brings in what it declares. A module's name need not be its package's.
+        project = found.distribution or name
+        change = Change(project, [project], [conda_name(project)], needs_framework=True)
+        remedy = change_packages(facts, "torch", "Install what it depends on.", change)
+        return f"it needs {package}, which is not installed", remedy
+    if "BNB_CUDA_VERSION=" in text and "detected" in text:
+        remedy = Remedy(ENVIRONMENT, "Let it choose the library that fits torch.", ["unset BNB_CUDA_VERSION"])
+        return "BNB_CUDA_VERSION makes it load another CUDA's library", remedy
+    if version := re.search(r"version `((?:GLIBC|GLIBCXX|CXXABI)_[\d.]+)' not found", text):
+        fix = f"Use a {name} that was built on this system or an older one: from source, conda-forge or a container."
+        return f"it needs {version.group(1)}, which the system library that was loaded lacks", Remedy(ENVIRONMENT, fix)
+    return (gpu and unfit_for_gpu(facts, name, found, text, gpu)) or (
+        other_build(facts, found, text),
+        fitting_build(facts, name),
+    )

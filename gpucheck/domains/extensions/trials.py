@@ -1,0 +1,45 @@
+"""What the extensions, bfloat16 and torch.compile share: work that rests on torch's own use of one GPU."""
+
+from gpucheck.domains.driver.remedies import BARE_WORK
+from gpucheck.domains.extensions.facts import Trial
+from gpucheck.domains.facts import Facts, Gpu, Probe
+from gpucheck.domains.frameworks.failures import HARDWARE_ERRORS, is_taken
+from gpucheck.domains.gpu.inventory import HARDWARE
+from gpucheck.domains.occupancy.occupants import occupied
+from gpucheck.engine.results import Remedy, Result, fail, no_answer, seen, skip, tell_staff
+
+# With these, the checks that say why torch cannot use a GPU are asked even when they are not selected.
+TORCH_ON_GPU = (Probe.TORCH, Probe.TORCH_GPU, Probe.CUDA, Probe.CUBLAS)
+NO_USABLE_GPU = ("torch.build", "cuda.visible", "cuda.context", *BARE_WORK, "torch.device")
+
+
+def gpu_of(facts: Facts, trial: Trial) -> Gpu | None:
+    return next((gpu for gpu in facts.gpus if gpu.index == trial.gpu), None)
+
+
+def not_tried(what: str) -> Result:
+    return skip(f"There is no GPU that torch can use, so {what} was not tried.").following(*NO_USABLE_GPU)
+
+
+def trial_failure(facts: Facts, trial: Trial, what: str, summary: str, remedy: Remedy, brief: str) -> Result:
+    """For a trial whose `op` did not pass. The summary and remedy apply when the fault is the work's own."""
+    gpu = gpu_of(facts, trial)
+    step = trial.op if trial.device.ok or trial.gpu is None else trial.device
+    evidence = seen(step, trial)
+    if not step.broke:
+        result = no_answer(f"Trying {what}", step, trial)
+    elif HARDWARE_ERRORS.search(step.message):
+        result = fail(f"The GPU reported a hardware error during {what}.", tell_staff("test this GPU"), *evidence)
+        result = result.following(*HARDWARE)
+    elif gpu and is_taken(facts, gpu, step.message):
+        result = occupied(facts, gpu, f"Something else has the GPU or its memory, so {what} failed.", *evidence)
+        result = result.softened()
+    elif step is trial.device:
+        result = Result("unknown", f"torch could not use the GPU, so {what} was not tried.", evidence)
+    else:
+        result = fail(summary, remedy, *evidence, brief=brief).softened(step.state != "wrong")
+    if gpu is None:
+        return result
+    torch_works = gpu.torch.device.ok and gpu.torch.matmul.ok and not any(one.broke for one in gpu.cuda.steps)
+    causes = () if torch_works else (*NO_USABLE_GPU, "cublas.handle", "cublas.product", "torch.matmul")
+    return result.following(*result.follows, *causes)

@@ -1,0 +1,1 @@
+"""What torch, TensorFlow and JAX have in common."""

@@ -1,0 +1,1 @@
+"""Each GPU's health, as NVML and the kernel log report it."""

@@ -1,0 +1,1 @@
+"""What Triton, torch.compile and extension builds need."""

@@ -1,0 +1,61 @@
+"""The tools and folders that Triton, torch.compile and extension builds need."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from gpucheck.domains.extensions.facts import Trial
+from gpucheck.process.steps import NOT_RUN, Step, Task
+
+
+class Folder(Task):
+    folder: Step[str | None] = NOT_RUN
+
+
+class Toolchain(Task):
+    c: Step[str] = NOT_RUN  # the program
+    cxx: Step[str] = NOT_RUN
+    include: Step[str] = NOT_RUN  # where Python's headers belong
+    headers: Step[None] = NOT_RUN
+
+
+class Nvcc(Struct):
+    path: str
+    named_by: Literal["CUDA_HOME", "CUDA_PATH", "PATH", "default"]
+    version: str | None = None
+    architectures: str | None = None  # TORCH_CUDA_ARCH_LIST
+
+
+class NvccSearch(Task):
+    found: Step[Nvcc | None] = NOT_RUN
+
+
+class Triton(Task):
+    version: Step[str] = NOT_RUN
+    search: Step[list[str] | None] = NOT_RUN  # where it looks for libcuda; None if it has no search that we know
+    link: Step[str] = NOT_RUN
+    helper: Step[str] = NOT_RUN  # building and loading its own C module
+
+
+class CacheStorage(Struct):
+    file_system: str | None = None
+    refusal: str | None = None  # why a write failed
+    noexec: bool = False
+
+    @property
+    def on_nfs(self) -> bool:
+        return self.file_system in ("nfs", "nfs4")
+
+
+class Cache(Folder):
+    storage: Step[CacheStorage] = NOT_RUN
+
+
+class Jit(Struct, omit_defaults=True):
+    triton_package: Folder = field(default_factory=Folder)
+    toolchain: Toolchain = field(default_factory=Toolchain)
+    nvcc: NvccSearch = field(default_factory=NvccSearch)
+    triton: Triton = field(default_factory=Triton)
+    caches: dict[str, Cache] = {}  # by the variable that moves each
+    local: Folder = field(default_factory=Folder)  # a place on this node that would do for them
+    compiled: Trial | None = None  # its op says whether anything was compiled

@@ -1,0 +1,1 @@
+"""The job's grant and ranks, and gpucheck's own bugs."""

@@ -1,0 +1,1 @@
+"""libdevice and ptxas, which XLA compiles with."""

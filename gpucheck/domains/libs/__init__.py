@@ -1,0 +1,1 @@
+"""The libraries and packages around the frameworks."""

@@ -1,0 +1,48 @@
+"""Puts into words a cure that a retry has proved."""
+
+from gpucheck.domains.facts import Facts
+from gpucheck.domains.libs.facts import Cure, Suspect
+from gpucheck.engine.results import ENVIRONMENT, Remedy
+from gpucheck.wording import listed, quote
+
+SHADOWING = "libs.shadowing"
+
+
+def prepend_to_path(variable: str, quoted_folders: str) -> str:
+    """The export that puts folders first on a search path, and adds no empty entry where the variable is unset."""
+    return f'export {variable}={quoted_folders}"${{{variable}:+:${variable}}}"'
+
+
+def place(suspect: Suspect) -> str:
+    if suspect.source == "old libstdc++":
+        return "the system's old libstdc++"
+    where = "your user site" if suspect.source == "user site" else f"on {suspect.source}"
+    return f"{suspect.entry} ({where}" + (f", from module {suspect.module})" if suspect.module else ")")
+
+
+def places(cure: Cure) -> str:
+    return listed([place(suspect) for suspect in cure.suspects])
+
+
+def proven_remedy(facts: Facts, cure: Cure) -> Remedy:
+    modules = list(dict.fromkeys(suspect.module for suspect in cure.suspects if suspect.module))
+    unload = f"Stop loading {listed(modules)}, or add" if modules else "Add"
+    inside = ", inside the --via command" if facts.target.via else ""
+    commands = [
+        f"unset {variable}" if value is None else f"export {variable}={quote(value)}"
+        for variable, value in cure.changes.items()
+    ]
+    return Remedy(
+        ENVIRONMENT, f"{unload} this to your job script{inside}, which worked when gpucheck tried it:", commands
+    )
+
+
+def removes(cure: Cure, path: str) -> bool:
+    return any(path == one.entry or path.startswith(one.entry.rstrip("/") + "/") for one in cure.suspects)
+
+
+def ruled_out(facts: Facts, name: str) -> list[str]:
+    retry = facts.libs.retries.get(name)
+    if not retry or retry.cure or not retry.tried:
+        return []
+    return [f"it also fails without {listed([place(suspect) for suspect in retry.tried[:3]])}"]

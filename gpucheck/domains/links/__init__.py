@@ -1,0 +1,1 @@
+"""Data that moves between this node's GPUs."""

@@ -1,0 +1,1 @@
+"""A few seconds of load on each GPU, under --deep."""

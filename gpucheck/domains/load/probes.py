@@ -1,0 +1,74 @@
+"""Puts a few seconds of load on each GPU that the job has to itself: memory patterns, products, host copies."""
+
+from typing import Any, TypeVar
+
+from gpucheck.domains.facts import Facts, Gpu
+from gpucheck.domains.load.facts import CopyTest, GemmTest, GpuLoad, MemoryTest, Spared
+from gpucheck.domains.session import Session
+from gpucheck.process.steps import Task
+
+T = TypeVar("T", bound=Task)
+
+# More than a display server and the driver's own reserve take.
+IDLE_BYTES, IDLE_SHARE = 2 << 30, 0.1
+
+
+def is_shared(facts: Facts, gpu: Gpu) -> bool:
+    """Taking most of its memory could end someone's work, and the rates would mean nothing."""
+    job, telemetry = facts.job, facts.telemetry(gpu)
+    processes = (telemetry and telemetry.processes.value) or []
+    # A desktop's programs count only by the memory that they hold, and gpucheck's own have ended by now.
+    if "CUDA_MPS_PIPE_DIRECTORY" in job.variables or any(not (one.probe or one.draws) for one in processes):
+        return True
+    if job.local_ranks > 1 and (len(facts.gpus) > 1 or (job.granted_gpus or 0) < job.local_ranks):
+        return True  # the other ranks see it too
+    node, memory = facts.system.node.value, (telemetry and telemetry.memory.value) or gpu.cuda.context.value
+    usage = telemetry and telemetry.usage.value
+    if memory is None or (node and node.tegra) or (usage and usage.holds_page_cache):  # the host's use counts there
+        return False
+    ours = sum(one.bytes or 0 for one in processes if one.probe)
+    return memory.total - memory.free - ours > max(IDLE_BYTES, IDLE_SHARE * memory.total)
+
+
+def hung_with_others(facts: Facts, gpu: Gpu) -> bool:
+    """A hang between GPUs, after which nothing has shown that they still answer."""
+    peers, work = facts.links.peers, facts.links.allreduce
+    if gpu.index in work.gpus and any(one.ok for one in (work.first, work.without_nvls, work.without_p2p, work.again)):
+        return False
+    in_reduce = gpu.index in work.gpus and work.first.trouble[0].stuck
+    return in_reduce or (gpu.index in peers.gpus and peers.task.stuck)
+
+
+async def reason_to_spare(session: Session, gpu: Gpu) -> Spared | None:
+    if not await session.usable(gpu) or hung_with_others(session.facts, gpu):
+        return "hung"
+    return "shared" if is_shared(session.facts, gpu) else None
+
+
+async def collect(session: Session) -> None:
+    facts, limits = session.facts, session.facts.policy.load
+    for gpu in facts.gpus:
+        if gpu.device and gpu.cuda.memory.ok:
+            model = f"{gpu.name}, {gpu.device.multiprocessors} multiprocessors"
+            facts.load.gpus[gpu.id] = GpuLoad(model, await reason_to_spare(session, gpu))
+    loads = {gpu_id: load for gpu_id, load in facts.load.gpus.items() if not load.spared}
+    if not loads:
+        return
+    probe, library = session.in_target(), facts.cublas.library.value
+
+    async def run(gpu: Gpu, kind: type[T], function: str, **arguments: Any) -> T:
+        return await session.on_gpu(gpu, lambda: probe.fork(kind, function, index=gpu.index, **arguments)) or kind()
+
+    async def on_its_own(gpu: Gpu) -> None:
+        if load := loads.get(gpu.id):
+            if gpu.cuda.kernel.ok:
+                load.memory = await run(gpu, MemoryTest, "nvidia.memtest:sweep", share=limits.memory_share)
+            if library and gpu.cublas.product.ok:
+                load.gemm = await run(
+                    gpu, GemmTest, "nvidia.gemm:measure_rate", path=library.path, seconds=limits.seconds
+                )
+
+    await session.each_gpu(on_its_own)
+    for gpu in facts.gpus:  # in turn, since GPUs behind one switch share its bandwidth
+        if gpu.device and gpu.id in loads:
+            loads[gpu.id].copies = await run(gpu, CopyTest, "nvidia.transfer:measure_copies", bus_id=gpu.device.bus_id)

@@ -1,0 +1,1 @@
+"""Interfaces, fast ports and the rendezvous."""

@@ -1,0 +1,1 @@
+"""Whether something else is using the job's GPUs."""

@@ -1,0 +1,1 @@
+"""Commands that change packages, in the way that the environment was made."""

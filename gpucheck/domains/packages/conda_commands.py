@@ -1,0 +1,61 @@
+"""Commands for conda, mamba or micromamba, whichever is there."""
+
+from collections.abc import Sequence
+
+from gpucheck.domains.driver.remedies import cuda_version
+from gpucheck.domains.facts import Facts
+from gpucheck.domains.packages.changes import Change, name_in
+from gpucheck.domains.packages.facts import DamagedPackage
+from gpucheck.domains.packages.pip_commands import uninstall
+from gpucheck.wording import quote, quote_all
+
+TOOLS = ("conda", "mamba", "micromamba")
+
+
+def _tool(facts: Facts) -> str | None:
+    found = facts.target.installer.tools
+    return next((found[name] for name in TOOLS if name in found), None)
+
+
+def missing_conda_note(facts: Facts) -> str:
+    return "" if _tool(facts) else " No conda was found here: load its module, or install Miniforge."
+
+
+def _in_environment(facts: Facts, action: str) -> str:
+    """The start of a conda command for the job's environment."""
+    environment = facts.target.survey.environment.value
+    assert environment
+    return f"{quote(_tool(facts) or 'conda')} {action} --prefix {quote(environment.prefix)}"
+
+
+def create_command(facts: Facts, quoted_prefix: str, specs: Sequence[str]) -> str:
+    """Makes a new environment from conda-forge, for tools or libraries that the job borrows."""
+    start = f"{assume_driver(facts)}{quote(_tool(facts) or 'conda')} create --yes"
+    return f"{start} --prefix {quoted_prefix} -c conda-forge {quote_all(specs)}"
+
+
+def assume_driver(facts: Facts, cuda: str | None = None) -> str:
+    """On a login node conda and pixi see no driver, and would refuse a CUDA build or swap it for the CPU one."""
+    if cuda is None and facts.cuda.version.value:
+        cuda = cuda_version(facts.cuda.version.value)
+    return f"CONDA_OVERRIDE_CUDA={quote(cuda)} " if cuda else ""
+
+
+def change_commands(facts: Facts, change: Change) -> list[str]:
+    # conda does not know of wheels, and would mix its files with theirs.
+    commands = uninstall(facts, [*change.remove, *map(name_in, change.requirements)])
+    if in_the_way := [name for name in change.remove if name in facts.target.installer.conda_packages]:
+        commands.append(f"{_in_environment(facts, 'remove --yes --force')} {quote_all(in_the_way)}")
+    channel = ["-c", "conda-forge"] if change.cuda else []
+    specs = quote_all([*channel, *(change.conda_specs or change.requirements)])
+    return [*commands, f"{assume_driver(facts, change.cuda)}{_in_environment(facts, 'install --yes')} {specs}"]
+
+
+def reinstall_commands(facts: Facts, damaged: Sequence[DamagedPackage]) -> list[str]:
+    """By address, so that nothing is solved. micromamba's --force-reinstall cannot download, and loses the package."""
+    names, urls = [one.name for one in damaged], [one.conda_url or "" for one in damaged]
+    return [
+        f"{_in_environment(facts, 'remove --yes --force')} {quote_all(names)}",
+        # conda links files to its cache, so that is damaged too.
+        f'CONDA_PKGS_DIRS="$(mktemp -d)" {_in_environment(facts, "install --yes")} {quote_all(urls)}',
+    ]

@@ -1,0 +1,67 @@
+"""Commands for a uv project. They change its manifest, because `uv run` undoes whatever that does not say."""
+
+from collections.abc import Sequence
+
+from gpucheck.domains.facts import Facts
+from gpucheck.domains.packages.changes import Change, name_in
+from gpucheck.domains.packages.facts import Project
+from gpucheck.wording import quote, quote_all
+
+
+def _tool(facts: Facts) -> str:
+    return quote(facts.target.installer.tools.get("uv", "uv"))
+
+
+def _in_project(facts: Facts, project: Project, action: str) -> str:
+    environment, folder = facts.target.survey.environment.value, project.manifest.rpartition("/")[0]
+    assert environment
+    command = f"{_tool(facts)} {action} --project {quote(folder)}"
+    if environment.prefix == f"{folder}/.venv":
+        return command
+    return f"UV_PROJECT_ENVIRONMENT={quote(environment.prefix)} {command}"
+
+
+def _declare_index(project: Project, name: str, url: str) -> str:
+    """`uv add` cannot mark an index explicit. Without that, it hides the usual index's tqdm, NumPy and others."""
+    name_line, manifest = f'name = "{name}"', quote(project.manifest)
+    table = quote_all(["", "[[tool.uv.index]]", name_line, f'url = "{url}"', "explicit = true"])
+    return f"grep -qF {quote(name_line)} {manifest} || printf '%s\\n' {table} >>{manifest}"
+
+
+def _removal(facts: Facts, project: Project, change: Change) -> list[str]:
+    in_the_way = [name for name in change.remove if name in facts.target.installer.wheels]
+    if not in_the_way:
+        return []
+    commands = [f"{_tool(facts)} pip uninstall --python {quote(facts.target.path)} {quote_all(in_the_way)}"]
+    # `uv add` keeps the old extras beside the new, and those may be what brought the packages.
+    with_extras = [name_in(requirement) for requirement in change.requirements if "[" in requirement]
+    if declared := [name for name in (*in_the_way, *with_extras) if "project" in project.declared.get(name, [])]:
+        commands.append(f"{_in_project(facts, project, 'remove --frozen')} {quote_all(declared)}")
+    return commands
+
+
+def _add(facts: Facts, project: Project, change: Change) -> list[str]:
+    add = f"{_in_project(facts, project, 'add --frozen')} {quote_all(change.requirements)}"
+    if not change.index:
+        return [add]
+    name = "pytorch-" + change.index.rpartition("/")[2]
+    # `uv add` ties the packages to an index only if it is given just one, and it counts those in variables.
+    only_this_index = f"env -u UV_DEFAULT_INDEX -u UV_INDEX {add} --index {quote(f'{name}={change.index}')}"
+    return [_declare_index(project, name, change.index), only_this_index]
+
+
+def change_commands(facts: Facts, project: Project, changes: Sequence[Change]) -> list[str]:
+    """Edits first and resolves once, since one change may not resolve without the other."""
+    commands, replaced = [], []
+    for change in changes:
+        commands += _removal(facts, project, change)
+        commands += _add(facts, project, change)
+        if change.replace:
+            replaced += [f"--reinstall-package={name_in(requirement)}" for requirement in change.requirements]
+    return [*commands, " ".join([_in_project(facts, project, "sync --inexact"), *replaced])]
+
+
+def reinstall_command(facts: Facts, project: Project, names: Sequence[str]) -> str:
+    # uv links files to its cache, so that is damaged too.
+    words = ["--no-cache", *(f"--reinstall-package={name}" for name in names)]
+    return f"{_in_project(facts, project, 'sync --inexact')} {quote_all(words)}"

@@ -1,0 +1,32 @@
+"""The settings that a run was judged by. They are kept with the facts, so that a report can be understood alone."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from gpucheck.domains.cpu.facts import CpuLimits
+from gpucheck.domains.gpu.facts import GpuLimits, XidClasses
+from gpucheck.domains.host.facts import HostLimits
+from gpucheck.domains.load.facts import LoadLimits
+
+
+class Advice(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    fix: str
+    commands: list[str] = []
+
+
+class Policy(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    support: Annotated[str, Meta(description="Where tickets go. Shown with every problem that is the site's.")] = ""
+    skip: Annotated[list[str], Meta(description="Groups or checks to leave out.")] = []
+    require: Annotated[list[str], Meta(description="Groups or checks that must run, and whose problems fail.")] = []
+    max_requeues: Annotated[int, Meta(ge=0, description="How often --requeue may move one job.")] = 3
+    gpu: GpuLimits = field(default_factory=GpuLimits)
+    xid: XidClasses = field(default_factory=XidClasses)
+    load: LoadLimits = field(default_factory=LoadLimits)
+    cpu: CpuLimits = field(default_factory=CpuLimits)
+    host: HostLimits = field(default_factory=HostLimits)
+    advice: dict[str, Advice] = {}
+
+    def advice_on(self, check_id: str, status: str) -> Advice | None:
+        advice = self.advice.get(check_id) or self.advice.get(check_id.partition(".")[0])
+        return advice if status in ("warn", "fail") else None

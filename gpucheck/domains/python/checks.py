@@ -1,0 +1,65 @@
+"""The job's own set-up."""
+
+from gpucheck.domains.facts import Facts
+from gpucheck.domains.libs.shadowing import prepend_to_path
+from gpucheck.domains.python.facts import Target
+from gpucheck.engine.check import check
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed
+from gpucheck.wording import quote
+
+CHOOSE_THE_JOBS_PYTHON = Remedy(
+    ENVIRONMENT, "Activate the job's environment first, or name its interpreter with --python."
+)
+
+
+def out_of_sight(via: str) -> Result:
+    summary = "The command starts Python where gpucheck cannot see it, so the job's environment was not checked."
+    fix = "Say how to reach that Python: " + (
+        f"add --via {quote(via)}." if via else "add --python PATH or --via COMMAND, or put gpucheck inside the script."
+    )
+    return Result("unknown", summary, fix=fix, brief="the job's Python is out of sight")
+
+
+def _does_not_start(target: Target, failure: str) -> Result:
+    if target.missing_library:
+        summary = f"{target.path} does not start, because it cannot load {target.missing_library}."
+        fix = "In your job script, load the module that this environment was made from (module avail python)."
+        commands = []
+        if target.library_path_that_works:
+            fix += " Or add this, with which it started when gpucheck tried:"
+            commands = [prepend_to_path("LD_LIBRARY_PATH", quote(target.library_path_that_works))]
+        return fail(summary, Remedy(ENVIRONMENT, fix, commands), failure, brief="Python does not start")
+    if target.chosen_by == "--python":
+        fix = "Load the modules that this environment was made with. If its base Python is gone, make it again."
+        return fail(f"{target.path} does not start.", Remedy(ENVIRONMENT, fix), failure, brief="Python does not start")
+    return fail(f"{target.path}, the Python on PATH, does not start.", CHOOSE_THE_JOBS_PYTHON, failure)
+
+
+@check("job.python", "The job's Python starts and can be probed", quiet=True)
+def python(facts: Facts) -> Result:
+    """Frameworks are probed under the job's own interpreter, which must be Python 3.6 or later.
+    When it is not, gpucheck's own Python still checks the node. A Python that cannot load its libpython is started
+    again with its own installation's copy."""
+    target = facts.target
+    if target.launches_tasks:
+        summary = "The command starts its tasks elsewhere, so their nodes and environment were not checked."
+        fix = "Put gpucheck inside the launcher, as in `srun gpucheck run -- python train.py`."
+        return Result("unknown", summary, fix=fix, brief="the job's tasks are out of sight")
+    if target.launcher is not None:
+        return out_of_sight(target.launcher)
+    if target.too_old:
+        summary = f"{target.path} is Python {target.too_old}, too old to probe: that needs 3.6 or later."
+        if target.chosen_by == "--python":
+            return Result(
+                "unknown",
+                summary,
+                fix="Name a newer interpreter to have its frameworks checked.",
+                brief=f"Python {target.too_old} is too old to probe",
+            )
+        return fail(summary, CHOOSE_THE_JOBS_PYTHON, brief=f"Python {target.too_old} is too old to probe").softened()
+    if target.start_failure:
+        return _does_not_start(target, target.start_failure)
+    environment = target.survey.environment
+    if environment.value is None:
+        return no_answer(f"Starting {target.path}", environment, target.survey)
+    return passed(f"{target.path} is Python {environment.value.version}.")

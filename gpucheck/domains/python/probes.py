@@ -1,0 +1,95 @@
+"""Starts the job's interpreter for the first time, and learns what it has."""
+
+import posixpath
+import re
+import shlex
+
+from gpucheck.domains.python.choose import command_for, library_folder
+from gpucheck.domains.python.facts import Inside, Survey, Target
+from gpucheck.domains.session import Session
+from gpucheck.errors import UsageError
+from gpucheck.process.probe_process import ProbeProcess
+from gpucheck.process.unfinished import why_unfinished
+from gpucheck.schedulers.current import RECORDED
+
+STDIN_HINT = "It must pass standard input on: docker and podman need -i, and conda run needs --no-capture-output"
+MISSING_LIBRARY = re.compile(r"error while loading shared libraries: ([^:/\s]+): cannot open")
+PYTHON_NAME = re.compile(r"python[\d.]*t?")
+
+
+def candidates(target: Target) -> list[str]:
+    """Files behind --via cannot be looked at from here, so each likely name is tried."""
+    if not target.via:
+        return [target.path]
+    return [target.path, "python3" if target.chosen_by == "PATH" else posixpath.join(target.path, "bin/python")]
+
+
+async def look_inside(session: Session, probe: ProbeProcess) -> None:
+    """A container or wrapper changes the variables that shape the job, and finds its own Python."""
+    facts = session.facts
+    inside = await probe.call(Inside, "environment.inside:describe", recorded=RECORDED.pattern)
+    facts.target.path = inside.executable.value or facts.target.path
+    if why_unfinished(inside):
+        facts.target.survey.log = inside.log
+    if inside.variables.value is not None:
+        facts.job.variables = inside.variables.value
+
+
+def _is_python(path: str) -> bool:
+    return bool(PYTHON_NAME.fullmatch(posixpath.basename(path)))
+
+
+def _missing_library(target: Target, log: list[str]) -> str | None:
+    """The library that the loader could not find for the Python. Behind --via, any other may be the wrapper's own."""
+    found = MISSING_LIBRARY.search("\n".join(log))
+    if found and (found[1].startswith("libpython") or (_is_python(target.path) and not target.via)):
+        return found[1]
+    return None
+
+
+async def _try_with_library(session: Session, library: str) -> None:
+    """Starts the Python again with its own installation's copy of the library, so that the fix is known to work."""
+    target = session.facts.target
+    folder = library_folder(target.path, library)
+    if folder is None:
+        return
+    path = ":".join(filter(None, [folder, session.facts.job.variables.get("LD_LIBRARY_PATH")]))
+    probe = session.start(command_for(target, {"LD_LIBRARY_PATH": path}))
+    if (await probe.call(Survey, "environment.survey:survey")).environment.ok:
+        target.library_path_that_works = folder
+    await probe.close()
+
+
+def _refuse_what_is_no_python(target: Target, failures: list[tuple[str, str]]) -> None:
+    """A mistake in --via or --python is a usage error. A Python that is broken is job.python's finding."""
+    if target.via:
+        name, failure = next((one for one in failures if "did not run" in one[1]), failures[0])
+        hint = f". {STDIN_HINT}" if "did not run" in failure else ""
+        raise UsageError(f"--via: `{shlex.join([*target.via, name])}` gives no working Python: {failure}{hint}")
+    if target.chosen_by == "--python" and not _is_python(target.path):
+        raise UsageError(f"--python {target.path} is not a working Python: {target.start_failure}")
+
+
+async def survey_target(session: Session) -> None:
+    target, failures = session.facts.target, []
+    if target.launcher is not None:
+        return
+    for path in candidates(target):
+        target.path = path
+        probe = session.start(command_for(target, {}))
+        target.survey = await probe.call(Survey, "environment.survey:survey")
+        target.too_old, target.start_failure = probe.too_old, probe.start_failure
+        if not target.start_failure:
+            break
+        target.missing_library = _missing_library(target, probe.log())
+        if target.missing_library:
+            break
+        failures.append((target.path, target.start_failure))
+    if target.via and target.survey.environment.ok:
+        await look_inside(session, probe)
+    # Even if it has ended since: gpucheck's own Python would fail to import what this one has.
+    session.target = probe if target.survey.environment.ok else None
+    if target.start_failure and not target.missing_library:
+        _refuse_what_is_no_python(target, failures)
+    if target.missing_library and not target.via:
+        await _try_with_library(session, target.missing_library)

@@ -1,0 +1,1 @@
+"""torch RPC and distributed autograd."""

@@ -1,0 +1,30 @@
+"""What TensorFlow did."""
+
+from msgspec import Struct, field
+
+from gpucheck.domains.libdevice.facts import XlaCompile
+from gpucheck.domains.libs.facts import Mapped
+from gpucheck.process.steps import NOT_RUN, Step, Task
+
+
+class TensorFlowBuild(Struct):
+    version: str
+    cuda: bool
+    started_cuda: bool = False
+
+
+class TensorFlowImport(Task):
+    build: Step[TensorFlowBuild] = NOT_RUN
+
+
+class TensorFlowGpu(Task):
+    devices: Step[list[str]] = NOT_RUN
+    op: Step[None] = NOT_RUN
+    wheel_libraries: Step[dict[str, str]] = NOT_RUN
+    mapped: Step[list[Mapped]] = NOT_RUN
+    versions: Step[dict[str, str]] = NOT_RUN
+
+
+class TensorFlow(Struct, omit_defaults=True):
+    imported: TensorFlowImport = field(default_factory=TensorFlowImport)
+    xla: XlaCompile = field(default_factory=XlaCompile)

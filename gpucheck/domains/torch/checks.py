@@ -1,0 +1,147 @@
+"""torch: does it import, fit this node, and compute correctly on every GPU?"""
+
+from dataclasses import replace
+from typing import Any
+
+from gpucheck.domains.cuda import checks as cuda
+from gpucheck.domains.driver.remedies import BARE_WORK, capability, gpu_is_used, no_gpu_needed, too_new_for_driver
+from gpucheck.domains.facts import Facts, Gpu, Probe
+from gpucheck.domains.frameworks.failures import explained, import_failure, work_failure
+from gpucheck.domains.packages.changes import Change
+from gpucheck.domains.packages.install import change_packages
+from gpucheck.domains.python import checks as job
+from gpucheck.domains.torch.facts import TorchBuild
+from gpucheck.domains.torch.wheels import covers, fitting_torch, pair
+from gpucheck.engine.check import check, gpu_check
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, seen, skip, warn
+from gpucheck.process.steps import Step
+
+NOT_INSTALLED = skip("torch is not installed.", "not installed")
+
+
+def build_of(facts: Facts) -> TorchBuild:
+    assert facts.torch.imported.build.value
+    return facts.torch.imported.build.value
+
+
+def label(build: TorchBuild) -> str:
+    kind = f"CUDA {build.cuda}" if build.cuda else f"ROCm {build.rocm}" if build.rocm else "CPU only"
+    return f"{build.version.partition('+')[0]} ({kind})"
+
+
+def architectures(facts: Facts) -> str:
+    return " ".join(facts.torch.fork.architectures.value or [])
+
+
+def absent(facts: Facts) -> Result | None:
+    return NOT_INSTALLED if facts.target.survey.environment.ok and not facts.package("torch") else None
+
+
+@check("torch.import", "torch imports", needs=[Probe.TORCH], after=[job.python], unless=absent)
+def imports(facts: Facts) -> Result:
+    """Imports torch under the job's interpreter. An import that is only slow is undecided, not failed."""
+    task = facts.torch.imported
+    if task.build.value:
+        return passed(f"torch {label(task.build.value)} imports.", brief=label(task.build.value))
+    return import_failure(facts, "torch", task.build, task)
+
+
+def on_amd(facts: Facts, build: TorchBuild) -> Result:
+    step = facts.torch.rocm.count
+    if not build.rocm:
+        remedy = Remedy(ENVIRONMENT, "Install a ROCm build of torch for this node's ROCm version (see pytorch.org).")
+        return fail(f"torch {label(build)} cannot use this node's AMD GPUs.", remedy)
+    if not step.ok and not step.broke:
+        return no_answer("Counting the AMD GPUs", step, facts.torch.rocm)
+    if (step.value or 0) < facts.job.gpus:
+        fix = (
+            "Check the job's GPU request, ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES, and that you may open /dev/kfd."
+        )
+        summary = f"torch sees {step.value or 0} AMD GPUs, and the job needs {facts.job.gpus}."
+        return fail(summary, Remedy(ENVIRONMENT, fix), *seen(step, facts.torch.rocm))
+    return passed("This is a ROCm build, and it sees the AMD GPUs.")
+
+
+@check(
+    "torch.build",
+    "This torch build can use this node's driver",
+    needs=[Probe.TORCH_GPU, Probe.CUDA],
+    after=[imports, cuda.init],
+    unless=lambda facts: absent(facts) or no_gpu_needed(facts),
+)
+def build(facts: Facts) -> Result:
+    """Fails for a CPU-only build (a warning beside a framework that works on the GPU), and for a build for a newer
+    CUDA than the driver's. The install command fits the driver, the GPU and the Python version."""
+    found = build_of(facts)
+    if facts.amd_node:
+        return on_amd(facts, found)
+    if not found.cuda:
+        summary = f"torch {label(found)} cannot use an NVIDIA GPU."
+        return fail(summary, fitting_torch(facts), brief=f"{label(found)} cannot use the GPU").softened(
+            gpu_is_used(facts)
+        )
+    reason = too_new_for_driver(facts, pair(found.cuda)[0])
+    if reason and not any(gpu.torch.device.ok for gpu in facts.gpus):
+        evidence = next((seen(gpu.torch.device) for gpu in facts.gpus if gpu.torch.device.broke), [])
+        brief = f"{label(found)} is too new for the driver"
+        return fail(f"torch {found.version} {reason}.", fitting_torch(facts), *evidence[:1], brief=brief)
+    return passed("This is a CUDA build that the driver can run.", *filter(None, [architectures(facts)]))
+
+
+def remedy_for(facts: Facts, gpu: Gpu) -> Remedy:
+    found = build_of(facts)
+    turing = gpu.device and gpu.device.capability == (7, 5)
+    if found.version.partition("+")[0] == "1.8.0" and found.cuda == "10.2" and turing:
+        advice = "This torch build lacks cuBLAS kernels for compute capability 7.5; 1.8.1 has them."
+        companions = {"torchvision": "0.9.1", "torchaudio": "0.8.1"}
+        pins = [f"{name}=={version}" for name, version in companions.items() if facts.package(name)]
+        change = Change("torch", ["torch==1.8.1", *pins], ["pytorch >1.8.0 cuda102*"], cuda="10.2")
+        return change_packages(facts, "torch", advice, change)
+    if facts.amd_node:
+        return Remedy(
+            ENVIRONMENT, "Use a torch build for this node's ROCm version and GPU. If that fails too, tell staff."
+        )
+    return fitting_torch(facts, "Try another build of torch that fits this driver and GPU.")
+
+
+def judge_work(facts: Facts, gpu: Gpu, step: Step[Any], what: str, brief: str) -> Result:
+    if step.ok:
+        return passed(f"torch can {what}, and agrees with the CPU.", brief=brief)
+    found, built_for = build_of(facts), architectures(facts)
+    if step.broke and gpu.device and built_for and not covers(built_for, gpu.device.capability):
+        summary = f"torch {label(found)} has no kernels for the {capability(gpu)}."
+        evidence = [*seen(step)[:1], f"it is built for {built_for}"]
+        return fail(
+            summary, fitting_torch(facts), *evidence, brief=f"{label(found)} has no kernels for this GPU"
+        ).following(*BARE_WORK)
+    result = work_failure(facts, gpu, "torch", what, step, gpu.torch, remedy_for(facts, gpu))
+    return replace(result, brief=f"{label(found)} {result.brief}") if result.owner == ENVIRONMENT else result
+
+
+@gpu_check("torch.device", "torch runs a kernel on each GPU", needs=[Probe.CUBLAS], after=[build, cuda.context])
+def device(facts: Facts, gpu: Gpu) -> Result:
+    """torch.cuda.is_available() is true even for a GPU that the build has no kernels for, so this runs one."""
+    return judge_work(facts, gpu, gpu.torch.device, "run a kernel", "kernel")
+
+
+@gpu_check("torch.matmul", "torch multiplies matrices correctly on each GPU", after=[device])
+def matmul(facts: Facts, gpu: Gpu) -> Result:
+    """In float32 and float16. If this fails where bare CUDA or cuBLAS works, the environment is at fault."""
+    return judge_work(facts, gpu, gpu.torch.matmul, "multiply matrices", "matmul")
+
+
+@gpu_check("torch.conv", "torch convolves correctly on each GPU", after=[device])
+def conv(facts: Facts, gpu: Gpu) -> Result:
+    """A 2-D convolution, which loads cuDNN, compared with the CPU's."""
+    if gpu.torch.conv.ok and gpu.torch.cudnn.state == "error":
+        summary = "Convolution works, but torch objects to its cuDNN, which stops recurrent layers and version queries."
+        result = warn(summary, remedy_for(facts, gpu), *seen(gpu.torch.cudnn), brief="objects to its cuDNN")
+        return explained(facts, "torch", gpu.torch.cudnn, gpu.torch, result)
+    result = judge_work(facts, gpu, gpu.torch.conv, "run a convolution", "convolution")
+    return result.following(*result.follows, "torch.matmul")
+
+
+@gpu_check("torch.backward", "torch computes correct gradients on each GPU", after=[matmul, conv])
+def backward(facts: Facts, gpu: Gpu) -> Result:
+    """A backward pass through a convolution and a linear layer, compared with the CPU's."""
+    return judge_work(facts, gpu, gpu.torch.backward, "run a backward pass", "backward")

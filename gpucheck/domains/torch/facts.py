@@ -1,0 +1,43 @@
+"""What torch did."""
+
+from msgspec import Struct, field
+
+from gpucheck.domains.libs.facts import Mapped
+from gpucheck.process.steps import NOT_RUN, Step, Task
+
+
+class TorchBuild(Struct):
+    version: str
+    cuda: str | None = None
+    rocm: str | None = None
+    has_rpc: bool = True
+    started_cuda: bool = False
+
+
+class TorchImport(Task):
+    build: Step[TorchBuild] = NOT_RUN
+
+
+class TorchFork(Task):
+    may_use_cuda: Step[bool] = NOT_RUN
+    architectures: Step[list[str]] = NOT_RUN
+
+
+class DeviceCount(Task):
+    count: Step[int] = NOT_RUN
+
+
+class Torch(Struct, omit_defaults=True):
+    imported: TorchImport = field(default_factory=TorchImport)
+    fork: TorchFork = field(default_factory=TorchFork)
+    rocm: DeviceCount = field(default_factory=DeviceCount)
+
+
+class TorchGpu(Task):
+    device: Step[str] = NOT_RUN
+    matmul: Step[None] = NOT_RUN
+    conv: Step[None] = NOT_RUN
+    backward: Step[None] = NOT_RUN
+    cudnn: Step[int] = NOT_RUN  # its version
+    mapped: Step[list[Mapped]] = NOT_RUN
+    versions: Step[dict[str, str]] = NOT_RUN

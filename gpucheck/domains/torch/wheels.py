@@ -1,0 +1,153 @@
+"""Picks the official torch wheel that fits this driver, these GPUs and this Python.
+
+The tables follow PyTorch's release compatibility matrix. They only ever explain a failure that was seen.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from gpucheck.domains.facts import Facts
+from gpucheck.domains.packages.changes import TORCH_INDEX, Change, installed_version, uses_wheelhouse
+from gpucheck.domains.packages.install import change_packages
+from gpucheck.engine.results import ENVIRONMENT, Remedy
+from gpucheck.wording import listed
+
+Pair = tuple[int, int]
+
+FIRST_TORCH_FOR_NUMPY_2 = (2, 3)
+LAST_TORCHAUDIO = (2, 11)  # it serves every later torch
+COMPANIONS = ("torchvision", "torchaudio")
+CONDA_CPU_MARKERS = ("pytorch-cpu", "cpuonly")  # each holds conda's torch to a CPU build
+# torch release: oldest and newest Python 3.x, CUDA builds
+RELEASES: dict[Pair, tuple[int, int, tuple[int, ...]]] = {
+    (2, 14): (10, 14, (130, 126)),
+    (2, 13): (10, 14, (130, 126)),
+    (2, 12): (10, 14, (130, 126)),
+    (2, 11): (10, 14, (130, 128, 126)),
+    (2, 10): (10, 14, (130, 128, 126)),
+    (2, 9): (10, 14, (130, 128, 126)),
+    (2, 8): (9, 13, (128, 126)),
+    (2, 7): (9, 13, (128, 126, 118)),
+    (2, 6): (9, 13, (126, 124, 118)),
+    (2, 5): (9, 12, (124, 121, 118)),
+    (2, 4): (8, 12, (124, 121, 118)),
+    (2, 3): (8, 12, (121, 118)),
+    (2, 2): (8, 12, (121, 118)),
+    (2, 1): (8, 11, (121, 118)),
+    (2, 0): (8, 11, (118, 117)),
+    (1, 13): (7, 10, (117, 116)),
+    (1, 12): (7, 10, (116, 113, 102)),
+    (1, 10): (6, 9, (113, 102)),
+}
+# Arm has no CUDA builds before these releases, and the same as x86 after them. These begin at Hopper.
+EARLY_ARM_BUILDS: dict[Pair, tuple[int, ...]] = {(2, 8): (129,), (2, 7): (128,), (2, 6): (126,)}
+# CUDA build, from this one on: lowest and highest compute capability
+CAPABILITIES: tuple[tuple[int, Pair, Pair], ...] = (
+    (128, (7, 5), (12, 9)),
+    (121, (5, 0), (9, 0)),
+    (118, (3, 7), (9, 0)),
+    (113, (3, 7), (8, 9)),
+    (102, (3, 7), (7, 5)),
+)
+
+
+def pair(version: str) -> Pair:
+    numbers = [*map(int, re.findall(r"\d+", version)[:2]), 0, 0]
+    return numbers[0], numbers[1]
+
+
+def covers(architectures: str, gpu: Pair) -> bool:
+    """A cubin runs on its own major with an equal or higher minor; PTX on anything equal or higher."""
+    for kind, major, minor, suffix in re.findall(r"(sm|compute)_(\d+)(\d)([af]?)", architectures):
+        built = int(major), int(minor)
+        if built == gpu or (
+            suffix != "a" and built < gpu and (built[0] == gpu[0] or (kind == "compute" and not suffix))
+        ):
+            return True
+    return False
+
+
+def _builds_for_arm(release: Pair, gpus: Sequence[Pair]) -> tuple[int, ...]:
+    if release > max(EARLY_ARM_BUILDS):
+        return RELEASES[release][2] if all(gpu >= (8, 0) for gpu in gpus) else ()
+    return EARLY_ARM_BUILDS.get(release, ()) if all(gpu >= (9, 0) for gpu in gpus) else ()
+
+
+def fitting_builds(python: Pair, driver: int, gpus: Sequence[Pair], arm: bool) -> Iterator[tuple[Pair, int]]:
+    """Newest first. `driver` is as cuDriverGetVersion gives it."""
+    supported = driver // 1000 * 10 + driver % 1000 // 10
+    for release, (oldest, newest, builds) in RELEASES.items():
+        # A build no newer than the driver also avoids the limits of minor-version compatibility.
+        for build in sorted(_builds_for_arm(release, gpus) if arm else builds, key=lambda build: build > supported):
+            lowest, highest = next((low, high) for first, low, high in CAPABILITIES if build >= first)
+            runs = build <= supported or (build >= 110 and build // 10 == supported // 10)
+            if runs and oldest <= python[1] <= newest and all(lowest <= gpu <= highest for gpu in gpus):
+                yield release, build
+
+
+def companion_for(name: str, torch: Pair) -> str:
+    """The requirement for the torchvision or torchaudio that goes with this release of torch."""
+    major, minor = torch
+    if name == "torchvision":
+        return f"torchvision==0.{minor + (15 if major == 2 else 1)}.*"
+    return "torchaudio=={}.{}.*".format(*min(torch, LAST_TORCHAUDIO)) if major == 2 else f"torchaudio==0.{minor}.*"
+
+
+def _switch_to(facts: Facts, release: Pair, cuda: int, oldest: Pair) -> list[Change]:
+    """conda and a wheelhouse have other builds than PyTorch's index, so they may go back as far as `oldest`."""
+    companions = [name for name in COMPANIONS if facts.package(name)]
+    has_numpy_2 = pair(installed_version(facts, "numpy") or "") >= (2, 0)
+    if has_numpy_2 and release >= FIRST_TORCH_FOR_NUMPY_2:
+        oldest = max(oldest, FIRST_TORCH_FOR_NUMPY_2)
+    span = f">={oldest[0]}.{oldest[1]},<{release[0]}.{release[1] + 1}"
+    if uses_wheelhouse(facts):
+        installed = installed_version(facts, "torch") or ""
+        # Without a label, != would rule out every build of that release.
+        requirements = [f"torch{span},!={installed}" if "+" in installed else f"torch{span}", *companions]
+    else:
+        requirements = ["torch=={}.{}.*".format(*release), *(companion_for(name, release) for name in companions)]
+    build = facts.torch.imported.build.value
+    if build and pair(build.cuda or "")[0] == cuda // 10:  # or conda would find nothing to do
+        span += f",!={build.version.partition('+')[0]}"
+    change = Change(
+        "torch",
+        requirements,
+        conda_specs=[f"pytorch {span} cuda{cuda // 10}*", *(f"{name} * cuda*" for name in companions)],
+        cuda=f"{cuda // 10}.{cuda % 10}",
+        replace=True,
+        remove=CONDA_CPU_MARKERS,
+        index=f"{TORCH_INDEX}cu{cuda}",
+    )
+    if has_numpy_2 and release < FIRST_TORCH_FOR_NUMPY_2:
+        return [change, Change("numpy", ["numpy<2"])]
+    return [change]
+
+
+def fitting_torch(facts: Facts, advice: str = "Install a build that fits this driver and GPU.") -> Remedy:
+    """Another build than the installed one, of the same release if there is one that fits."""
+    environment, build = facts.target.survey.environment.value, facts.torch.imported.build.value
+    package = facts.package("torch")
+    assert environment and package
+    installed = pair(build.version if build else package.version or "")
+    installed_cuda = pair((build and build.cuda) or "")
+    gpus = [gpu.device.capability for gpu in facts.gpus if gpu.device]
+    node = facts.system.node.value
+    if node and node.tegra:
+        return Remedy(ENVIRONMENT, "Install the torch build that NVIDIA publishes for this JetPack release.")
+    driver, arm = facts.cuda.version.value or 0, environment.machine == "aarch64"
+    fits = [
+        (release, cuda)
+        for release, cuda in fitting_builds(pair(environment.version), driver, gpus, arm)
+        if (release, divmod(cuda, 10)) != (installed, installed_cuda)
+    ]
+    if not fits:
+        return Remedy(
+            ENVIRONMENT,
+            f"No official torch wheel that gpucheck knows fits this driver and GPU on Python {environment.version}. "
+            "Try another Python version or the site's own torch module, or ask staff about a newer driver.",
+        )
+    release, cuda = next((fit for fit in fits if fit[0] == installed), fits[0])
+    oldest = min(other for other, other_cuda in fits if other_cuda // 10 == cuda // 10)
+    if others := [name for name in facts.extensions.survey.installed.value or {} if name not in COMPANIONS]:
+        advice += f" Then run gpucheck again, since {listed(others)} must fit the new torch."
+    return change_packages(facts, "torch", advice, *_switch_to(facts, release, cuda, oldest))

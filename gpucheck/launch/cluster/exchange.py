@@ -1,0 +1,239 @@
+"""Leads the all-reduce across nodes. When it breaks, finds the nodes that break it, and tries the rest without them."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from gpucheck import clock
+from gpucheck.domains.links.facts import TELLING_FIRST
+from gpucheck.launch.cluster import wire
+from gpucheck.process.steps import Step
+from gpucheck.schedulers.slurm.srun import Task
+from gpucheck.schedulers.slurm.steps import Launcher
+
+R = TypeVar("R", wire.Ready, wire.Reached, wire.Reduced)
+
+CONNECT_SECONDS, WHOLE_SECONDS = 5.0, 60.0
+PAIR_SECONDS = {"gloo": 20.0, "nccl": 60.0}  # NCCL makes a context and connects first
+WAY_BACK, PEER_GRACE, SHORTEST_TRY = 5.0, 2.0, 2.0
+LEAST_WAIT_FOR_TORCH = 60.0
+MOST_ROUNDS = 5
+
+
+@dataclass
+class Attempt:
+    """One all-reduce. A node that did not even say how it went has None."""
+
+    replies: dict[str, wire.Reduced | None]
+    limit: float
+
+    @property
+    def ok(self) -> bool:
+        return all(reply and reply.ok for reply in self.replies.values())
+
+    @property
+    def troubles(self) -> list[tuple[str, str, Step[Any]]]:
+        """Each rank's first step that did not succeed, with its node and name; the most telling first."""
+        found = []
+        for node, reply in self.replies.items():
+            for rank in reply.ranks if reply else []:
+                steps = ((name, getattr(rank, name)) for name in ("device", "join", "reduce", "speed"))
+                found += [(node, name, step) for name, step in steps if not step.ok][:1]
+        return sorted(found, key=lambda trouble: TELLING_FIRST.index(trouble[2].state))
+
+    @property
+    def dropouts(self) -> list[str]:
+        """Nodes whose own end is plain, where the others only lost a peer."""
+        silent = [node for node, reply in self.replies.items() if reply is None]
+        own = (node for node, name, step in self.troubles if name == "device" or step.state in ("crashed", "killed"))
+        found = list(dict.fromkeys([*silent, *own]))
+        return found if len(found) < len(self.replies) else []
+
+
+@dataclass
+class Outcome:
+    backend: str
+    absent: dict[str, wire.Ready] = field(default_factory=dict)  # never became ready
+    connections: dict[tuple[str, str], str | None] = field(default_factory=dict)  # the error, from a node to a peer
+    cut_off: list[str] = field(default_factory=list)
+    divided: bool = False  # connections fail, and no one group of nodes is the largest
+    cannot_sum: dict[str, str] = field(default_factory=dict)  # each such node, with the reason
+    culprits: dict[str, Attempt] = field(default_factory=dict)  # each with the attempt that showed it
+    first: Attempt | None = None
+    last: Attempt | None = None  # of all the nodes that were left
+
+
+def islands(nodes: Sequence[str], connections: Mapping[tuple[str, str], str | None]) -> list[set[str]]:
+    """The groups of nodes that are joined by connections which did not fail either way, the largest first."""
+    island = {node: {node} for node in nodes}
+    for (one, other), error in connections.items():
+        if not error and not connections.get((other, one)) and island[one] is not island[other]:
+            small, large = sorted((island[one], island[other]), key=len)
+            large |= small
+            island.update(dict.fromkeys(small, large))
+    return sorted({id(members): members for members in island.values()}.values(), key=len, reverse=True)
+
+
+def find_cut_off(nodes: Sequence[str], connections: Mapping[tuple[str, str], str | None]) -> list[str] | None:
+    """None if there is no telling which side is cut off."""
+    broken = [pair for pair, error in connections.items() if error]
+    groups = islands(nodes, connections)
+    if not broken or len(groups) == 1:
+        return []
+    if len(groups[0]) == len(groups[1]):
+        return None
+    # A node that tried only cut-off peers has shown nothing about itself.
+    seen = {node for pair in broken if groups[0] & set(pair) for node in pair}
+    return [node for node in nodes if node not in groups[0] and node in seen]
+
+
+def pairs_to_try(suspects: Sequence[str], good: Sequence[str], round_number: int) -> list[Sequence[str]]:
+    """Each suspect with a good node or, while too few are known, with another suspect than last time."""
+    turn = round_number % len(suspects)
+    rest = [*suspects[turn:], *suspects[:turn]]
+    with_good: list[Sequence[str]] = list(zip(good, rest, strict=False))
+    rest = rest[len(with_good) :]
+    return [*with_good, *zip(rest[::2], rest[1::2], strict=False)]
+
+
+class Exchange:
+    def __init__(self, launcher: Launcher, arguments: Sequence[str], backend: str, deadline: float) -> None:
+        self.launcher, self.arguments, self.deadline = launcher, arguments, deadline
+        self.outcome = Outcome(backend)
+        self.tasks: dict[str, Task] = {}
+        self.ready: dict[str, wire.Ready] = {}
+        self.turn = 0
+
+    @property
+    def left(self) -> float:
+        return self.deadline - clock.now()
+
+    def take(self, kind: type[R], replies: dict[str, R]) -> None:
+        for node, task in self.tasks.items():
+            while task.messages:
+                with contextlib.suppress(ValueError):
+                    reply = wire.message_in(task.messages.pop(0), kind)
+                    if isinstance(reply, wire.Ready) or reply.turn == self.turn:
+                        replies[node] = reply
+
+    def assemble(self, nodes: Sequence[str]) -> None:
+        """srun passes no order on while a node of its step has not started, so then it starts again without it."""
+        self.launcher.doing = f"torch on {len(nodes)} nodes"
+        began, until = clock.now(), clock.now() + self.left * 0.7
+        self.tasks = self.launcher.start(nodes, ["peer", f"--timeout={self.left:.1f}", *self.arguments], talks=True)
+        replies: dict[str, wire.Ready] = {}
+
+        def is_settled() -> bool:
+            nonlocal until
+            self.take(wire.Ready, replies)
+            if 2 * len(replies) > len(nodes):
+                until = min(until, clock.now() + max(LEAST_WAIT_FOR_TORCH, clock.now() - began))
+            return clock.now() > until or all(node in replies or self.tasks[node].is_lost for node in nodes)
+
+        self.launcher.wait(until, is_settled)
+        started = [node for node in nodes if self.tasks[node].started]
+        again = 1 < len(started) < len(nodes) and self.left > SHORTEST_TRY
+        for node in (node for node in nodes if not (again and node in started)):
+            task = self.tasks[node]
+            trouble = task.refusal or "".join(task.log[-1:]) or "it was not ready in time"
+            broke = task.refusal is not None or (task.is_lost and task.status is None and not task.step.ended)
+            reply = replies.get(node, wire.Ready(trouble=trouble, broke=broke))
+            (self.ready if reply.port else self.outcome.absent)[node] = reply
+            self.outcome.cannot_sum |= {node: reply.cannot_sum} if reply.cannot_sum else {}
+        if again:
+            self.launcher.end({task.step for task in self.tasks.values()})
+            self.assemble(started)
+
+    def connect(self, nodes: list[str]) -> None:
+        self.turn, self.launcher.doing = self.turn + 1, f"connections between {len(nodes)} nodes"
+        seconds = min(CONNECT_SECONDS, self.left / 3)
+        addresses = {node: (self.ready[node].host, self.ready[node].port) for node in nodes}
+        self.launcher.tell(wire.Reach(self.turn, seconds, addresses))
+        replies: dict[str, wire.Reached] = {}
+
+        def all_replied() -> bool:
+            self.take(wire.Reached, replies)
+            return all(node in replies or self.tasks[node].is_lost for node in nodes)
+
+        self.launcher.wait(min(self.deadline, clock.now() + 2 * seconds + WAY_BACK), all_replied)
+        for node, reply in replies.items():
+            self.outcome.connections |= {(node, peer): reply.errors[peer] for peer in reply.errors if peer in addresses}
+
+    def reduce(self, teams: Sequence[Sequence[str]], seconds: float) -> list[Attempt]:
+        """Side by side."""
+        self.turn += 1
+        self.launcher.doing = f"an all-reduce on {len(teams[0])} nodes" if len(teams) == 1 else "the nodes in pairs"
+        leaders = (self.ready[team[0]] for team in teams)
+        described = [
+            wire.Team(leader.host, leader.spare_port, {node: self.ready[node].ranks for node in team})
+            for leader, team in zip(leaders, teams, strict=True)
+        ]
+        self.launcher.tell(wire.Reduce(self.turn, seconds, described))
+        replies: dict[str, wire.Reduced] = {}
+        stop_at: dict[int, float] = {}
+
+        def all_replied() -> bool:
+            self.take(wire.Reduced, replies)
+            for number, team in enumerate(teams):  # once one has failed, the others would wait for it for ever
+                if any(not replies[node].ok if node in replies else self.tasks[node].is_lost for node in team):
+                    stop_at.setdefault(number, clock.now() + PEER_GRACE)
+                if clock.now() > stop_at.get(number, float("inf")):
+                    self.launcher.tell(wire.Stop(list(team)))
+                    stop_at[number] = float("inf")
+            return all(node in replies or self.tasks[node].is_lost for team in teams for node in team)
+
+        self.launcher.wait(min(self.deadline, clock.now() + seconds + WAY_BACK), all_replied)
+        for node, reply in replies.items():
+            self.ready[node].spare_port = reply.spare_port
+        return [Attempt({node: replies.get(node) for node in team}, seconds) for team in teams]
+
+    def search(self, nodes: list[str]) -> dict[str, Attempt]:
+        """A culprit fails with a node that has worked with another."""
+        suspects, culprits = list(nodes), {}
+        good: list[str] = []
+        for round_number in range(MOST_ROUNDS):
+            seconds = min(PAIR_SECONDS[self.outcome.backend], self.left / 3.5)
+            hopeless = not good and round_number >= (3 if len(nodes) == 3 else 2)
+            if not suspects or hopeless or seconds < SHORTEST_TRY:
+                break
+            for attempt in self.reduce(pairs_to_try(suspects, good, round_number), seconds):
+                one, other = attempt.replies
+                if attempt.ok:
+                    good += [node for node in (one, other) if node not in good]
+                elif one in good:
+                    culprits[other] = attempt
+            suspects = [node for node in suspects if node not in good and node not in culprits]
+        return culprits
+
+    def try_all(self, nodes: list[str], share: float) -> Attempt | None:
+        seconds = min(WHOLE_SECONDS, self.left * share)
+        return self.reduce([nodes], seconds)[0] if len(nodes) > 1 and seconds >= SHORTEST_TRY / 2 else None
+
+    def lead(self, nodes: Sequence[str]) -> None:
+        outcome = self.outcome
+        self.assemble(nodes)
+        members = [node for node in nodes if node in self.ready]
+        if len(members) < 2 or self.left < SHORTEST_TRY:
+            return
+        self.connect(members)
+        cut_off = find_cut_off(members, outcome.connections)
+        outcome.cut_off, outcome.divided = cut_off or [], cut_off is None
+        members = [] if outcome.divided else [node for node in members if node not in outcome.cut_off]
+        members = [node for node in members if node not in outcome.cannot_sum]
+        # With little time, one try that can finish is worth more than a search that cannot.
+        outcome.first = outcome.last = self.try_all(members, 0.3 if len(members) > 2 and self.left > 30 else 0.7)
+        if outcome.first is None or outcome.first.ok:
+            return
+        outcome.culprits = dict.fromkeys(outcome.first.dropouts, outcome.first)
+        if not outcome.culprits and len(members) > 2:
+            outcome.culprits = self.search(members)
+        if outcome.culprits:
+            outcome.last = self.try_all([node for node in members if node not in outcome.culprits], 0.7)
+
+    def run(self, nodes: Sequence[str]) -> Outcome:
+        try:
+            self.lead(nodes)
+        finally:
+            self.launcher.end({task.step for task in self.tasks.values()}, min(PEER_GRACE, self.left))
+        return self.outcome

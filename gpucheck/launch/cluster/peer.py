@@ -1,0 +1,150 @@
+"""A node's part in the all-reduce across nodes: it imports torch once, and then does as it is told."""
+
+import asyncio
+import os
+from collections.abc import Callable
+
+import msgspec
+
+from gpucheck import clock
+from gpucheck.domains.facts import VERSION, Facts
+from gpucheck.domains.frameworks.collectors import imported_torch
+from gpucheck.domains.links.facts import NcclLog, NcclLogs, Rank, Scratch
+from gpucheck.domains.python.probes import survey_target
+from gpucheck.domains.session import Session
+from gpucheck.launch.cluster import wire
+from gpucheck.node.check import target_for
+from gpucheck.node.request import Request
+from gpucheck.process.probe_process import ProbeProcess
+from gpucheck.process.steps import NOT_RUN, Step, Task
+from gpucheck.schedulers.current import read_job
+
+REDUCE_BYTES = {"nccl": 32 << 20, "gloo": 4 << 20}
+RANK_GRACE = 2.0
+LOG_LINES = 3
+LONGEST_ORDER = 16 << 20
+
+
+class Backend(Task):
+    backend: Step[bool] = NOT_RUN
+
+
+class Port(Task):
+    host: Step[str] = NOT_RUN
+    port: Step[int] = NOT_RUN
+
+
+class Connections(Task):
+    errors: Step[dict[str, str | None]] = NOT_RUN
+
+
+def not_ready(task: Task) -> wire.Ready:
+    step = next((step for step in task.steps if not step.ok), NOT_RUN)
+    return wire.Ready(trouble=step.message or "".join(task.log[-1:]) or "torch was not found", broke=step.broke)
+
+
+class Peer:
+    def __init__(self, session: Session, every_gpu: bool) -> None:
+        job = session.facts.job
+        self.session, self.node = session, os.environ.get("SLURMD_NODENAME", "")
+        self.backend = "nccl" if job.gpus else "gloo"
+        self.ranks = job.gpus if every_gpu and job.gpus else 1
+        self.stop = asyncio.Event()
+        self.probe: ProbeProcess
+
+    async def prepare(self) -> wire.Ready:
+        session = self.session
+        await survey_target(session)
+        if not session.facts.package("torch"):
+            self.probe = session.in_target()
+            return await self.listen("Not tried: it needs torch.")
+        framework = await imported_torch(session)
+        if framework is None:
+            return not_ready(session.facts.torch.imported)
+        # An import that has started CUDA is of no use to a fork: then each rank imports torch itself.
+        self.probe = framework.probe if framework.forkable else session.in_target()
+        survey = await framework.probe.fork(Backend, "frameworks.crossnode:survey", backend=self.backend)
+        if not survey.backend.ok:
+            return not_ready(survey)
+        return await self.listen(None if survey.backend.value else f"This torch is built without {self.backend}.")
+
+    async def listen(self, cannot_sum: str | None) -> wire.Ready:
+        opened = await self.probe.call(Port, "frameworks.crossnode:listen")
+        if not (opened.host.value and opened.port.value):
+            return not_ready(opened)
+        return wire.Ready(opened.host.value, opened.port.value, await self.spare_port(), self.ranks, cannot_sum)
+
+    async def spare_port(self) -> int:
+        return (await self.probe.fork(Port, "frameworks.crossnode:spare_port")).port.value or 0
+
+    async def reach(self, order: wire.Reach) -> wire.Reached:
+        peers = {peer: order.addresses[peer] for peer in wire.peers_of(self.node, list(order.addresses))}
+        tried = await self.probe.fork(Connections, "frameworks.crossnode:reach", peers=peers, seconds=order.seconds)
+        return wire.Reached(order.turn, tried.errors.value or {})
+
+    async def reduce(self, order: wire.Reduce, team: wire.Team) -> wire.Reduced:
+        stop, loop = self.stop, asyncio.get_running_loop()
+        loop.call_later(order.seconds, stop.set)
+        await self.probe.call(Task, "frameworks.crossnode:stop_listening")
+        folder = (await self.probe.fork(Scratch, "frameworks.allreduce:make_folder")).folder.value
+        first = sum(list(team.ranks.values())[: list(team.ranks).index(self.node)])
+
+        async def run_rank(number: int) -> Rank:
+            rank = await self.probe.fork(
+                Rank,
+                "frameworks.crossnode:take_part",
+                stop,
+                backend=self.backend,
+                rank=first + number,
+                world_size=sum(team.ranks.values()),
+                host=team.host,
+                port=team.port,
+                device=number if self.backend == "nccl" else None,
+                size=REDUCE_BYTES[self.backend],
+                folder=folder,
+            )
+            loop.call_later(RANK_GRACE, stop.set)  # the node's other ranks would wait for this one for ever
+            return msgspec.structs.replace(rank, log=rank.log[-LOG_LINES:])
+
+        ranks = await asyncio.gather(*map(run_rank, range(team.ranks[self.node])))
+        logs = (
+            await self.probe.fork(NcclLogs, "frameworks.allreduce:read_logs", folder=folder) if folder else NcclLogs()
+        )
+        return wire.Reduced(order.turn, await self.spare_port(), ranks, logs.nccl.value or NcclLog())
+
+    async def obey(self, orders: asyncio.StreamReader, send: Callable[[wire.Reply], None]) -> None:
+        working: list[asyncio.Future[wire.Reply]] = []
+        while line := await orders.readline():
+            order = msgspec.json.decode(line, type=wire.Order)
+            if isinstance(order, wire.Stop):
+                if self.node in order.nodes:
+                    self.stop.set()
+                continue
+            if isinstance(order, wire.Reach) and self.node in order.addresses:
+                working.append(asyncio.ensure_future(self.reach(order)))
+            elif isinstance(order, wire.Reduce) and (mine := [one for one in order.teams if self.node in one.ranks]):
+                self.stop = asyncio.Event()
+                working.append(asyncio.ensure_future(self.reduce(order, mine[0])))
+            else:
+                continue
+            working[-1].add_done_callback(lambda done: None if done.cancelled() else send(done.result()))
+        for work in working:
+            work.cancel()
+
+
+def take_part(request: Request, orders_from: int, send: Callable[[wire.Reply], None]) -> None:
+    async def main() -> None:
+        facts = Facts(VERSION, read_job(os.environ, request.gpus, []), target_for(request), request.policy)
+        session = Session(facts, set(), clock.now() + request.timeout)
+        orders = asyncio.StreamReader(LONGEST_ORDER)
+        try:
+            with open(orders_from, "rb", buffering=0, closefd=False) as pipe:
+                await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(orders), pipe)
+                peer = Peer(session, request.selection.deep)
+                send(ready := await peer.prepare())
+                if ready.port:
+                    await peer.obey(orders, send)
+        finally:
+            await session.close()
+
+    asyncio.run(main())

@@ -1,0 +1,96 @@
+"""What gpucheck on the nodes and the one that started them say to each other, through srun's own streams.
+
+srun mixes lines of over 1,024 bytes, so a node's message is packed and sent in short parts.
+"""
+
+import base64
+import zlib
+from collections.abc import Iterator
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from gpucheck.domains.links.facts import NcclLog, Rank
+from gpucheck.report.files import LARGEST_FILE, encoded
+
+T = TypeVar("T")
+
+PART_BYTES = 900
+BEAT_SECONDS = 1.0  # each beat also reads the clock, and a longer gap would count as a suspension
+
+
+class Ready(Struct, tag=True):
+    """A node can take part in the all-reduce, or `trouble` says why not."""
+
+    host: str = ""
+    port: int = 0  # open until the nodes have tried each other
+    spare_port: int = 0  # free, for a rendezvous
+    ranks: int = 1
+    cannot_sum: str | None = None  # why it can only be connected to
+    trouble: str | None = None
+    broke: bool = False  # the trouble is more than slowness
+
+
+class Reach(Struct, tag=True):
+    turn: int
+    seconds: float
+    addresses: dict[str, tuple[str, int]]
+
+
+class Reached(Struct, tag=True):
+    turn: int
+    errors: dict[str, str | None]  # by peer; None where it worked
+
+
+class Team(Struct):
+    host: str  # of the first member, which holds the rendezvous
+    port: int
+    ranks: dict[str, int]  # how many each member starts
+
+
+class Reduce(Struct, tag=True):
+    turn: int
+    seconds: float
+    teams: list[Team]
+
+
+class Stop(Struct, tag=True):
+    nodes: list[str]
+
+
+class Reduced(Struct, tag=True):
+    turn: int
+    spare_port: int
+    ranks: list[Rank]
+    nccl: NcclLog = field(default_factory=NcclLog)
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.ranks) and all(rank.speed.ok for rank in self.ranks)
+
+
+Order = Reach | Reduce | Stop
+Reply = Ready | Reached | Reduced
+
+
+def peers_of(node: str, nodes: list[str]) -> list[str]:
+    """A few, near and far in the list, so that a thousand nodes make thousands of connections and not a million."""
+    size, place = len(nodes), nodes.index(node)
+    steps = (1, 2, size // 3, size // 2)
+    peers = (nodes[(place + sign * step) % size] for step in steps for sign in (1, -1))
+    return [peer for peer in dict.fromkeys(peers) if peer != node]
+
+
+def records_of(message: object) -> Iterator[str]:
+    text = base64.b64encode(zlib.compress(encoded(message))).decode()
+    yield from (f"part {text[start : start + PART_BYTES]}" for start in range(0, len(text), PART_BYTES))
+    yield "end"
+
+
+def message_in(parts: bytes, kind: type[T]) -> T:
+    """Raises ValueError if it is damaged, or from a release that words it otherwise."""
+    try:
+        return msgspec.json.decode(zlib.decompressobj().decompress(base64.b64decode(parts), LARGEST_FILE), type=kind)
+    except (zlib.error, msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None

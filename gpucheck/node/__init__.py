@@ -1,0 +1,1 @@
+"""One check of this node, from options to report."""

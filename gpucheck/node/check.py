@@ -1,0 +1,97 @@
+"""One check of this node, from options to report."""
+
+import shlex
+import socket
+import sys
+from collections.abc import Callable
+from datetime import datetime, timezone
+
+import msgspec
+from msgspec.structs import replace
+
+from gpucheck import __version__, clock
+from gpucheck.domains.facts import VERSION, Facts
+from gpucheck.domains.python.choose import choose_target
+from gpucheck.domains.python.facts import Target
+from gpucheck.engine.evaluate import evaluate
+from gpucheck.engine.selection import Selection
+from gpucheck.node.collect import Progress, collect
+from gpucheck.node.request import Request
+from gpucheck.report.model import SCHEMA, Finding, GpuEntry, Interpreter, Report, verdict_of
+from gpucheck.schedulers.current import current_job
+from gpucheck.wording import ranges
+
+WRAP_UP = 1.0  # seconds of the timeout kept for starting Python, ending the probes and reporting
+
+
+def notes_on(facts: Facts, findings: list[Finding], selection: Selection, strict: bool) -> list[str]:
+    statuses = {finding.status for finding in findings}
+    notes = []
+    if statuses <= {"skip"}:
+        notes.append("nothing was checked")
+    elif selection.passive:
+        notes.append("passive: no work was tried")
+    elif not facts.target.survey.environment.ok or not (
+        facts.package("torch") or facts.package("tensorflow") or facts.package("jax") or selection.only
+    ):
+        notes.append("only the node was checked")
+    loads = facts.load.gpus
+    if spared := [gpu.index for gpu in facts.gpus if gpu.id in loads and loads[gpu.id].spared == "shared"]:
+        notes.append(f"no load was put on GPU {ranges(spared)}: other work may be using it")
+    if strict and "fail" not in statuses and statuses & {"warn", "unknown"}:
+        notes.append("failed by --strict")
+    return notes
+
+
+def target_for(request: Request) -> Target:
+    # A passive run may be root's, so it starts no program that PATH could lead to.
+    if request.launcher is not None or (request.selection.passive and not (request.python or request.via)):
+        return Target(sys.executable, "own", launcher=request.launcher, launches_tasks=request.launches_tasks)
+    return replace(choose_target(request.python, request.via), flags=list(request.python_flags))
+
+
+def interpreter_of(target: Target) -> Interpreter | None:
+    environment = target.survey.environment.value
+    version = environment.version if environment else target.too_old
+    return None if target.chosen_by == "own" else Interpreter(target.path, version, shlex.join(target.via) or None)
+
+
+def examine(
+    request: Request, timeout: float, progress: Progress | None, measured: Callable[[], None] | None
+) -> tuple[Facts, list[Finding]]:
+    selection = request.selection
+    job = current_job(request.gpus, sorted(selection.skip & {"torch", "tensorflow", "jax"}), selection.passive)
+    facts = Facts(VERSION, job, target_for(request), request.policy)
+    collect(facts, selection.probes, max(timeout - WRAP_UP, timeout / 2), progress, measured)
+    return facts, evaluate(facts, selection)
+
+
+def check_node(
+    request: Request, progress: Progress | None = None, measured: Callable[[], None] | None = None
+) -> Report:
+    clock.keep_ticking()
+    started, began, stopped_before = datetime.now(timezone.utc), clock.now(), clock.stopped_seconds()
+    selection, strict, notes = request.selection, request.strict, list(request.notes)
+    facts, findings = examine(request, request.timeout, progress, measured)
+    if stopped := clock.stopped_seconds() - stopped_before:
+        notes.append(f"suspended for {stopped:.0f} s")
+        # The probes' measurements, and the libraries' own time-outs, did count that time.
+        spent = clock.now() - began
+        if spent < request.timeout / 2 and any(one.status not in ("pass", "skip") for one in findings):
+            facts, findings = examine(request, request.timeout - spent, progress, measured)
+    return Report(
+        schema=SCHEMA,
+        kind="node",
+        gpucheck=__version__,
+        verdict=verdict_of(findings, strict),
+        host=socket.gethostname(),
+        started=started.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        seconds=round(clock.now() - began, 2),
+        job=facts.job.id,
+        python=interpreter_of(facts.target),
+        support=request.policy.support or None,
+        gpus=[GpuEntry(gpu.index, gpu.id, gpu.name) for gpu in facts.gpus],
+        notes=[*notes_on(facts, findings, selection, strict), *notes],
+        findings=findings,
+        facts=msgspec.to_builtins(facts),
+    )

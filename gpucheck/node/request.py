@@ -1,0 +1,94 @@
+"""What one run is asked to do: the options and the policy, validated before any probe starts."""
+
+import math
+import os
+import shlex
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpucheck.domains.facts import GPU_PROBES, Probe
+from gpucheck.domains.policy import Policy
+from gpucheck.engine.selection import Selection, parse_names
+from gpucheck.errors import UsageError
+from gpucheck.node.policy_files import HOME_SECONDS, home_answers, load_policy
+
+DEFAULT_TIMEOUT = 300.0
+
+
+@dataclass(frozen=True)
+class Request:
+    selection: Selection
+    policy: Policy
+    python: str | None
+    via: tuple[str, ...]
+    gpus: int | None
+    strict: bool
+    timeout: float
+    config: str | None
+    notes: tuple[str, ...] = ()
+    python_flags: tuple[str, ...] = ()
+    launcher: str | None = None  # starts the job's real Python out of our sight; a --via to suggest, or empty
+    launches_tasks: bool = False  # that launcher is srun or its kin
+
+    def arguments(self) -> list[str]:
+        """The options that ask another gpucheck for the same, but for the timeout."""
+        chosen = self.selection
+        values = {
+            "python": self.python,
+            "via": shlex.join(self.via) or None,
+            "gpus": self.gpus,
+            "config": self.config and os.path.abspath(os.path.expanduser(self.config)),
+            **{name: ",".join(sorted(getattr(chosen, name))) or None for name in ("only", "skip", "require")},
+        }
+        flags = {"strict": self.strict, "deep": chosen.deep, "passive": chosen.passive}
+        given = [f"--{name}={value}" for name, value in values.items() if value is not None]
+        return given + [f"--{name}" for name, is_set in flags.items() if is_set]
+
+
+def via_words(via: str | None) -> tuple[str, ...]:
+    if via is None:
+        return ()
+    try:
+        words = shlex.split(via)
+    except ValueError as error:
+        raise UsageError(f"--via {via}: {str(error).lower()}") from None
+    if not words:
+        raise UsageError("--via needs a command, such as 'apptainer exec --nv image.sif'")
+    return tuple(map(os.path.expanduser, words))
+
+
+def make_request(
+    *,
+    python: str | None = None,
+    via: str | None = None,
+    gpus: int | None = None,
+    only: Iterable[str] | None = None,
+    skip: Iterable[str] | None = None,
+    require: Iterable[str] | None = None,
+    strict: bool = False,
+    deep: bool = False,
+    passive: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    config: str | None = None,
+    before_job: bool = False,
+) -> Request:
+    """With `before_job`, a mistake in the site's policy is only noted, since the job's owner cannot mend it."""
+    if not sys.platform.startswith("linux"):
+        raise UsageError("checking a node needs Linux; show, diff, explain and checks work anywhere")
+    if not (math.isfinite(timeout) and timeout > 0):
+        raise UsageError(f"--timeout must be a number of seconds above 0, not {timeout:g}")
+    if gpus is not None and gpus < 0:
+        raise UsageError(f"--gpus must be 0 or more, not {gpus}")
+    if deep and passive:
+        raise UsageError("--deep and --passive contradict each other")
+    asked = Selection(parse_names(only or []), parse_names(skip or []), parse_names(require or []), deep, passive)
+    if only and not asked.only:
+        raise UsageError("--only needs a group or check; `gpucheck checks` lists them")
+    patience = min(HOME_SECONDS, timeout / 4)
+    has_home = home_answers(patience)
+    notes = [] if has_home else ["your home directory gave no answer, so no policy was read there"]
+    policy = load_policy(config, has_home, notes.append if before_job else None)
+    selection = asked.with_defaults(policy.skip, policy.require, set(Probe) - (GPU_PROBES if gpus == 0 else set()))
+    left = timeout if has_home else timeout - patience
+    return Request(selection, policy, python, via_words(via), gpus, strict, left, config, tuple(notes))

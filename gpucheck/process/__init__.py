@@ -1,0 +1,1 @@
+"""Starts outside commands and the probes' Pythons, each with a deadline."""

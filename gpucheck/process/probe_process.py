@@ -1,0 +1,141 @@
+"""A process that runs probe tasks: asks it for them, records its answers, and never waits on it for long."""
+
+import asyncio
+import itertools
+from abc import ABC, abstractmethod
+from typing import Any, TypeVar
+
+from gpucheck import clock
+from gpucheck.debug import trace
+from gpucheck.process.recording import STOPPED, Recording, describe_end
+from gpucheck.process.steps import Bug, Task
+from gpucheck.process.unfinished import NO_TIME, unfinished
+
+T = TypeVar("T", bound=Task)
+
+LOG_GRACE = 0.1
+task_numbers = itertools.count(1)
+
+
+class ProbeProcess(ABC):
+    def __init__(self, deadline: float) -> None:
+        self.deadline = deadline
+        self.ended: str | None = None  # why it takes no more tasks
+        self.bugs: list[Bug] = []  # of its own tasks and its branches'
+        self._tasks: dict[int, Recording] = {}
+        self._calling: Recording | None = None
+        self._branches: dict[int, Branch] = {}
+
+    @abstractmethod
+    def send(self, command: dict[str, Any]) -> None: ...
+
+    @abstractmethod
+    def log(self) -> list[str]:
+        """The end of what the process itself has printed."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def call(self, kind: type[T], function: str, **arguments: Any) -> T:
+        """Runs a task in the probe itself, so that later forks inherit what it imported."""
+        return await self._run("call", kind, function, arguments)
+
+    async def fork(self, kind: type[T], function: str, stop: asyncio.Event | None = None, **arguments: Any) -> T:
+        """Runs a task in a process of its own. Setting `stop` ends it early."""
+        return await self._run("fork", kind, function, arguments, stop)
+
+    def branch(self) -> "Branch":
+        """A fork that takes tasks in its turn. It saves starting Python, or a container, again."""
+        number = next(task_numbers)
+        self._branches[number] = Branch(self, number)
+        self.send({"action": "branch", "task": number})
+        return self._branches[number]
+
+    async def _run(
+        self,
+        action: str,
+        kind: type[T],
+        function: str,
+        arguments: dict[str, Any],
+        stop: asyncio.Event | None = None,
+    ) -> T:
+        if self.ended or clock.now() >= self.deadline:
+            return kind(log=unfinished(self.ended or NO_TIME, []))
+        number = next(task_numbers)
+        recording = Recording(function, number)
+        trace(f"{recording.label} starts: {str(arguments)[:200]}")
+        self._tasks[number] = recording
+        if action == "call":
+            self._calling = recording
+        self.send({"action": action, "task": number, "function": function, "arguments": arguments})
+
+        waits: list[asyncio.Future[Any]] = [asyncio.ensure_future(recording.wait(self.deadline))]
+        waits += [asyncio.ensure_future(stop.wait())] if stop else []
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+        if not recording.finished:
+            recording.complete |= bool(stop and stop.is_set())
+            recording.give_up()
+            if action == "fork":
+                self.send({"action": "kill", "task": number})
+                recording.hangs_at = float("inf")
+                await recording.wait(clock.now() + LOG_GRACE)
+            else:
+                await self.close()
+        if action == "call":
+            self._calling = None
+            recording.log = self.log()
+        task = recording.facts(kind)
+        self.bugs += recording.bugs
+        trace(f"{recording.label} ends" + ("" if recording.complete else f" early: {recording.cut_short}"))
+        return task
+
+    def take(self, record: dict[str, Any]) -> None:
+        number = record["task"]
+        if number in self._tasks:
+            self._tasks[number].take(record)
+        elif number in self._branches:
+            self._branches[number].take_news(record)
+        else:
+            for branch in self._branches.values():
+                branch.take(record)
+
+    def mark_ended(self, status: int | None, reason: str) -> None:
+        """`status` is known when the process ended by itself, and then the task that it was in is to blame."""
+        self.ended = self.ended or reason
+        for recording in self._tasks.values():
+            if not recording.finished:
+                recording.finish(status if recording is self._calling else None, self.log(), reason)
+        for branch in self._branches.values():
+            branch.mark_ended(None, reason)
+
+
+class Branch(ProbeProcess):
+    def __init__(self, parent: ProbeProcess, number: int) -> None:
+        super().__init__(parent.deadline)
+        self.parent, self.number = parent, number
+        self.ended, self.bugs = parent.ended, parent.bugs
+        self._log: list[str] = []
+        self._last_words = Recording("branch", number)
+
+    def send(self, command: dict[str, Any]) -> None:
+        self.parent.send({"action": "relay", "task": self.number, "command": command})
+
+    def log(self) -> list[str]:
+        return self._log
+
+    def take_news(self, record: dict[str, Any]) -> None:
+        """What its parent has to say about it."""
+        self._log = [str(line) for line in record["log"]]
+        if "exit" in record:
+            self._last_words.take(record)
+            self.mark_ended(record["exit"], describe_end(record))
+
+    async def close(self) -> None:
+        if not self.ended:
+            self.parent.send({"action": "kill", "task": self.number})
+            await self._last_words.wait(clock.now() + LOG_GRACE)
+            self.mark_ended(None, STOPPED)

@@ -1,0 +1,184 @@
+"""Starts a Python, sends it the probes' sources on standard input, and reads its marked lines."""
+
+import asyncio
+import contextlib
+import errno
+import functools
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import IO, Any
+
+from gpucheck.process.guard import Guard, end_holders
+from gpucheck.process.probe_process import LOG_GRACE, ProbeProcess
+from gpucheck.process.recording import STOPPED, describe_exit, refusal
+
+MARKER = b"@gpucheck "
+READ_BOOTSTRAP = "import sys; exec(sys.stdin.readline())  # gpucheck probe"
+LONGEST_RECORD = 4 << 20
+LOG_BYTES, LOG_LINES, LOG_LINE_LENGTH = 64 << 10, 100, 500
+EXIT_GRACE = 0.3
+GONE = "the Python that runs the probes has ended"
+SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # which say nothing about the interpreter
+
+
+@functools.cache
+def probe_sources() -> dict[str, str]:
+    """The source of every probe module, by a name such as "nvidia.cuda"."""
+    package = Path(__file__).parent.parent
+    folder = package / "probes" if (package / "probes").is_dir() else package.parent / "probes"  # wheel, or checkout
+    files = (file for file in folder.glob("*/*.py") if file.stem != "__init__")
+    return {f"{file.parent.name}.{file.stem}": file.read_text(encoding="utf-8") for file in files}
+
+
+class Interpreter(ProbeProcess):
+    """`python` starts the target's interpreter; None is gpucheck's own, with its own packages."""
+
+    def __init__(self, python: list[str] | None, deadline: float) -> None:
+        super().__init__(deadline)
+        self.too_old: str | None = None
+        self.start_failure: str | None = None
+        self._guard: Guard | None = None
+        self._loop = asyncio.get_running_loop()
+        self._ready = False
+        self._waiting: list[bytes] = []  # commands held back while the bootstrap's buffered read could swallow them
+        self._unread = self._stderr = self._unsent = b""
+        self._process: subprocess.Popen[bytes] | None = None
+
+        command = python or [sys.executable, "-I", "-S"]
+        try:
+            request = {"sources": probe_sources(), "path": None if python else sys.path}
+            # Its own process group, but not its own session, which would get a separate share of the CPU.
+            self._process = subprocess.Popen(
+                [*command, "-c", READ_BOOTSTRAP],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                bufsize=0,
+                preexec_fn=os.setpgrp,
+            )
+        except OSError as error:
+            self.start_failure = None if error.errno in SHORTAGES else error.strerror
+            self.ended = self.start_failure or refusal(error.strerror)
+            return
+        if python:  # until the supervisor runs, nothing there notices that gpucheck has gone
+            self._guard = Guard([self._process.pid])
+        assert self._process.stdin and self._process.stdout and self._process.stderr
+        self._stdin, self._outputs = self._process.stdin, (self._process.stdout, self._process.stderr)
+        for pipe in (self._stdin, *self._outputs):
+            os.set_blocking(pipe.fileno(), False)
+        for pipe in self._outputs:
+            self._loop.add_reader(pipe, self._read, pipe)
+        self._unsent = f"request = {request!a}; exec(request['sources']['runtime.bootstrap'])\n".encode()
+        self._loop.add_writer(self._stdin, self._write)
+
+    def send(self, command: dict[str, Any]) -> None:
+        self._waiting.append(json.dumps(command).encode() + b"\n")
+        self._release_commands()
+
+    def _release_commands(self) -> None:
+        if self._ready and not self.ended:
+            self._unsent += b"".join(self._waiting)
+            self._waiting.clear()
+            self._loop.add_writer(self._stdin, self._write)
+
+    def _write(self) -> None:
+        try:
+            self._unsent = self._unsent[self._stdin.write(self._unsent) or 0 :]
+        except OSError:
+            self._unsent = b""
+            self._loop.call_later(LOG_GRACE, self._end_once_exited)
+        if not self._unsent:
+            self._loop.remove_writer(self._stdin)
+
+    def _end_once_exited(self) -> None:
+        """Nothing reads its input any more, but a child that it left may keep its output from ending."""
+        if self.ended or self._process is None:
+            return
+        if self._process.poll() is None:
+            self._loop.call_later(LOG_GRACE, self._end_once_exited)
+        else:
+            self._end(None, GONE)
+
+    def _read(self, pipe: IO[bytes]) -> None:
+        data = pipe.read(1 << 16)
+        if data == b"":
+            self._loop.remove_reader(pipe)
+        if pipe is self._outputs[1]:
+            self._stderr = (self._stderr + (data or b""))[-LOG_BYTES:]
+        elif data == b"":
+            self._end(None, GONE)
+        elif data:
+            *lines, unread = (self._unread + data).split(b"\n")
+            self._unread = unread[-LONGEST_RECORD:]
+            for line in lines:
+                if line.startswith(MARKER):
+                    with contextlib.suppress(
+                        ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError
+                    ):
+                        self._take(json.loads(line[len(MARKER) :]))
+
+    def _take(self, record: dict[str, Any]) -> None:
+        if "too_old" in record:
+            self.too_old = str(record["too_old"])
+        elif "ready" in record:
+            self._ready = True
+            self._dismiss_guard()
+            self._release_commands()
+        elif "server_exit" in record:
+            self._ready, status = True, int(record["server_exit"])
+            ending = f"the Python that runs the probes {describe_exit(status)}"
+            self._end(status, refusal(record["refused"]) if "refused" in record else ending)
+        else:
+            self.take(record)
+
+    def log(self) -> list[str]:
+        if self._process and not self._outputs[1].closed:
+            self._read(self._outputs[1])
+        lines = self._stderr.decode("utf-8", "replace").splitlines()
+        return [line[:LOG_LINE_LENGTH] for line in lines if line.strip()][-LOG_LINES:]
+
+    def _dismiss_guard(self) -> None:
+        if self._guard:
+            self._guard.dismiss()
+
+    def _end(self, status: int | None, reason: str) -> None:
+        """Closing its input tells the probe's supervisor to end everything and clean up."""
+        if self.ended or self._process is None:
+            return
+        self._loop.remove_writer(self._stdin)
+        self._stdin.close()
+        if not self._ready and not self.too_old:
+            self._note_start_failure(self._process)
+        self.mark_ended(status, self.start_failure or reason)
+
+    def _note_start_failure(self, process: subprocess.Popen[bytes]) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):  # then it is slow, not broken
+            status = process.wait(LOG_GRACE)
+            said = self.log()
+            complaint = next((line for line in said if "rror" in line), said[0] if said else None)
+            self.start_failure = (
+                f"it {describe_exit(status)}" if status else "it did not run the code that it was sent"
+            ) + (f": {complaint.strip()[:200]}" if complaint else "")
+
+    async def close(self) -> None:
+        if self._process is None or self._outputs[0].closed:
+            return
+        started, self._ready = self._ready, True
+        self._end(None, STOPPED)
+        give_up = time.monotonic() + (EXIT_GRACE if started else 0)
+        while self._process.poll() is None and time.monotonic() < give_up:
+            await asyncio.sleep(0.003)
+        # A supervisor is left to finish cleaning up. Anything else is killed, and never waited for.
+        if not started or self._process.returncode is not None:
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            end_holders(self._outputs)
+        self._dismiss_guard()
+        for pipe in self._outputs:
+            self._loop.remove_reader(pipe)
+            pipe.close()

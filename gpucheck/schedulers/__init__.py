@@ -1,0 +1,1 @@
+"""All that gpucheck knows of batch schedulers, and of launchers such as torchrun."""

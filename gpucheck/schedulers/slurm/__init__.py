@@ -1,0 +1,1 @@
+"""Slurm: its variables, its records of a job, job steps and requeueing."""

@@ -1,0 +1,206 @@
+"""Asks Slurm about a job: the controller knows it until minutes after its end, and accounting after that."""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from gpucheck.errors import UsageError
+from gpucheck.process.commands import Output, run_all
+
+JOB_ID = re.compile(r"[0-9]{1,10}(?:[_+][0-9]{1,10})?")
+SECONDS, NODE_SECONDS, LONGEST_SCRIPT = 15.0, 3.0, 256 << 10
+# sacct refuses a list with a field that it lacks: SubmitLine came with 21.08, and the outputs with 24.05.
+SACCT_FIELDS = (
+    "JobID,JobIDRaw,State,ExitCode,NodeList,Start,End,User,Partition,WorkDir,JobName",
+    "JobID,SubmitLine",
+    "JobID,StdOut,StdErr",
+)
+SCONTROL_NAMES = {"JobId": "JobIDRaw", "JobState": "State", "StartTime": "Start", "EndTime": "End", "UserId": "User"}
+# These run to the end of their line and may hold spaces.
+SCONTROL_FIELD = re.compile(r"(?<!\S)(?:(JobName|Command|WorkDir|StdOut|StdErr|Comment)=(.*)|(\w+)=(\S*))")
+NOTHING = {"", "(null)", "None", "None assigned", "Unknown", "N/A"}
+UNEVENTFUL = {"COMPLETED", "PENDING", "RUNNING"}
+
+Record = dict[str, str]
+
+
+class SlurmJob(Struct, kw_only=True):
+    id: str  # 48211, or 48211_3 for an array's task
+    state: str | None = None  # one word, such as TIMEOUT
+    exit_code: str | None = None  # status:signal
+    nodes: str | None = None  # a Slurm host list
+    log_paths: list[str] = []  # existing files only
+    raw_id: str | None = None  # what the job saw as SLURM_JOB_ID
+    step_states: dict[str, str] = {}  # a step can be OUT_OF_MEMORY in a job that is only FAILED
+    name: str | None = None
+    user: str | None = None
+    partition: str | None = None
+    started: str | None = None
+    ended: str | None = None
+    work_dir: str | None = None
+    script: str | None = None
+    script_source: str | None = None
+
+
+def controller_records(text: str) -> list[Record]:
+    records = []
+    for block in re.split(r"^(?=JobId=)", text, flags=re.MULTILINE)[1:]:
+        record: Record = {}
+        for long_name, long_value, name, value in SCONTROL_FIELD.findall(block):
+            record.setdefault(SCONTROL_NAMES.get(name, name or long_name), value or long_value)
+        record["User"] = record.get("User", "").partition("(")[0]
+        in_array = "ArrayJobId" in record and record.get("ArrayTaskId", "").isdigit()
+        record["JobID"] = f"{record['ArrayJobId']}_{record['ArrayTaskId']}" if in_array else record["JobIDRaw"]
+        records.append(record)
+    return records
+
+
+def accounting_records(text: str, fields: str) -> list[Record]:
+    names = fields.split(",")
+    rows = (line.split("|", len(names) - 1) for line in text.splitlines())
+    return [dict(zip(names, row, strict=True)) for row in rows if len(row) == len(names) and JOB_ID.match(row[0])]
+
+
+def merged_records(outputs: dict[str, Output]) -> dict[str, Record]:
+    """By job or step id. The controller has the last word."""
+    found = [record for fields in SACCT_FIELDS for record in accounting_records(outputs[fields].text, fields)]
+    merged: dict[str, Record] = {}
+    for record in found + controller_records(outputs["scontrol"].text):
+        merged.setdefault(record["JobID"], {}).update((k, v) for k, v in record.items() if v not in NOTHING)
+    return merged
+
+
+def state_of(record: Record) -> str | None:
+    return record.get("State", "").partition(" ")[0] or None  # "CANCELLED by 1000"
+
+
+def words_of(line: str) -> list[str]:
+    try:
+        return shlex.split(line, comments=True)
+    except ValueError:
+        return line.split()
+
+
+def read_script(path: str) -> str | None:
+    try:
+        if not os.path.isfile(path):
+            return None
+        with open(path, "rb") as file:
+            data = file.read(LONGEST_SCRIPT)
+    except OSError:
+        return None
+    if len(data) == LONGEST_SCRIPT:
+        data = data.rpartition(b"\n")[0] + b"\n# [... left out ...]\n"
+    return data.decode("utf-8", "replace") if data.startswith(b"#!") else None
+
+
+def batch_script(record: Record, seconds: float) -> tuple[str | None, str | None]:
+    """The text and where it came from. Slurm's own copy comes first: the file may have been edited since."""
+    job_id = record.get("JobIDRaw", record["JobID"])
+    commands = {
+        "scontrol write batch_script": ["scontrol", "write", "batch_script", job_id, "-"],
+        "sacct --batch-script": ["sacct", "--batch-script", "--jobs", record["JobID"]],
+    }
+    for source, output in run_all(commands, seconds, LONGEST_SCRIPT, slurm_variables()).items():
+        if start := re.search(r"^#!", output.text, re.MULTILINE):
+            return output.text[start.start() :], source
+    submitted = words_of(record.get("SubmitLine", ""))
+    names = [record.get("Command", ""), *words_of(record.get("Command", ""))[:1]]
+    names += submitted[1:] if submitted and submitted[0].endswith("sbatch") else []
+    for path in (os.path.join(record.get("WorkDir", ""), name) for name in names if name):
+        if text := read_script(path):
+            return text, f"{path}, as it is now"
+    return None, None
+
+
+def requested_outputs(record: Record, script: str | None) -> Iterator[str]:
+    """Older accounting keeps no output paths, but the submission names them."""
+    for line in (record.get("SubmitLine", ""), *re.findall(r"^#SBATCH\s(.*)", script or "", re.MULTILINE)):
+        words = words_of(line)
+        for word, following in zip(words, [*words[1:], ""], strict=False):
+            if match := re.fullmatch(r"(?:--output|--error)(?:=(.*))?|-[oe](.*)", word):
+                yield match[1] or match[2] or following
+
+
+def files_matching(pattern: str, record: Record) -> list[str]:
+    """Expands sbatch's filename pattern. A part that is unknown here, such as the task, matches anything."""
+    parent, _, task = record["JobID"].partition("_")
+    raw = record.get("JobIDRaw", None if task else parent)
+    values = {"j": raw, "A": parent, "a": task or "4294967294", "u": record.get("User"), "x": record.get("JobName")}
+
+    def expand(match: re.Match[str]) -> str:
+        if not match[2] or match[2] == "%":
+            return glob.escape(match[2] or match[0])
+        if match[2] == "J" and raw:
+            return raw.zfill(int(match[1] or 0)) + "*"
+        value = values.get(match[2])
+        return glob.escape(value.zfill(int(match[1] or 0)) if value.isdigit() else value) if value else "*"
+
+    expanded = re.sub(r"%([0-9]{0,2})([%AabJjNnstux])|[^%]+", expand, pattern)
+    found = glob.glob(os.path.join(glob.escape(record.get("WorkDir", "")), expanded))
+    return sorted(filter(os.path.isfile, found))
+
+
+def log_paths(record: Record, script: str | None) -> list[str]:
+    recorded = [record[name] for name in ("StdOut", "StdErr") if name in record]
+    default = "slurm-%A_%a.out" if "_" in record["JobID"] else "slurm-%j.out"
+    patterns = recorded or [*requested_outputs(record, script), default]
+    found = [path for pattern in patterns for path in files_matching(pattern, record)]
+    # It may have been copied here.
+    return list(dict.fromkeys(found)) or files_matching(default, {"JobID": record["JobID"]})
+
+
+def slurm_variables() -> dict[str, str]:
+    """Without the user's settings that change what is printed."""
+    return {name: value for name, value in os.environ.items() if not re.match("SACCT_|SLURM_TIME_FORMAT", name)}
+
+
+def cpus_of_node(node: str) -> int | None:
+    """How many CPUs Slurm can give to jobs there. It may count cores or threads, and keep some for the system."""
+    text = run_all({"": ["scontrol", "show", "node", node]}, NODE_SECONDS, variables=slurm_variables())[""].text
+    found = re.search(r"\bCPUEfctv=([0-9]+)", text) or re.search(r"\bCPUTot=([0-9]+)", text)
+    return int(found[1]) if found else None
+
+
+def lookup_job(job_id: str, seconds: float = SECONDS) -> SlurmJob:
+    """Given a whole array, describes its first task that went wrong. `seconds` is for each of two rounds."""
+    if not JOB_ID.fullmatch(job_id):
+        raise UsageError(f"--job needs a Slurm job id, such as 48211 or 48211_3, not '{job_id}'")
+    commands = {"scontrol": ["scontrol", "show", "job", job_id]}
+    for fields in SACCT_FIELDS:
+        commands[fields] = ["sacct", "--noheader", "--parsable2", "--jobs", job_id, "--format", fields]
+    outputs = run_all(commands, seconds, 8 << 20, slurm_variables())
+    records = merged_records(outputs)
+    jobs = [record for key, record in records.items() if "." not in key and "State" in record]
+    troubled = [record for record in jobs if state_of(record) not in UNEVENTFUL]
+    record = (troubled or jobs or [{"JobID": job_id}])[0]
+    script, script_source = batch_script(record, seconds) if jobs else (None, None)
+    paths = log_paths(record, script)
+    if not jobs and not paths:
+        why = [outputs[name].problem or "no record" for name in ("scontrol", SACCT_FIELDS[0])]
+        raise UsageError(
+            f"nothing is known of job {job_id}, and there is no slurm-{job_id}.out here; give its log file instead"
+            f" (scontrol: {why[0]}; sacct: {why[1]})"
+        )
+    steps = {key: state_of(step) for key, step in records.items() if key.startswith(record["JobID"] + ".")}
+    return SlurmJob(
+        id=record["JobID"],
+        state=state_of(record),
+        exit_code=record.get("ExitCode"),
+        nodes=record.get("NodeList"),
+        log_paths=paths,
+        raw_id=record.get("JobIDRaw"),
+        step_states={key: state for key, state in steps.items() if state},
+        name=record.get("JobName"),
+        user=record.get("User"),
+        partition=record.get("Partition"),
+        started=record.get("Start"),
+        ended=None if state_of(record) in ("PENDING", "RUNNING") else record.get("End"),
+        work_dir=record.get("WorkDir"),
+        script=script,
+        script_source=script_source,
+    )

@@ -1,0 +1,1 @@
+"""Probes of the job's Python and its installed packages."""

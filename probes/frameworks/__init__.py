@@ -1,0 +1,1 @@
+"""Probes of torch, TensorFlow and JAX, and of what they build on."""

@@ -1,0 +1,164 @@
+"""One rank of a checked all-reduce through torch.distributed, and what NCCL's own log says about it."""
+
+import contextlib
+import os
+import re
+import tempfile
+import time
+from datetime import timedelta
+from typing import Any, Dict, Optional
+
+from ..host.network import interfaces
+from ..runtime.files import names_in, read, unique
+from ..runtime.steps import WrongResult, send, step
+from .rpc import LAUNCHER_VARIABLES
+
+TIMED_ROUNDS = 4
+# NCCL can take tens of seconds to connect eight healthy GPUs on few cores, and far less without P2P.
+CONNECT_LIMIT = 120.0
+PERIOD = 251  # a prime, so that a slice which lands in the wrong place shows
+# The job's network settings are validated apart. Its choice of paths between the GPUs stays in force.
+ON_LOOPBACK = {
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_FAMILY": "AF_INET",
+    "NCCL_NET": "Socket",
+    "NCCL_NET_PLUGIN": "none",
+    "NCCL_IB_DISABLE": "1",
+    "NCCL_COLLNET_ENABLE": "0",
+    "NCCL_OOB_NET_ENABLE": "0",
+}
+# These would take the job's own port, or leave files.
+SET_ASIDE = ("NCCL_COMM_ID", "NCCL_TOPO_DUMP_FILE", "NCCL_GRAPH_DUMP_FILE", "NCCL_PROFILER_PLUGIN")
+LEAVE_NO_TRACE = {"NCCL_RAS_ENABLE": "0", "TORCH_NCCL_DUMP_ON_TIMEOUT": "0"}
+
+
+def survey() -> None:
+    def has_nccl() -> bool:
+        from torch import distributed
+
+        return bool(distributed.is_available() and distributed.is_nccl_available())
+
+    if step("nccl", has_nccl):
+        step("loopback", lambda: any(one["name"] == "lo" and one["up"] and one["has_address"] for one in interfaces()))
+
+
+def make_folder() -> None:
+    """For one attempt's rendezvous file and logs, inside the probe's scratch folder."""
+    step("folder", lambda: tempfile.mkdtemp(dir=os.environ["TMPDIR"]))
+
+
+def configure(rank: int, folder: Optional[str], loopback: bool, variables: Dict[str, str]) -> None:
+    for name in [name for name in os.environ if name.startswith((*LAUNCHER_VARIABLES, *SET_ASIDE))]:
+        del os.environ[name]
+    os.environ.update({**LEAVE_NO_TRACE, **(ON_LOOPBACK if loopback else {}), **variables})
+    log = os.path.join(folder, f"nccl-{rank}.log") if folder else os.devnull
+    os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,P2P,SHM,NET,ALLOC", NCCL_DEBUG_FILE=log)
+
+
+class Member:
+    def __init__(self, rank: int, world_size: int) -> None:
+        self.rank, self.world_size = rank, world_size
+
+    def prepare(self, index: Optional[int], size: int) -> None:
+        import torch
+
+        torch.set_num_threads(1)
+        if index is not None:
+            torch.cuda.set_device(index)
+        device = torch.device("cpu") if index is None else torch.device("cuda", index)
+        # Whole numbers, whose sum is exact in any order.
+        pattern = (torch.arange(max(1, size // 4), device="cpu") % PERIOD + 1).float()
+        self.expected = pattern * self.world_size + sum(range(self.world_size))
+        self.first, *self.timed = [(pattern + self.rank).to(device) for _ in range(1 + TIMED_ROUNDS)]
+        self.signal = torch.zeros(1, device="cpu").to(device)
+
+    def meet(self, point: str) -> None:
+        self.store.set(f"{point}/{self.rank}", "here")
+        for other in range(self.world_size):
+            self.store.get(f"{point}/{other}")
+
+    def join(self, init_method: str) -> None:
+        from torch import distributed
+
+        self.store = next(distributed.rendezvous(init_method, self.rank, self.world_size))[0]
+        self.store.set_timeout(timedelta(hours=1))  # the caller keeps the deadline
+        self.meet("ready")
+
+    def verify(self, tensor: Any) -> None:
+        wrong = int((tensor.cpu() != self.expected).sum())
+        if wrong:
+            raise WrongResult(f"{wrong} of {tensor.numel()} sums are wrong on rank {self.rank}")
+
+    def reduce(self, backend: str, limit: Optional[float] = None) -> float:
+        """NCCL connects the ranks within their first collective, which returns once its kernel is queued.
+        `limit` runs from then on."""
+        from torch import distributed
+
+        started = time.monotonic()
+        distributed.init_process_group(backend, store=self.store, rank=self.rank, world_size=self.world_size)
+        distributed.all_reduce(self.first)
+        send({"begin": "reduce", "limit": limit})
+        self.verify(self.first)
+        return round(time.monotonic() - started, 3)
+
+    def measure(self) -> Dict[str, float]:
+        from torch import distributed
+
+        distributed.all_reduce(self.signal)
+        self.signal.item()  # reading a value waits for the GPU, so all ranks start together
+        started = time.perf_counter()
+        for tensor in self.timed:
+            distributed.all_reduce(tensor)
+        self.timed[-1][0].item()
+        seconds = (time.perf_counter() - started) / len(self.timed)
+        for tensor in self.timed:
+            self.verify(tensor)
+        size = 4 * self.expected.numel()
+        moved = size * 2 * (self.world_size - 1) / self.world_size  # "bus bandwidth", as nccl-tests counts it
+        return {"bytes": size, "seconds": seconds, "bandwidth": moved / seconds}
+
+
+def take_part(
+    backend: str,
+    rank: int,
+    world_size: int,
+    init_method: str,
+    device: Optional[int],
+    size: int,
+    limit: float,
+    join_limit: Optional[float] = None,
+    folder: Optional[str] = None,
+    loopback: bool = False,
+    variables: Optional[Dict[str, str]] = None,
+) -> None:
+    """`device` is a CUDA index, or None for the CPU. `size` is in bytes. NCCL's log goes into `folder`."""
+    configure(rank, folder, loopback, variables or {})
+    member = Member(rank, world_size)
+    step("device", lambda: member.prepare(device, size))
+    # Apart from the rest, so that one rank's slow start is not taken for the others' hang.
+    step("join", lambda: member.join(init_method), join_limit)
+    step("reduce", lambda: member.reduce(backend, limit), CONNECT_LIMIT if backend == "nccl" else limit)
+    step("speed", member.measure, limit)
+    with contextlib.suppress(Exception):  # a rank that left early would take its buffers from the others
+        member.meet("done")
+
+
+def digest(log: str) -> Dict[str, Any]:
+    version = re.search(r"NCCL version (\d[\w.+]*)", log)
+    return {
+        "version": version and version.group(1),
+        "transports": sorted(set(re.findall(r"\] (?:\[\w+\] )?via ((?:P2P|SHM|NET|COLLNET)(?:/[A-Za-z]\w*)?)", log))),
+        "nvls_failed": bool(re.search(r"transport/nvls\.cc.*NCCL WARN|NCCL WARN.*NVLink SHARP", log)),
+        "warnings": unique(line.strip()[:300] for line in re.findall(r"NCCL WARN (.+)", log))[:5],
+    }
+
+
+def read_logs(folder: str) -> None:
+    """Once the ranks have ended, since one that hangs can tell nothing itself."""
+    log = "\n".join(read(os.path.join(folder, name)) for name in names_in(folder) if name.startswith("nccl-"))
+    # A rank that was killed while it connected leaves its segments.
+    for segment in re.findall(r"bytes of shared memory in (/dev/shm/nccl-\w+)$", log, re.MULTILINE):
+        with contextlib.suppress(OSError):
+            os.unlink(segment)
+    step("nccl", lambda: digest(log))

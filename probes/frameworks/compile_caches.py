@@ -1,0 +1,91 @@
+"""Where Triton and torch keep what they compile, and whether they can."""
+
+import getpass
+import os
+import re
+import tempfile
+from typing import Any, Dict, Optional
+
+from ..runtime.files import read
+from ..runtime.steps import step
+
+MOUNT_LIMIT = 10.0  # seconds after which a file system counts as hung
+CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+
+
+def scratch_path(name: str) -> str:
+    return os.path.join(os.environ.get("TMPDIR") or "/tmp", f"{name}-{os.getpid()}")
+
+
+def use_scratch_caches() -> None:
+    """Nothing is left in the job's caches, and nothing in them hides a broken compiler."""
+    for variable in CACHE_VARIABLES:
+        os.environ[variable] = scratch_path(variable.lower())
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid_{os.getuid()}"
+
+
+def cache_folder(variable: str, triton_folder: Optional[str]) -> Optional[str]:
+    """None for the extensions' folder of someone who has never built one."""
+    if os.environ.get(variable):
+        return os.path.abspath(os.environ[variable])
+    if variable == "TRITON_CACHE_DIR":
+        sources = (read(os.path.join(triton_folder or "", file)) for file in ("knobs.py", "runtime/cache.py"))
+        home = os.environ.get("TRITON_HOME") if any("TRITON_HOME" in source for source in sources) else None
+        return os.path.abspath(os.path.join(home or os.path.expanduser("~"), ".triton/cache"))
+    if variable == "TORCHINDUCTOR_CACHE_DIR":
+        os.environ["TMPDIR"] = os.environ.get("GPUCHECK_JOB_TMPDIR", os.environ.get("TMPDIR", ""))
+        tempfile.tempdir = None
+        return os.path.join(tempfile.gettempdir(), "torchinductor_" + re.sub(r'[\\/:*?"<>|]', "_", user_name()))
+    folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "torch_extensions")
+    return folder if os.path.isdir(folder) else None
+
+
+def file_system_of(path: str) -> Optional[str]:
+    """The last mount that holds the path is the one on top."""
+    kind = None
+    for line in read("/proc/self/mountinfo").splitlines():
+        mount, _, source = line.partition(" - ")
+        point = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code.group(1), 8)), mount.split(" ")[4])
+        if (path + "/").startswith(point.rstrip("/") + "/") and (point != "/" or kind is None):
+            kind = source.split(" ")[0]
+    return kind
+
+
+def try_folder(folder: str) -> Dict[str, Any]:
+    """Writes where the folder is or would be made, to a file that has no name."""
+    existing = os.path.realpath(folder)
+    while not os.path.exists(existing):
+        existing = os.path.dirname(existing)
+    try:
+        with tempfile.TemporaryFile(dir=existing) as file:
+            file.write(bytes(4096))
+        refusal = None
+    except OSError as error:
+        refusal = error.strerror
+    noexec = bool(os.statvfs(existing).f_flag & os.ST_NOEXEC)
+    return {"file_system": file_system_of(existing), "refusal": refusal, "noexec": noexec}
+
+
+def examine_cache(variable: str, triton_folder: Optional[str] = None) -> None:
+    folder = step("folder", lambda: cache_folder(variable, triton_folder), MOUNT_LIMIT)
+    if folder:
+        step("storage", lambda: try_folder(folder), MOUNT_LIMIT)
+
+
+def local_folder() -> Optional[str]:
+    for folder in ("/tmp", "/var/tmp", "/dev/shm"):
+        if os.path.isdir(folder) and not (file_system_of(folder) or "").startswith("nfs"):
+            found = try_folder(folder)
+            if not found["refusal"] and not found["noexec"]:
+                return folder
+    return None
+
+
+def find_local_folder() -> None:
+    step("folder", local_folder, MOUNT_LIMIT)

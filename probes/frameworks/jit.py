@@ -1,0 +1,154 @@
+"""Tries the tools that Triton, torch.compile and extension builds call, found the way that they find them."""
+
+import importlib
+import os
+import shlex
+import shutil
+import sysconfig
+from typing import Any, Dict, List, Optional, Sequence
+
+from ..environment.survey import first_match, package_folder
+from ..runtime.steps import attempt, step
+from ..runtime.tools import run_program
+from .compile_caches import scratch_path, use_scratch_caches
+from .extension_ops import verify, whole_numbers
+from .extensions import enter_gpu
+
+TOOL_LIMIT = 60.0
+# Newest layout first: Triton 3, 2.1 to 2.3, and 2.0.
+LIBCUDA_SEARCHES = ("triton.backends.nvidia.driver", "triton.common.build", "triton.compiler")
+CUDA_HELPERS = ("triton.backends.nvidia.driver", "triton.runtime.driver", "triton.compiler")
+
+
+class ToolError(Exception):
+    """A compiler is missing or gave up."""
+
+
+def run_tool(command: List[str], source: str = "") -> str:
+    try:
+        status, said = run_program(command, source, {**os.environ, "LC_ALL": "C", "CCACHE_DISABLE": "1"})
+    except OSError as error:
+        raise ToolError(f"{command[0]!r} does not start: {error.strerror}") from None
+    if status:
+        complaints = [line for line in said.splitlines() if "error" in line or "cannot" in line]
+        raise ToolError("\n".join(complaints) or said or f"{command[0]} exited with status {status}")
+    return said
+
+
+def c_compiler() -> List[str]:
+    if "CC" in os.environ:  # Triton takes the whole value as the name of a program
+        return [os.environ["CC"]] if package_folder("triton") else shlex.split(os.environ["CC"]) or [""]
+    found = shutil.which("gcc") or shutil.which("clang")
+    if not found:
+        raise ToolError("CC is not set, and neither gcc nor clang is on PATH")
+    return [found]
+
+
+def build_library(*flags: str) -> str:
+    library = scratch_path("library")
+    command = [*c_compiler(), "-shared", "-fPIC", "-o", library, "-xc", "-", *flags]
+    run_tool(command, "#include <stdlib.h>\nvoid *make(void) { return malloc(1); }\n")
+    if not os.path.exists(library):
+        raise ToolError(f"{command[0]} reports success and writes no file")
+    return command[0]
+
+
+def try_cxx() -> str:
+    named = shlex.split(os.environ.get("CXX", "")) or [shutil.which("g++") or shutil.which("c++") or ""]
+    if not named[0]:
+        raise ToolError("CXX is not set, and neither g++ nor c++ is on PATH")
+    assembly = scratch_path("assembly")
+    run_tool([*named, "-S", "-o", assembly, "-xc++", "-"], "#include <cstddef>\n")
+    if not os.path.exists(assembly):
+        raise ToolError(f"{named[0]} reports success and writes no file")
+    return named[0]
+
+
+def include_folder() -> str:
+    # Debian's default scheme, posix_local, names a folder that never holds the headers.
+    return sysconfig.get_paths(scheme="posix_prefix")["include"]
+
+
+def try_headers(folder: str, has_compiler: bool) -> None:
+    """The compiler decides where there is one: it may find the headers through CPATH."""
+    if has_compiler:
+        run_tool([*c_compiler(), "-E", "-o", os.devnull, f"-I{folder}", "-xc", "-"], "#include <Python.h>\n")
+    elif not any(
+        os.path.isfile(os.path.join(place, "Python.h"))
+        for place in filter(None, [folder, *os.environ.get("CPATH", "").split(":")])
+    ):
+        raise ToolError(f"{folder}/Python.h does not exist")
+
+
+def find_nvcc() -> Optional[Dict[str, Any]]:
+    """In the order of torch.utils.cpp_extension."""
+    variable = next((name for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)), None)
+    on_path = shutil.which("nvcc")
+    if variable:
+        path, named_by = os.path.join(os.environ[variable], "bin/nvcc"), variable
+    else:
+        path, named_by = (on_path, "PATH") if on_path else ("/usr/local/cuda/bin/nvcc", "default")
+    if not os.path.exists(path):
+        return None
+    version = first_match(r"release (\d+\.\d+)", run_tool([path, "--version"]))
+    architectures = os.environ.get("TORCH_CUDA_ARCH_LIST")
+    return {"path": path, "named_by": named_by, "version": version, "architectures": architectures}
+
+
+def try_toolchain() -> None:
+    compiler = attempt("c", build_library, TOOL_LIMIT)
+    attempt("cxx", try_cxx, TOOL_LIMIT)
+    folder = step("include", include_folder)
+    attempt("headers", lambda: try_headers(folder, bool(compiler)), TOOL_LIMIT)
+
+
+def try_nvcc() -> None:
+    step("found", find_nvcc, TOOL_LIMIT)
+
+
+def triton_module(candidates: Sequence[str], member: str) -> Any:
+    for name in candidates:
+        try:
+            module = importlib.import_module(name)
+        except ImportError:
+            continue
+        if hasattr(module, member):
+            return module
+    return None
+
+
+def try_triton(deep: bool) -> None:
+    """Asks Triton's own search, which differs from release to release and from the loader's."""
+    use_scratch_caches()
+    step("version", lambda: str(importlib.import_module("triton").__version__))
+    module = triton_module(LIBCUDA_SEARCHES, "libcuda_dirs")
+    folders = step("search", lambda: module and list(module.libcuda_dirs()), TOOL_LIMIT)
+    if folders is None:
+        return
+    names = getattr(module, "libraries", ["cuda"])
+    flags = [f"-l:{name}" if ".so" in name else f"-l{name}" for name in names]
+    step("link", lambda: build_library(*flags, *[f"-L{folder}" for folder in folders]), TOOL_LIMIT)
+    helper = triton_module(CUDA_HELPERS, "CudaUtils") if deep else None
+    if helper:
+        step("helper", lambda: type(helper.CudaUtils()).__name__)
+
+
+def try_torch_compile(index: Optional[int]) -> None:
+    """On the CPU without a GPU's index."""
+    import torch
+
+    def formula(left: Any, right: Any) -> Any:
+        return (left * right + 1).relu().sum(1)
+
+    def compile_and_run() -> bool:
+        importlib.import_module("torch._dynamo").config.suppress_errors = False
+        left, right = whole_numbers(2, 32, 64)
+        result = torch.compile(formula, fullgraph=True)(left.to(device), right.to(device))
+        verify("the compiled function", result, formula(left, right))
+        # Several variables turn torch.compile into a plain call.
+        return any(files for _, _, files in os.walk(os.environ["TORCHINDUCTOR_CACHE_DIR"]))
+
+    use_scratch_caches()
+    os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1", CUDA_CACHE_DISABLE="1", CCACHE_DISABLE="1")
+    device = torch.device("cpu") if index is None else enter_gpu(index)
+    step("op", compile_and_run)

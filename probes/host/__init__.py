@@ -1,0 +1,1 @@
+"""Probes of the CPU, the job's limits, its folders and the network."""

@@ -1,0 +1,134 @@
+"""Free space and a real write in one of the job's folders. Each has a process of its own, since a mount can hang."""
+
+import errno
+import functools
+import os
+from typing import Any, Callable, Dict, Optional, TypeVar
+
+from ..runtime.files import read
+from ..runtime.steps import NativeError, WrongResult, step
+
+T = TypeVar("T")
+
+WRITE_BYTES = 64 << 10
+SURELY_SHORT_ENOUGH = 64
+# These refuse a write at once if they are going to, and flushing one can mean waiting for everybody's data.
+LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay"}
+
+
+def with_errno(work: Callable[[str], T]) -> Callable[[str], T]:
+    @functools.wraps(work)
+    def wrapped(folder: str) -> T:
+        try:
+            return work(folder)
+        except OSError as error:
+            failure = NativeError(folder, error.errno or 0, None)
+            failure.args = (f"{folder}: {error.strerror}",)
+            raise failure from error
+
+    return wrapped
+
+
+def locate(role: str) -> Optional[Dict[str, Optional[str]]]:
+    """Touches no file, so that even a hung folder is named."""
+    if role == "working":
+        return {"path": os.readlink("/proc/self/cwd")}
+    variable = {"temporary": "TMPDIR", "cache": "XDG_CACHE_HOME"}.get(role, role)
+    value = os.environ.get(variable)
+    if role == "temporary":  # the supervisor has put its scratch folder in TMPDIR
+        value = os.environ.get("GPUCHECK_JOB_TMPDIR", value)
+    if value:
+        return {"path": value if role == "temporary" else os.path.expanduser(value), "named_by": variable}
+    default = {"temporary": "/tmp", "cache": os.path.expanduser("~/.cache")}.get(role)
+    return {"path": default} if default else None
+
+
+def nearest_existing(folder: str) -> str:
+    """Libraries make their cache folders as they need them."""
+    while folder not in ("/", ".") and not os.path.lexists(folder):
+        folder = os.path.dirname(folder) or "."
+    return folder
+
+
+@with_errno
+def space(folder: str) -> Dict[str, Any]:
+    found, device = os.statvfs(folder), os.stat(folder).st_dev
+    # CephFS, which makes inodes on demand, says that -1 are free, or through FUSE 0.
+    counted = found.f_files and (found.f_favail > 0 or (found.f_favail == 0 and is_local(device)))
+    return {
+        "device": device,
+        "writable": os.access(folder, os.W_OK | os.X_OK),
+        "total": found.f_blocks * found.f_frsize or None,
+        "free": found.f_bavail * found.f_frsize if found.f_blocks else None,
+        "free_inodes": found.f_favail if counted else None,
+    }
+
+
+def is_local(device: int) -> bool:
+    number = f"{os.major(device)}:{os.minor(device)}"
+    mounts = (line.split() for line in read("/proc/self/mountinfo").splitlines())
+    return any(fields[2] == number and fields[-3] in LOCAL_FILE_SYSTEMS for fields in mounts)
+
+
+def open_nameless(folder: str) -> int:
+    """A file that is gone once it is closed, even if this process is killed."""
+    try:
+        # Without O_TMPFILE, which some builds of Python lack, this gives EISDIR like an old kernel.
+        return os.open(folder, getattr(os, "O_TMPFILE", 0) | os.O_RDWR, 0o600)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # file systems refuse O_TMPFILE itself in many ways
+            raise
+    path = os.path.join(folder, ".gpucheck-" + os.urandom(6).hex())
+    descriptor = os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+    os.unlink(path)
+    return descriptor
+
+
+@with_errno
+def write(folder: str) -> None:
+    data = os.urandom(WRITE_BYTES)
+    with open(open_nameless(folder), "r+b") as file:
+        file.write(data)
+        file.flush()
+        if not is_local(os.fstat(file.fileno()).st_dev):  # a server tells of a full quota only now
+            os.fsync(file.fileno())
+        file.seek(0)
+        if file.read() != data:
+            raise WrongResult(f"{folder}: what was read back is not what was written")
+
+
+def listen_in(folder: str) -> bool:
+    """Whether multiprocessing can open a socket under this TMPDIR, as a data loader's workers must.
+
+    A socket's path may have 107 bytes. Some releases of Python need no path, or fall back to a shorter one.
+    """
+    if len(os.fsencode(os.path.abspath(folder))) <= SURELY_SHORT_ENOUGH:
+        return True
+    import shutil
+    import tempfile
+    from multiprocessing import connection, util
+
+    tempfile.tempdir = os.path.abspath(folder)
+    try:
+        connection.Listener(family="AF_UNIX").close()
+    except OSError as error:
+        if "too long" in str(error):  # Python's own error, which has no number
+            return False
+    finally:
+        shutil.rmtree(util.get_temp_dir(), ignore_errors=True)
+    return True
+
+
+def examine(role: str, seconds: float) -> None:
+    location = step("location", lambda: locate(role))
+    if location is None:
+        return
+    path = "." if role == "working" else str(location["path"])
+
+    def folder() -> str:
+        return path if role in ("working", "temporary") else nearest_existing(path)
+
+    step("space", lambda: space(folder()), seconds)
+    step("write", lambda: write(folder()), seconds)
+    if role == "temporary":
+        step("socket_fits", lambda: listen_in(path), seconds)

@@ -1,0 +1,1 @@
+"""Probes of NVIDIA's driver and libraries, with no framework."""

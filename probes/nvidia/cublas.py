@@ -1,0 +1,123 @@
+"""Finds the cuBLAS that this environment would use, and multiplies with it outside any framework."""
+
+import contextlib
+import ctypes
+import os
+import re
+import sys
+from array import array
+from ctypes import byref, c_float, c_int, c_void_p
+from typing import Any, Dict, Iterator, List, Optional, Tuple
+
+from ..runtime.files import names_in, search_path
+from ..runtime.steps import NativeError, WrongResult, step
+from .libcuda import QUEUED_LIMIT, Driver
+from .loader import file_of
+
+SONAME = re.compile(r"libcublas\.so\.(\d\d)(?:\.0)?$")
+SYSTEM_SONAMES = [(13, "13"), (12, "12"), (11, "11"), (10, "10"), (10, "10.0")]
+STATUS_NAMES = {
+    1: "NOT_INITIALIZED",
+    3: "ALLOC_FAILED",
+    7: "INVALID_VALUE",
+    8: "ARCH_MISMATCH",
+    11: "MAPPING_ERROR",
+    13: "EXECUTION_FAILED",
+    14: "INTERNAL_ERROR",
+    15: "NOT_SUPPORTED",
+    16: "LICENSE_ERROR",
+}
+ROWS, COLUMNS, INNER = 48, 40, 56
+
+Candidate = Tuple[str, int, str]  # source, CUDA major, path or soname
+loaded: List[ctypes.CDLL] = []
+
+
+def copies_in(source: str, folders: List[str]) -> List[Candidate]:
+    return [
+        (source, int(match.group(1)), os.path.join(folder, match.group()))
+        for folder in folders
+        for match in filter(None, map(SONAME.match, reversed(names_in(folder))))
+    ]
+
+
+def candidates(wheels_first: bool) -> List[Candidate]:
+    """In the loader's order. torch's RPATH puts wheels ahead of LD_LIBRARY_PATH; TensorFlow's RUNPATH does not."""
+    packages = ("torch", "nvidia/cu13", "nvidia/cublas")
+    wheels = copies_in("wheel", [os.path.join(site, package, "lib") for site in sys.path for package in packages])
+    is_conda = os.path.isdir(os.path.join(sys.base_prefix, "conda-meta"))
+    conda = copies_in("conda", [os.path.join(sys.base_prefix, "lib")] if is_conda else [])
+    on_path = copies_in("LD_LIBRARY_PATH", search_path("LD_LIBRARY_PATH"))
+    system = [("system", major, "libcublas.so." + suffix) for major, suffix in SYSTEM_SONAMES]
+    roots = [*filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"))), "/usr/local/cuda"]
+    toolkits = copies_in("toolkit", [os.path.join(root, "lib64") for root in roots])
+    return (wheels + conda + on_path if wheels_first else conda + on_path + wheels) + system + toolkits
+
+
+def preferred(found: List[Candidate], wanted: Optional[int], driver_major: int) -> Iterator[Candidate]:
+    if wanted:  # a framework loads one soname, whatever else is installed
+        yield from (candidate for candidate in found if candidate[1] == wanted)
+    named = [candidate for candidate in found if candidate[0] not in ("system", "toolkit")]
+    # Of what merely happens to be on the node, prefer what the driver can run.
+    yield from named + sorted((one for one in found if one not in named), key=lambda one: one[1] > driver_major)
+
+
+def locate(wanted: Optional[int], wheels_first: bool, driver_major: int) -> Optional[Dict[str, Any]]:
+    for source, major, path in preferred(candidates(wheels_first), wanted, driver_major):
+        if source == "system":
+            try:
+                path = file_of(ctypes.CDLL(path), "cublasCreate_v2")
+            except OSError as error:
+                if str(error).startswith(path + ": cannot open"):
+                    continue
+        return {"source": source, "major": major, "path": path}
+    return None
+
+
+def call(function: str, *arguments: Any) -> None:
+    code = loaded[0][function](*arguments)
+    if code:
+        name = STATUS_NAMES.get(code)
+        raise NativeError(function.replace("_v2", ""), code, name and "CUBLAS_STATUS_" + name)
+
+
+def open_library(path: str) -> str:
+    with contextlib.suppress(OSError):  # its own cublasLt, rather than one on LD_LIBRARY_PATH
+        ctypes.CDLL(path.replace("libcublas.so", "libcublasLt.so"))
+    loaded.append(ctypes.CDLL(path))
+    parts = [c_int(), c_int(), c_int()]
+    for number, part in enumerate(parts):
+        call("cublasGetProperty", number, byref(part))
+    return ".".join(str(part.value) for part in parts)
+
+
+def load(wanted: Optional[int], wheels_first: bool, driver_major: int) -> None:
+    library = step("library", lambda: locate(wanted, wheels_first, driver_major))
+    if library:
+        step("version", lambda: open_library(library["path"]))
+
+
+def multiply(driver: Driver, handle: c_void_p) -> None:
+    # Column-major. Small whole numbers make the product exact in any precision and order of summing.
+    a = array("f", [byte % 17 - 8 for byte in os.urandom(ROWS * INNER)])
+    b = array("f", [byte % 17 - 8 for byte in os.urandom(INNER * COLUMNS)])
+    rows = [a[row::ROWS] for row in range(ROWS)]
+    columns = [b[column * INNER : (column + 1) * INNER] for column in range(COLUMNS)]
+    expected = [sum(map(float.__mul__, row, column)) for column in columns for row in rows]
+
+    on_a, on_b = driver.upload(a.tobytes()), driver.upload(b.tobytes())
+    on_c = driver.upload(array("f", [0.5] * len(expected)).tobytes())
+    one, zero = byref(c_float(1)), byref(c_float(0))
+    call("cublasSgemm_v2", handle, 0, 0, ROWS, COLUMNS, INNER, one, on_a, ROWS, on_b, INNER, zero, on_c, ROWS)
+    product = array("f", driver.download(on_c, 4 * len(expected)))
+    wrong = sum(not abs(ours - theirs) < 0.1 for ours, theirs in zip(expected, product))
+    if wrong:
+        raise WrongResult(f"{wrong} of {len(expected)} entries of the product are wrong")
+
+
+def exercise(index: int) -> None:
+    driver, handle = Driver(), c_void_p()
+    step("context", lambda: driver.enter_context(index), QUEUED_LIMIT)
+    # No limit from here on: cuBLAS pages in hundreds of megabytes, and may compile PTX for a newer GPU.
+    step("handle", lambda: call("cublasCreate_v2", byref(handle)))
+    step("product", lambda: multiply(driver, handle))

@@ -1,0 +1,108 @@
+"""The few driver API calls that the probes need, through ctypes.
+
+ctypes bypasses the header's renaming, and a bare name is the oldest ABI: hence the explicit `_v2`.
+"""
+
+import contextlib
+import ctypes
+import os
+from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any, Callable, Dict, Optional
+
+from ..runtime.steps import DRIVER_LIMIT, NativeError
+
+SONAME = "libcuda.so.1"
+# The driver makes contexts one at a time, and on a node of many GPUs dozens of our own may be queued.
+QUEUED_LIMIT = 3 * DRIVER_LIMIT
+
+
+class Driver:
+    def __init__(self) -> None:
+        self.library = ctypes.CDLL(SONAME)
+
+    def call(self, function: str, *arguments: Any) -> None:
+        code = self.library[function](*arguments)
+        if code:
+            name = c_char_p()  # the stub leaves it NULL
+            self.library.cuGetErrorName(code, byref(name))
+            raise NativeError(function.replace("_v2", ""), code, name.value.decode() if name.value else None)
+
+    def integer(self, function: str, *arguments: Any) -> int:
+        value = c_int()
+        self.call(function, byref(value), *arguments)
+        return value.value
+
+    def text(self, function: str, device: int) -> str:
+        buffer = ctypes.create_string_buffer(256)
+        self.call(function, buffer, len(buffer), device)
+        return buffer.value.decode("utf-8", "replace")
+
+    def uuid(self, function: str, device: int) -> Optional[str]:
+        if not hasattr(self.library, function):
+            return None
+        buffer = ctypes.create_string_buffer(16)
+        self.call(function, buffer, device)
+        digits = buffer.raw.hex()
+        return "-".join(digits[start:end] for start, end in ((0, 8), (8, 12), (12, 16), (16, 20), (20, 32)))
+
+    def device(self, index: int) -> int:
+        self.call("cuInit", 0)
+        return self.integer("cuDeviceGet", index)
+
+    def primary_context(self, index: int) -> c_void_p:
+        context = c_void_p()
+        self.call("cuDevicePrimaryCtxRetain", byref(context), self.device(index))
+        return context
+
+    def enter_context(self, index: int) -> Optional[Dict[str, int]]:
+        """Makes the GPU's primary context current, as the frameworks do, and returns its memory."""
+        free, total = c_size_t(), c_size_t()
+        self.call("cuCtxSetCurrent", self.primary_context(index))
+        with contextlib.suppress(NativeError):
+            self.call("cuMemGetInfo_v2", byref(free), byref(total))
+            return {"free": free.value, "total": total.value}
+        return None
+
+    def attribute(self, index: int, number: int) -> int:
+        return self.integer("cuDeviceGetAttribute", number, self.device(index))
+
+    def timed(self, queue_work: Callable[[], None]) -> float:
+        """Seconds by the GPU's own clock, for the work that `queue_work` puts on the default stream."""
+        start, end, milliseconds = c_void_p(), c_void_p(), c_float()
+        self.call("cuEventCreate", byref(start), 0)
+        self.call("cuEventCreate", byref(end), 0)
+        self.call("cuEventRecord", start, None)
+        queue_work()
+        self.call("cuEventRecord", end, None)
+        self.call("cuEventSynchronize", end)
+        self.call("cuEventElapsedTime", byref(milliseconds), start, end)
+        return max(milliseconds.value / 1000, 1e-6)
+
+    def allocate(self, size: int) -> c_uint64:
+        pointer = c_uint64()
+        self.call("cuMemAlloc_v2", byref(pointer), c_size_t(size))
+        return pointer
+
+    def upload(self, data: bytes) -> c_uint64:
+        pointer = self.allocate(len(data))
+        self.call("cuMemcpyHtoD_v2", pointer, data, c_size_t(len(data)))
+        return pointer
+
+    def download(self, pointer: c_uint64, size: int) -> bytes:
+        buffer = ctypes.create_string_buffer(size)
+        self.call("cuCtxSynchronize")
+        self.call("cuMemcpyDtoH_v2", buffer, pointer, c_size_t(size))
+        return buffer.raw
+
+
+def already_loaded() -> Optional[ctypes.CDLL]:
+    try:
+        return ctypes.CDLL(SONAME, os.RTLD_NOLOAD)
+    except OSError:
+        return None
+
+
+def initialised_here() -> bool:
+    """Whether this process has started CUDA, after which its forks cannot use a GPU."""
+    library = already_loaded()
+    return bool(library and library.cuDeviceGetCount(byref(c_int())) == 0)

@@ -1,0 +1,23 @@
+"""The first code that a probed interpreter runs. Python 2 must parse it, to be told that it is too old."""
+
+import sys
+
+request = globals()["request"]
+
+# A json.py or torch.py in the working directory must not be imported.
+sys.path[:] = [entry for entry in sys.path if entry]
+import os  # noqa: E402
+
+python_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+if "" in python_path and len(python_path) > 1 and os.path.isdir("/proc/self/cwd/"):
+    here = os.path.realpath("/proc/self/cwd")
+    if here not in python_path:
+        sys.path[:] = [entry for entry in sys.path if entry != here]
+if request["path"]:
+    sys.path[:] = request["path"]
+
+if sys.hexversion < 0x03060000:
+    os.write(1, ('\n@gpucheck {"too_old": "%s"}\n' % sys.version.split()[0]).encode())
+else:
+    exec(request["sources"]["runtime.importer"])
+    globals()["start"](request["sources"])

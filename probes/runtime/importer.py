@@ -1,0 +1,37 @@
+"""Makes the sources that arrived on standard input importable, with no file on disk."""
+
+import importlib.machinery
+import linecache
+import sys
+from types import ModuleType
+from typing import Any, Dict, Optional
+
+PACKAGE = "_gpucheck_probes"
+
+
+class MemoryImporter:
+    def __init__(self, sources: Dict[str, str]) -> None:
+        self.sources = {f"{PACKAGE}.{name}": source for name, source in sources.items()}
+        self.packages = {PACKAGE, *(name.rpartition(".")[0] for name in self.sources)}
+        self.sources.update(dict.fromkeys(self.packages, ""))
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Optional[importlib.machinery.ModuleSpec]:
+        loader: Any = self
+        if name not in self.sources:
+            return None
+        return importlib.machinery.ModuleSpec(name, loader, is_package=name in self.packages)
+
+    def create_module(self, spec: Any) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        source = self.sources[module.__name__]
+        module.__file__ = filename = "/" + module.__name__.replace(".", "/") + ".py"
+        # Tracebacks, TorchScript and Triton read source through linecache.
+        linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
+        exec(compile(source, filename, "exec"), vars(module))
+
+
+def start(sources: Dict[str, str]) -> None:
+    sys.meta_path.insert(0, MemoryImporter(sources))
+    importlib.import_module(PACKAGE + ".runtime.supervisor").main()

@@ -1,0 +1,200 @@
+"""Runs the tasks that gpucheck asks for: in this process (to import a framework once) or in a fork of it.
+
+Each fork has pipes of its own, so that its records never interleave and its log is told apart.
+A branch is a fork that serves tasks in its turn.
+"""
+
+import contextlib
+import importlib
+import json
+import os
+import select
+import sys
+from types import ModuleType
+from typing import Any, Callable, Dict, List, Optional
+
+from . import process_tree
+from .steps import Channel, Stopped, send, write
+
+LOG_LINES = 100
+LOG_LINE_BYTES = 500
+LONGEST_RECORD = 4 << 20
+
+
+def exit_status(pid: int) -> Optional[int]:
+    """None while the child lives; a signal is negative."""
+    try:
+        done, status = os.waitpid(pid, os.WNOHANG)
+    except ChildProcessError:  # an imported package reaps children, or ignores SIGCHLD
+        return 0
+    if not done:
+        return None
+    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
+def run_and_exit(work: Callable[[], None]) -> None:
+    """Leaves by os._exit: a framework's teardown is slow, and can hang on a sick GPU."""
+    status = 1
+    try:
+        work()
+        status = 0
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        sys.stderr.flush()
+    finally:
+        os._exit(status)
+
+
+def module_of(command: Dict[str, Any]) -> ModuleType:
+    return importlib.import_module(".." + command["function"].partition(":")[0], __package__)
+
+
+def perform(command: Dict[str, Any]) -> None:
+    Channel.task = command["task"]
+    with contextlib.suppress(Stopped):
+        getattr(module_of(command), command["function"].partition(":")[2])(**command["arguments"])
+    send({"done": True})
+
+
+def open_pipes(count: int) -> List[int]:
+    """All of them or none: under a low limit, what one failure leaked would make the next."""
+    ends: List[int] = []
+    try:
+        for _ in range(count):
+            ends += os.pipe()
+    except OSError:
+        close_all(ends)
+        raise
+    return ends
+
+
+def close_all(descriptors: List[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+
+class Fork:
+    def __init__(self, command: Dict[str, Any], inherited: List[int]) -> None:
+        self.task: int = command["task"]
+        ends = open_pipes(3 if command["action"] == "branch" else 2)
+        self.records, records_in, self.stderr, stderr_in, *orders = ends
+        self.commands = orders[1] if orders else None
+        self.open = {self.records, self.stderr}
+        self.unsent = self.unrelayed = b""
+        self.log = [b""]
+
+        def work() -> None:
+            os.dup2(records_in, Channel.descriptor)
+            os.dup2(stderr_in, 1)
+            os.dup2(stderr_in, 2)
+            close_all([*inherited, *self.descriptors(), records_in, stderr_in])
+            return serve(orders[0]) if orders else perform(command)
+
+        try:
+            self.pid = process_tree.fork()
+        except OSError:
+            close_all(ends)
+            raise
+        if self.pid == 0:
+            run_and_exit(work)
+        close_all([records_in, stderr_in, *orders[:1]])
+        if self.commands is not None:
+            os.set_blocking(self.commands, False)
+
+    def descriptors(self) -> List[int]:
+        return [*self.open, *([] if self.commands is None else [self.commands])]
+
+    def relay(self, more: bytes = b"") -> None:
+        """Never waits: a branch reads nothing while it is in a call, which may hang."""
+        self.unrelayed += more
+        if self.unrelayed and self.commands is not None:
+            with contextlib.suppress(OSError):  # the pipe is full; or the branch has died, which is reported apart
+                self.unrelayed = self.unrelayed[os.write(self.commands, self.unrelayed) :]
+
+    def read(self, descriptor: int) -> None:
+        # Reading the other pipe may have emptied this one since it was polled.
+        if descriptor not in self.open or not readable([descriptor], 0):
+            return
+        data = os.read(descriptor, 1 << 16)
+        if not data:
+            self.open.remove(descriptor)
+            os.close(descriptor)
+        elif descriptor == self.records:
+            lines, newline, unsent = (self.unsent + data).rpartition(b"\n")
+            self.unsent = unsent[-LONGEST_RECORD:]
+            if b'"called": true' in lines:  # what a branch printed belongs with the answer
+                self.drain([self.stderr])
+                send({"task": self.task, "log": self.last_words()})
+            write(lines + newline)
+        else:
+            new = (self.log.pop() + data).split(b"\n")[-LOG_LINES:]
+            self.log = (self.log + [line[:LOG_LINE_BYTES] for line in new])[-LOG_LINES:]
+
+    def drain(self, descriptors: List[int]) -> None:
+        # One read empties a pipe. Waiting for its end would hang on a grandchild that keeps it.
+        for descriptor in descriptors:
+            self.read(descriptor)
+
+    def last_words(self) -> List[str]:
+        return [line.decode("utf-8", "replace") for line in self.log if line.strip()]
+
+    def finish(self, status: Optional[int]) -> None:
+        self.drain(list(self.open))
+        close_all(self.descriptors())
+        send({"task": self.task, "exit": status, "log": self.last_words()})
+
+
+def readable(descriptors: List[int], milliseconds: Optional[int]) -> List[int]:
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poll.poll(milliseconds)]
+
+
+def obey(command: Dict[str, Any], forks: Dict[int, Fork], abandoned: List[int], commands: int) -> None:
+    task = command["task"]
+    if command["action"] == "call":
+        perform(command)
+        send({"exit": 0, "called": True})
+    elif command["action"] in ("fork", "branch"):
+        if command["action"] == "fork":
+            with contextlib.suppress(Exception):  # the fork will meet the same error, and report it
+                module_of(command)  # so that each of several forks need not compile it
+        try:
+            forks[task] = Fork(command, [commands] + [one for fork in forks.values() for one in fork.descriptors()])
+        except OSError as error:
+            send({"task": task, "exit": None, "log": [], "refused": error.strerror})
+    elif task in forks and command["action"] == "relay":
+        forks[task].relay(json.dumps(command["command"]).encode() + b"\n")
+    elif task in forks:
+        # Killed, and then abandoned: it may be stuck in the driver.
+        process_tree.kill_with_descendants([forks[task].pid])
+        abandoned.append(forks[task].pid)
+        forks.pop(task).finish(None)
+
+
+def serve(commands: int) -> None:
+    forks: Dict[int, Fork] = {}
+    abandoned: List[int] = []
+    unread = b""
+    send({"ready": True})
+
+    while True:
+        exiting = any(not fork.open for fork in forks.values())
+        outputs = [descriptor for fork in forks.values() for descriptor in fork.open]
+        ready = readable([commands, *outputs], 2 if exiting else 100 if forks else None)
+        abandoned = [pid for pid in abandoned if exit_status(pid) is None]
+        for fork in list(forks.values()):
+            fork.relay()
+            for descriptor in fork.open.intersection(ready):
+                fork.read(descriptor)
+            status = exit_status(fork.pid)
+            if status is not None:
+                forks.pop(fork.task).finish(status)
+        if commands in ready:
+            data = os.read(commands, 1 << 16)
+            if not data:
+                return
+            *lines, unread = (unread + data).split(b"\n")
+            for line in lines:
+                obey(json.loads(line.decode()), forks, abandoned, commands)

@@ -1,0 +1,146 @@
+"""The load of --deep over the stand-in, whose clock is made up, and its kernels with the real assembler."""
+
+import re
+import subprocess
+
+import pytest
+
+from probes.nvidia import memtest
+from tests import parts
+
+IDS = ("gpu.memory_test", "gpu.gemm", "gpu.copies", "gpu.pcie", "gpu.lag")
+LOAD = ("--only", ",".join(IDS))
+
+
+@pytest.fixture
+def no_cublas(node):
+    """The products take most of a run's time."""
+    node.library_path.remove(node.libraries / "cublas12")
+    return node
+
+
+def put_in_slot(node, gpu, width):
+    device = node.root / f"sys/bus/pci/devices/0000:{0x3B + gpu:02x}:00.0"
+    port = node.write(f"/sys/bus/pci/devices/.port{gpu}/max_link_width", f"{width}\n").parent
+    (port / "max_link_speed").write_text("8.0 GT/s PCIe\n")
+    device.rename(port / device.name)
+    device.symlink_to(f"{port.name}/{device.name}")
+
+
+def test_healthy_gpus_in_exclusive_mode(node):
+    run = node.equip(2, "mode=3").check(*LOAD)
+    assert [run.statuses(check_id) for check_id in IDS] == [["pass", "pass"]] * len(IDS)
+    for check_id, words in zip(
+        IDS, ("13.2 GiB of the 14.7 GiB", "8.0 TFLOP/s", "12.0 GB/s", "3.0 x16", "300.0 GB/s"), strict=True
+    ):
+        assert words in run.text(check_id)
+
+
+def test_each_gpu_gets_its_own_finding(node):
+    node.equip(4, "gpu0.stuck_bit=14 gpu1.large_product=wrong gpu2.large_copy=wrong gpu3.gflops=4000")
+    run = node.check(*LOAD)
+    found = [(one["id"], one["status"], one["subject"][11]) for one in run.findings if one["owner"] == "site"]
+    assert found == [
+        ("gpu.memory_test", "fail", "0"),
+        ("gpu.gemm", "fail", "1"),
+        ("gpu.copies", "fail", "2"),
+        ("gpu.lag", "warn", "3"),
+    ]
+    assert "3 words came back changed" in run.text("gpu.memory_test")  # each pattern has its complement
+    assert "1 of 16777216 entries" in run.text("gpu.gemm")
+    assert "4.0 TFLOP/s, against 8.0 TFLOP/s" in run.text("gpu.lag")
+
+
+def test_the_memory_test_passes_only_what_it_has_tested(no_cublas):
+    faults = "gpu0.allocatable_mib=4000 gpu1.allocatable_mib=10 gpu2.verify=wrong gpu3.verify=214"
+    run = no_cublas.equip(5, f"{faults} gpu4.cuModuleLoadData=221").check("--only", "gpu.memory_test")
+    assert run.statuses("gpu.memory_test") == ["unknown", "unknown", "fail", "fail", "skip"]
+    assert "could allocate only 3.9 GiB" in run.text("gpu.memory_test")
+
+
+def test_unified_memory_and_a_display_keep_their_room(no_cublas):
+    run = no_cublas.equip(3, "gpu0.integrated=1 gpu1.display=1 gpu2.coherent=1 gpu2.width=1").check(*LOAD)
+    assert [one["summary"].split(" of ")[0] for one in run.all("gpu.memory_test")] == ["1.0 GiB", "7.3 GiB", "13.2 GiB"]
+    assert (run.problems, run.statuses("gpu.pcie")) == ([], ["skip", "pass", "skip"])
+
+
+def test_a_gpu_that_other_work_uses_gets_no_load(node):
+    run = node.equip(2, "gpu0.holder=4242 gpu0.used_mib=500 gpu1.used_mib=6000").check(*LOAD)
+    assert {finding["status"] for finding in run.findings} == {"skip"}
+    assert not [call for call in node.calls() if call.startswith(("fill", "large_product"))]
+
+
+def test_a_narrow_link_is_a_fault_only_in_a_wider_slot(no_cublas):
+    no_cublas.equip(2, "width=8 copy_mbs=6000")
+    put_in_slot(no_cublas, 0, 8)
+    put_in_slot(no_cublas, 1, 16)
+    run = no_cublas.check(*LOAD)
+    assert (run.problems, run.statuses("gpu.pcie")) == ([("gpu.pcie", "warn", "site")], ["pass", "warn"])
+
+
+@pytest.mark.parametrize("architecture", ["sm_50", "sm_90", "sm_121"])
+def test_real_ptxas_assembles_the_kernels(tmp_path, architecture):
+    (tmp_path / "kernel.ptx").write_bytes(memtest.PATTERN_KERNELS)
+    ptxas = parts.nvidia_wheels() / "cuda_nvcc/bin/ptxas"
+    subprocess.run([ptxas, f"-arch={architecture}", "kernel.ptx", "-o", "kernel.cubin"], cwd=tmp_path, check=True)
+    assert b"verify" in (tmp_path / "kernel.cubin").read_bytes()
+
+
+def follow(entry, memory):
+    """The stand-in does not run PTX, so the instructions are followed here, for one thread."""
+    values = {"%ctaid.x": 5, "%ntid.x": 256, "%tid.x": 77, "4": 4, "1": 1}
+    arithmetic = {
+        "mov": lambda a: a,
+        "cvta": lambda a: a,
+        "add": lambda a, b: a + b,
+        "mul": lambda a, b: a * b,
+        "mad": lambda a, b, c: (a * b + c) & 0xFFFFFFFF,
+        "setp.ne": lambda a, b: a != b,
+    }
+    body = memtest.PATTERN_KERNELS.decode().partition(f".entry {entry}")[2].partition("}")[0]
+    for guard, operation, operands in re.findall(r"^ +(?:@(\S+) )?(setp\.\w+|[a-z]+)\.\S+ (.*);", body, re.MULTILINE):
+        first, *rest = [operand.strip("[]") for operand in operands.split(", ")]
+        if guard and not values[guard]:
+            continue
+        if operation == "ld":
+            values[first] = memory[values.get(rest[0], rest[0])]
+        elif operation in ("st", "red"):
+            memory[values[first]] = values[rest[0]] + (memory[values[first]] if operation == "red" else 0)
+        else:
+            values[first] = arithmetic[operation](*(values[name] for name in rest))
+
+
+def test_the_ptx_writes_the_pattern_and_counts_only_changed_words():
+    thread, base, counter = 5 * 256 + 77, 1 << 40, 64
+    memory = {"words": base, "factor": memtest.SPREAD, "seed": 9, "errors": counter, counter: 0}
+    follow("fill", memory)
+    follow("verify", memory)
+    assert (memory[base + 4 * thread], memory[counter]) == ((thread * memtest.SPREAD + 9) % 2**32, 0)
+    memory[base + 4 * thread] ^= 1 << 20
+    follow("verify", memory)
+    assert memory[counter] == 1
+
+
+def test_the_x32_port_of_a_virtual_machine_is_no_slot(no_cublas):
+    no_cublas.equip(1, "width=8 generation=4 max_generation=5")
+    put_in_slot(no_cublas, 0, 32)
+    assert no_cublas.check("--only", "gpu.pcie").statuses("gpu.pcie") == ["pass"]
+
+
+def test_a_desktop_does_not_keep_the_load_away(no_cublas):
+    run = no_cublas.equip(1, "holder=1 display=1 used_mib=400").check("--only", "gpu.memory_test")
+    assert run.statuses("gpu.memory_test") == ["pass"]
+    assert run.report["notes"] == []
+
+
+def test_a_gpu_that_is_spared_the_load_is_named_in_the_verdict(no_cublas):
+    run = no_cublas.equip(2, "gpu1.holder=1 gpu1.used_mib=400").check("--only", "gpu.memory_test")
+    assert run.statuses("gpu.memory_test") == ["pass", "skip"]
+    assert run.report["notes"] == ["no load was put on GPU 1: other work may be using it"]
+
+
+def test_a_context_of_our_own_does_not_keep_the_load_away(no_cublas):
+    no_cublas.equip(1, "used_mib=3000")
+    probe = "python -c 'import time; time.sleep(60)  # gpucheck probe' &"
+    before = [probe, 'export STANDIN="$STANDIN holder=$!"', "trap 'kill $!' EXIT"]
+    assert no_cublas.check("--only", "gpu.memory_test", before=before).statuses("gpu.memory_test") == ["pass"]
