@@ -13,8 +13,9 @@ from gpucheck.bundle.recorded import facts_of, recorded_boards
 from gpucheck.bundle.sources import is_here
 from gpucheck.domains.facts import Facts
 from gpucheck.domains.python.choose import choose_target, command_for
+from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.process.commands import Output, run_all
-from gpucheck.process.python import Interpreter
+from gpucheck.process.python import PythonProcess
 from gpucheck.process.steps import NOT_RUN, Step, Task
 from gpucheck.schedulers.current import RECORDED
 from gpucheck.schedulers.slurm.records import JOB_ID
@@ -44,6 +45,9 @@ GPU_MODULE = re.compile(r"nvidia|nouveau|nv_|gdrdrv|amdgpu|mlx|ib_|rdma")
 
 class Inventory(Task):
     packages: Step[dict[str, str]] = NOT_RUN
+
+
+_LIST_PACKAGES = ProbeSpec("environment.inventory:packages", Inventory)
 
 
 def without_process_names(text: str) -> str:
@@ -144,9 +148,9 @@ def attach_variables(case: Case, facts: Facts | None) -> None:
 
 
 async def list_packages(python: list[str] | None, prefix: str | None, seconds: float) -> Inventory:
-    probe = Interpreter(python, clock.now() + seconds)
+    probe = PythonProcess(python, clock.now() + seconds)
     try:
-        return await probe.call(Inventory, "environment.inventory:packages", prefix=prefix)
+        return await probe.call(_LIST_PACKAGES, prefix=prefix)
     finally:
         await probe.close()
 

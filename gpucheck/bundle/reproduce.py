@@ -1,31 +1,25 @@
 """Writes reproduce.py: the failing probe's own source, in a script that needs no gpucheck."""
 
-import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpucheck.bundle.case import Case, problems_of
-from gpucheck.bundle.recipes import recipe_for
 from gpucheck.bundle.recorded import facts_of
 from gpucheck.bundle.splice import splice
+from gpucheck.domains.catalogue import CHECKS
+from gpucheck.domains.driver.probes import CUDA_START, NVML
+from gpucheck.domains.facts import VERSION, Facts
+from gpucheck.domains.python.facts import Target
+from gpucheck.domains.torch.probes import COUNT_AMD_GPUS
+from gpucheck.engine.check import Check
+from gpucheck.engine.probe_spec import AnyProbe, Arguments
 from gpucheck.report.log_text import CONFIRM
 from gpucheck.report.model import LogFinding
+from gpucheck.schedulers.job import Job
 from gpucheck.wording import harmless
 
-HARNESS = "from .runtime.standalone import conclude, expect, in_processes, on_each_gpu, values\n"
-COUNT_GPUS = """
-from .nvidia.cuda import start
-def count_gpus():
-    start()
-    expect(values["init"] >= {gpus}, "CUDA shows %d GPUs, and the job needs {gpus}" % values["init"])
-    return values["init"]
-"""
-COUNT_AMD_GPUS = """
-from .frameworks.pytorch import count_devices
-def count_gpus():
-    count_devices()
-    expect(values["count"], "torch sees no GPU")
-    return values["count"]
-"""
+_OWN_PACKAGES = {"pynvml": "nvidia-ml-py", "psutil": "psutil"}  # by the module that each provides
+_HARNESS = "from .runtime.standalone import conclude, expect, failures, in_processes, mask_entry, on_each_gpu, values"
 
 
 @dataclass
@@ -47,19 +41,76 @@ def check_to_repeat(case: Case) -> tuple[str, str | None, bool]:
     return names.split(",")[-1], None, False
 
 
+def _check_named(name: str) -> Check:
+    """For a group, its first check that works on a GPU, or else its first. For what no node checks, the CUDA work."""
+    in_group = sorted((check for check in CHECKS.values() if check.group == name), key=lambda check: not check.scope)
+    return CHECKS.get(name) or next(iter(in_group), CHECKS["cuda.context"])
+
+
+def _literals(arguments: Arguments) -> list[str]:
+    """Values from a report enter the code only in this way."""
+    return [f"{name}={value!a}" for name, value in arguments.items()]
+
+
+def _call(spec: AnyProbe, facts: Facts, *more: str) -> Iterator[str]:
+    """The lines that run one probe, after the one that it is forked from, and test what it is expected to find."""
+    if spec.forked_from:
+        yield from _call(spec.forked_from, facts)
+    yield f"{spec.entry.partition(':')[2]}({', '.join([*_literals(spec.arguments(facts)), *more])})"
+    if spec.expects:
+        condition, complaint = (text.format(facts=facts) for text in spec.expects)
+        yield f"expect({condition}, {complaint!a})"
+
+
+def _function(signature: str, *lines: str) -> str:
+    return f"def {signature}:\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def _gpu_counter(spec: AnyProbe, facts: Facts) -> tuple[AnyProbe, str]:
+    """The probe, and its step, that counts the GPUs as this one numbers them."""
+    if spec.per_gpu == "nvml_index":
+        return NVML, "count"
+    return (COUNT_AMD_GPUS, "count") if facts.amd_node else (CUDA_START, "init")
+
+
+def _main_code(specs: list[AnyProbe], facts: Facts) -> str:
+    """A module that runs these probes as their specs say, and imports them as they do each other."""
+    used, functions, starts = list(specs), [], []
+    for spec in specs:
+        name = "repeat_" + spec.entry.partition(":")[2]
+        body = list(_call(spec, facts, "**arguments"))
+        if spec.per_gpu == "nvml_index":
+            body.append("failures.clear()  # a healthy GPU also refuses the readings that it does not support")
+        functions.append(_function(f"{name}(**arguments)", *body))
+        if spec.per_gpu and (facts.job.gpus or spec.needs_gpu):
+            counter, step = _gpu_counter(spec, facts)
+            used.append(counter)
+            functions.append(_function("count_gpus()", *_call(counter, facts), f"return values[{step!a}]"))
+            naming = "uuid=mask_entry(index)" if spec.per_gpu == "uuid" else "index=index"
+            starts.append(f"on_each_gpu(count_gpus, lambda index: {name}({naming}))")
+        else:
+            processes = [{"index": None}] if spec.per_gpu else spec.processes(facts)
+            calls = (f"lambda: {name}({', '.join(_literals(arguments))})" for arguments in processes)
+            starts.append(f"in_processes({', '.join(calls)})")
+    used += [spec.forked_from for spec in used if spec.forked_from]
+    imports = [f"from .{spec.entry.replace(':', ' import ')}" for spec in used]
+    functions += [_function("reproduce()", *starts), _function("main()", "conclude(reproduce)")]
+    return "\n".join([_HARNESS, *imports, *functions])
+
+
 def write_script(case: Case) -> Script:
     check_id, subject, seen_failing = check_to_repeat(case)
-    facts = facts_of(case.report)
-    recipe = recipe_for(check_id, subject, facts)
-    counter = COUNT_AMD_GPUS if facts and facts.amd_node else COUNT_GPUS.format(gpus=facts.job.gpus if facts else 1)
-    main = HARNESS + recipe.imports + (counter if "count_gpus" in recipe.body else "")
-    main += f"\ndef reproduce():\n{textwrap.indent(recipe.body, '    ')}\n"
-    main += f"def main():\n    conclude(reproduce, judged={recipe.judged})\n"
+    facts = facts_of(case.report) or Facts(VERSION, Job(1), Target("", "own"))
+    specs = list(_check_named(check_id).probes_to_reproduce(facts) or [CUDA_START])
+    code = splice(_main_code(specs, facts))
+    needs = "the job's own Python"
+    if packages := [package for module, package in _OWN_PACKAGES.items() if f"\nimport {module}\n" in code]:
+        needs = f"a Python with {' and '.join(packages)}"
     header = [
         f"Repeats gpucheck's probe for {check_id}" + (f", first seen on {subject}." if subject else "."),
-        f"Run it on {case.nodes[0] if case.nodes else 'the node'}, in a job, with {recipe.needs}.",
+        f"Run it on {case.nodes[0] if case.nodes else 'the node'}, in a job, with {needs}.",
         "It needs no gpucheck and no root, and changes nothing. It exits 1 if a step fails, crashes or hangs.",
     ]
     comments = "".join(f"# {harmless(line).encode('ascii', 'backslashreplace').decode()}\n" for line in header)
-    text = f'#!/usr/bin/env python3\n\n{comments}\n{splice(main)}\nif __name__ == "__main__":\n    main()\n'
-    return Script(text, check_id, recipe.needs, seen_failing)
+    text = f'#!/usr/bin/env python3\n\n{comments}\n{code}\nif __name__ == "__main__":\n    main()\n'
+    return Script(text, check_id, needs, seen_failing)

@@ -20,7 +20,7 @@ def checks(
 ) -> None:
     """List the checks, or describe one."""
     from gpucheck.cli import output, reference
-    from gpucheck.engine.selection import known_name
+    from gpucheck.domains.catalogue import known_name
 
     wanted = name and known_name(name)
     chosen = [check for check in reference.entries() if not wanted or wanted in (check.id, check.group)]

@@ -20,7 +20,7 @@ PREAMBLE = """# Checks
 
 def traits(check: Check) -> str:
     sentences = (
-        check.per_gpu and "One finding for each GPU.",
+        check.scope and "One finding for each GPU.",
         check.deep and "Runs under --deep, or when named.",
         check.soft and "A warning, unless --only or --require names it.",
         check.quiet and "Listed only when it has a problem or is named.",
@@ -42,7 +42,7 @@ class Entry:
 def entries() -> list[Entry]:
     checks = sorted(CHECKS.values(), key=lambda check: GROUPS.index(check.group))
     on_a_node = [
-        Entry(one.id, one.group, one.title, f"{one.description} {traits(one)}".strip(), one.per_gpu, one.deep)
+        Entry(one.id, one.group, one.title, f"{one.description} {traits(one)}".strip(), bool(one.scope), one.deep)
         for one in checks
     ]
     return on_a_node + [

@@ -1,5 +1,8 @@
 """Every check, in the order of the report. A check is listed by being defined in one of these modules."""
 
+import difflib
+from collections.abc import Iterable
+
 from gpucheck.domains.cpu import checks as cpu
 from gpucheck.domains.cublas import checks as cublas
 from gpucheck.domains.cuda import checks as cuda
@@ -8,6 +11,7 @@ from gpucheck.domains.extensions import checks as extensions
 from gpucheck.domains.gpu import checks as gpu
 from gpucheck.domains.gpu import link_checks as gpu_links
 from gpucheck.domains.gpu import memory_checks as gpu_memory
+from gpucheck.domains.gpu import power_checks as gpu_power
 from gpucheck.domains.gpu import xid_checks as xid
 from gpucheck.domains.host import checks as host
 from gpucheck.domains.host import storage_checks as storage
@@ -25,13 +29,14 @@ from gpucheck.domains.python import checks as job
 from gpucheck.domains.rpc import checks as rpc
 from gpucheck.domains.tensorflow import checks as tensorflow
 from gpucheck.domains.torch import checks as torch
-from gpucheck.engine.check import Check
+from gpucheck.engine.check import checks_in
+from gpucheck.errors import UsageError
 
-NODE = (bugs, job, driver, cuda, gpu, gpu_memory, gpu_links, gpu_occupancy, xid, load, cublas)
+NODE = (bugs, job, driver, cuda, gpu, gpu_memory, gpu_links, gpu_power, gpu_occupancy, xid, load, cublas)
 FRAMEWORKS = (torch, extensions, rpc, tensorflow, jax, libdevice, libs, jit)
 MODULES = (*NODE, *FRAMEWORKS, cpu, host, storage, ranks, network, links)
 
-CHECKS = {item.id: item for module in MODULES for item in vars(module).values() if isinstance(item, Check)}
+CHECKS = checks_in(*MODULES)
 GROUPS = list(dict.fromkeys(check.group for check in CHECKS.values()))
 
 # These take more than one node, so gpucheck.domains.cluster judges them.
@@ -52,3 +57,22 @@ CLUSTER_CHECKS = {
     "cluster.allreduce": "An all-reduce across the nodes gives the right sum",
     "cluster.transport": "NCCL uses the fast fabric, where there is one",
 }
+
+
+def known_name(name: str) -> str:
+    """The name, if a check or a group has it. Otherwise a usage error that suggests the nearest."""
+    names = [*GROUPS, *CHECKS, CLUSTER, *CLUSTER_CHECKS]
+    if name in names:
+        return name
+    nearest = [one for one in names if one.endswith("." + name)]
+    nearest = nearest or difflib.get_close_matches(name.lower(), names, 1, 0.5)
+    hint = f"did you mean '{nearest[0]}'?" if nearest else f"the groups are {', '.join(GROUPS)}."
+    raise UsageError(f"no check or group is called '{name}'; {hint} `gpucheck checks` lists them all")
+
+
+def parse_names(values: Iterable[str]) -> frozenset[str]:
+    return frozenset(known_name(name) for value in values for name in value.replace(",", " ").split())
+
+
+def of_cluster(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(name for name in names if name.partition(".")[0] == CLUSTER)

@@ -1,6 +1,6 @@
 """The typed record of what the probes saw. Checks read nothing else."""
 
-from enum import Enum, auto
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -23,6 +23,8 @@ from gpucheck.domains.python.facts import Package, Target
 from gpucheck.domains.rpc.facts import Rpc
 from gpucheck.domains.tensorflow.facts import TensorFlow, TensorFlowGpu
 from gpucheck.domains.torch.facts import Torch, TorchGpu
+from gpucheck.engine.check import Scope
+from gpucheck.engine.results import skip
 from gpucheck.process.steps import Bug
 from gpucheck.schedulers.job import Job
 
@@ -43,6 +45,10 @@ class Gpu(Struct, omit_defaults=True):
         return (self.device and self.device.uuid) or f"cuda:{self.index}"
 
     @property
+    def number(self) -> int:
+        return self.index
+
+    @property
     def name(self) -> str:
         return self.device.name if self.device else self.torch.device.value or "GPU"
 
@@ -50,100 +56,95 @@ class Gpu(Struct, omit_defaults=True):
 VERSION = 1
 
 
-class Probe(Enum):
-    """What a check can ask to have collected."""
+class JobFacts(Struct, omit_defaults=True):
+    """What is known of the job itself. This and the next two are views: a check names the narrowest that will do."""
 
-    CPU = auto()
-    CONTENTION = auto()
-    DRIVER = auto()
-    CUDA = auto()
-    CUBLAS = auto()
-    TORCH = auto()
-    TORCH_GPU = auto()
-    RPC = auto()
-    RPC_OPTIMIZER = auto()
-    NETWORK = auto()
-    TENSORFLOW = auto()
-    TENSORFLOW_GPU = auto()
-    XLA_SEARCH = auto()
-    XLA_COMPILE = auto()
-    DEVICES = auto()
-    HEALTH = auto()
-    OCCUPANCY = auto()
-    KERNEL_LOG = auto()
-    LOAD = auto()
-    PEERS = auto()
-    ALL_REDUCE = auto()
-    LIBS = auto()
-    PACKAGES = auto()
-    JAX = auto()
-    JAX_GPU = auto()
-    EXTENSIONS = auto()
-    BF16 = auto()
-    JIT = auto()
-    JIT_COMPILE = auto()
-    HOST = auto()
-    STORAGE = auto()
-    FABRIC = auto()
-
-
-GPU_PROBES = {
-    Probe.DRIVER,
-    Probe.CUDA,
-    Probe.CUBLAS,
-    Probe.TORCH_GPU,
-    Probe.TENSORFLOW_GPU,
-    Probe.XLA_COMPILE,
-    Probe.DEVICES,
-    Probe.HEALTH,
-    Probe.OCCUPANCY,
-    Probe.KERNEL_LOG,
-    Probe.LOAD,
-    Probe.PEERS,
-    Probe.ALL_REDUCE,
-    Probe.JAX_GPU,
-    Probe.BF16,
-}
-
-
-class Facts(Struct, omit_defaults=True):
     version: int
     job: Job
     target: Target
     policy: Policy = field(default_factory=Policy)
-    system: NodeTask = field(default_factory=NodeTask)
-    nvml: Nvml = field(default_factory=Nvml)
-    nvml_gpus: list[NvmlGpu] = []
-    cuda: CudaStart = field(default_factory=CudaStart)
-    gpus: list[Gpu] = []
-    cublas: Cublas = field(default_factory=Cublas)
-    torch: Torch = field(default_factory=Torch)
-    rpc: Rpc = field(default_factory=Rpc)
-    tensorflow: TensorFlow = field(default_factory=TensorFlow)
-    jax: Jax = field(default_factory=Jax)
-    xla: XlaSearch = field(default_factory=XlaSearch)
-    cpu: Cpu = field(default_factory=Cpu)
-    health: Health = field(default_factory=Health)
-    load: Load = field(default_factory=Load)
-    libs: Libs = field(default_factory=Libs)
-    extensions: Extensions = field(default_factory=Extensions)
-    jit: Jit = field(default_factory=Jit)
-    host: Host = field(default_factory=Host)
-    fabric: Fabric = field(default_factory=Fabric)
-    links: Links = field(default_factory=Links)
-    bugs: list[Bug] = []
 
     def package(self, name: str) -> Package | None:
         environment = self.target.survey.environment.value
         return environment.packages.get(name) if environment else None
 
+
+class DriverFacts(JobFacts):
+    """And what the kernel, NVML and CUDA say."""
+
+    system: NodeTask = field(default_factory=NodeTask)
+    nvml: Nvml = field(default_factory=Nvml)
+    nvml_gpus: list[NvmlGpu] = []
+    cuda: CudaStart = field(default_factory=CudaStart)
+    gpus: list[Gpu] = []
+    health: Health = field(default_factory=Health)
+
     def telemetry(self, gpu: Gpu) -> NvmlGpu | None:
-        """NVML numbers GPUs differently from CUDA."""
-        return next(
-            (seen for seen in self.nvml_gpus if seen.identity.value and seen.identity.value.uuid == gpu.id), None
-        )
+        """NVML's readings of this GPU, which NVML numbers differently from CUDA."""
+        return next((one for one in self.nvml_gpus if one.identity.value and one.identity.value.uuid == gpu.id), None)
 
     @property
     def amd_node(self) -> bool:
         node = self.system.node.value
         return bool(node and node.has_amd_gpu and not node.nvidia_gpus and not self.cuda.init.ok)
+
+
+class FrameworkFacts(DriverFacts):
+    """And what cuBLAS and the frameworks did. Comparing them tells the node's faults from the environment's."""
+
+    cublas: Cublas = field(default_factory=Cublas)
+    torch: Torch = field(default_factory=Torch)
+    tensorflow: TensorFlow = field(default_factory=TensorFlow)
+    jax: Jax = field(default_factory=Jax)
+    xla: XlaSearch = field(default_factory=XlaSearch)
+    libs: Libs = field(default_factory=Libs)
+    extensions: Extensions = field(default_factory=Extensions)
+
+
+class Facts(FrameworkFacts):
+    """Everything, as the collectors fill it and the report keeps it. No check is handed all of it."""
+
+    rpc: Rpc = field(default_factory=Rpc)
+    cpu: Cpu = field(default_factory=Cpu)
+    load: Load = field(default_factory=Load)
+    jit: Jit = field(default_factory=Jit)
+    host: Host = field(default_factory=Host)
+    fabric: Fabric = field(default_factory=Fabric)
+    links: Links = field(default_factory=Links)
+    # The results of probes with no collector of their own: by the name of their type, and then by GPU, or under 0.
+    readings: dict[str, dict[int, Any]] = {}
+    bugs: list[Bug] = []
+
+
+# Views for the subjects that have sections of their own.
+class CpuFacts(DriverFacts, kw_only=True):
+    cpu: Cpu
+
+
+class HostFacts(JobFacts, kw_only=True):
+    host: Host
+    fabric: Fabric
+
+
+class JitFacts(FrameworkFacts, kw_only=True):
+    jit: Jit
+
+
+class LinkFacts(FrameworkFacts, kw_only=True):
+    links: Links
+
+
+class LoadFacts(DriverFacts, kw_only=True):
+    load: Load
+
+
+class NetworkFacts(HostFacts, kw_only=True):
+    rpc: Rpc
+
+
+class RpcFacts(NetworkFacts, kw_only=True):
+    cuda: CudaStart
+    torch: Torch
+
+
+EACH_GPU = Scope(lambda facts: facts.gpus, skip("There is no GPU to try."))  # that CUDA lists

@@ -8,11 +8,7 @@ from gpucheck.domains.cpu.facts import CpuLimits
 from gpucheck.domains.gpu.facts import GpuLimits, XidClasses
 from gpucheck.domains.host.facts import HostLimits
 from gpucheck.domains.load.facts import LoadLimits
-
-
-class Advice(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    fix: str
-    commands: list[str] = []
+from gpucheck.engine.results import Advice
 
 
 class Policy(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -26,7 +22,3 @@ class Policy(Struct, omit_defaults=True, forbid_unknown_fields=True):
     cpu: CpuLimits = field(default_factory=CpuLimits)
     host: HostLimits = field(default_factory=HostLimits)
     advice: dict[str, Advice] = {}
-
-    def advice_on(self, check_id: str, status: str) -> Advice | None:
-        advice = self.advice.get(check_id) or self.advice.get(check_id.partition(".")[0])
-        return advice if status in ("warn", "fail") else None

@@ -1,125 +1,191 @@
-"""What the probes of one run share: the facts so far, the deadline, and access to the GPUs."""
+"""What the collectors of one run share: the facts so far, the deadline, and the means to run probes."""
 
 import asyncio
-import contextlib
-import functools
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from gpucheck import clock
-from gpucheck.domains.cuda.facts import EXCLUSIVE_MODE
-from gpucheck.domains.facts import Facts, Gpu, Probe
+from gpucheck.domains.facts import Facts, Gpu
+from gpucheck.domains.gpu_access import GpuAccess, Worker
 from gpucheck.domains.python.choose import command_for
-from gpucheck.process.probe_process import ProbeProcess
-from gpucheck.process.python import Interpreter
+from gpucheck.engine.probe_spec import AnyProbe, Arguments, ProbeSpec
+from gpucheck.process.probe_process import Branch, ProbeProcess
+from gpucheck.process.python import PythonProcess
 from gpucheck.process.steps import Task
 
 T = TypeVar("T", bound=Task)
 R = TypeVar("R")
+Changes = Mapping[str, str | None]  # to the environment; None unsets a variable
 
-# cuBLAS, torch and TensorFlow each need a context and their libraries' kernels on the GPU.
-ROOM_TO_SHARE = 6 << 30
-# Generous for one framework with its context, so that our own probes never exhaust a small --mem.
-HOST_MEMORY_PER_TASK = 2 << 30
+_OWN_IMPORTS = ProbeSpec("nvidia.nvml:prepare", Task, python="own")
 
 
 class Session:
-    def __init__(self, facts: Facts, wanted: set[Probe], deadline: float) -> None:
-        self.facts = facts
-        self.wanted = wanted
-        self.deadline = deadline
+    def __init__(self, facts: Facts, wanted: set[AnyProbe], deadline: float) -> None:
+        self.facts, self.wanted, self.deadline = facts, wanted, deadline
         self.budget = deadline - clock.now()
-        self.target: Interpreter | None = None  # set once it is known to run probes
-        self.running: list[str] = []  # for the progress line
-        self.occupancy_read = asyncio.Event()
-        self.gpus_counted = asyncio.Event()
-        self.bare_work: dict[int, asyncio.Future[None]] = {}
-        self._turns: dict[int, asyncio.Lock] = {}
-        self._hung: set[int] = set()
-        self._processes: list[Interpreter] = []
-        self._once: dict[str, asyncio.Future[Any]] = {}
-        self.collectors: dict[str, asyncio.Future[None]] = {}
+        self.target: PythonProcess | None = None  # the job's Python, once it is known to run probes
+        self.gpus = GpuAccess(facts)
+        self.collected: dict[AnyProbe, asyncio.Event] = {}  # for each probe whose collector runs
+        self.started_cuda: set[AnyProbe] = set()  # imports after which a fork cannot use a GPU
+        self._pythons: list[PythonProcess] = []
+        self._own: PythonProcess | None = None
+        self._kept: dict[AnyProbe, Branch] = {}
+        self._parents: dict[tuple[str, bool], Branch] = {}
+        self._once: dict[object, asyncio.Future[Any]] = {}
 
-    def start(self, command: list[str] | None) -> Interpreter:
-        """Starts a Python; None is gpucheck's own."""
-        self._processes.append(Interpreter(command, self.deadline))
-        return self._processes[-1]
+    def wants(self, *specs: AnyProbe) -> bool:
+        return not self.wanted.isdisjoint(specs)
 
-    @functools.cached_property
-    def _own(self) -> Interpreter:
-        return self.start(None)
+    def mark_collected(self, *specs: AnyProbe) -> None:
+        """Let those that wait for these probes go on, before the collector has ended."""
+        for spec in self.collected.keys() & specs:
+            self.collected[spec].set()
 
-    @property
-    def target_usable(self) -> bool:
-        return self.target is not None
+    async def after(self, *specs: AnyProbe) -> None:
+        """Wait for those of these probes that are collected at all."""
+        for spec in self.collected.keys() & specs:
+            await self.collected[spec].wait()
 
-    def in_own_python(self) -> ProbeProcess:
-        """A fresh process with psutil and pynvml."""
-        return self._own.branch()
+    async def head_start(self, work: Awaitable[object], seconds: float) -> None:
+        """Wait for work that should come first, but not so long that a hang in it costs the rest."""
+        await asyncio.wait([asyncio.ensure_future(work)], timeout=min(seconds, self.budget / 3))
 
-    def in_target(self, changes: Mapping[str, str | None] | None = None) -> ProbeProcess:
-        """A fresh process of the job's Python. `changes` sets variables, or with None unsets them. When the target
-        cannot run probes, gpucheck's own Python still checks the node."""
-        if self.target is None:
-            return self.in_own_python()
-        return self.start(command_for(self.facts.target, changes)) if changes else self.target.branch()
-
-    async def once(self, key: str, work: Callable[[], Awaitable[R]]) -> R:
-        """Work that several collectors need, such as an import, is done for whichever asks first."""
+    async def once(self, key: object, work: Callable[[], Awaitable[R]]) -> R:
+        """Do work that several collectors need for whichever asks first, and give them all its result."""
         if key not in self._once:
             self._once[key] = asyncio.ensure_future(work())
         result: R = await self._once[key]
         return result
 
-    async def after(self, *labels: str) -> None:
-        """Waits for those of these collectors that run at all. Their errors are for whoever started them."""
-        if running := [self.collectors[label] for label in labels if label in self.collectors]:
-            await asyncio.wait(running)
+    def start_python(self, command: list[str] | None) -> PythonProcess:
+        """None starts gpucheck's own."""
+        self._pythons.append(PythonProcess(command, self.deadline))
+        return self._pythons[-1]
 
-    @contextlib.contextmanager
-    def doing(self, label: str) -> Iterator[None]:
-        self.running.append(label)
-        try:
-            yield
-        finally:
-            self.running.remove(label)
+    def _python_for(self, spec: AnyProbe) -> PythonProcess:
+        """When the job's Python cannot run probes, gpucheck's own still checks the node."""
+        if self.target and spec.python != "own":
+            return self.target
+        self._own = self._own or self.start_python(None)
+        return self._own
 
-    async def head_start(self, work: Awaitable[object], seconds: float) -> None:
-        """Waits for work that should come first, but not so long that a hang in it costs the rest."""
-        await asyncio.wait([asyncio.ensure_future(work)], timeout=min(seconds, self.budget / 3))
+    async def parent_of(self, spec: AnyProbe) -> ProbeProcess:
+        """The process that this probe is forked from. It runs nothing under test itself but `forked_from`."""
+        inherited = _OWN_IMPORTS if spec.python == "own" and spec is not _OWN_IMPORTS else spec.forked_from
+        if inherited:
+            await self.run_and_keep(inherited)
+            return self._kept[inherited]
+        python = self._python_for(spec)
+        # One for each folder of probes, so that modules are compiled once, yet side by side.
+        key = spec.entry.partition(".")[0], python is self.target
+        if key not in self._parents:
+            self._parents[key] = python.branch()
+        return self._parents[key]
 
-    @functools.cached_property
-    def _slots(self) -> asyncio.Semaphore:
-        node = self.facts.system.node.value
-        limit = node and node.memory_limit
-        return asyncio.Semaphore(max(1, limit // HOST_MEMORY_PER_TASK) if limit else 1 << 16)
+    def _arguments(self, spec: AnyProbe, more: Arguments) -> dict[str, Any]:
+        return {**spec.arguments(self.facts), **more}
 
-    async def usable(self, gpu: Gpu) -> bool:
-        if gpu.index not in self.bare_work:  # an AMD GPU, which only torch can try
-            return True
-        await self.bare_work[gpu.index]
-        return gpu.cuda.context.ok and not gpu.cuda.stuck and gpu.index not in self._hung
+    def _naming(self, gpu: Gpu, spec: AnyProbe) -> Arguments:
+        """The argument that tells the probe which GPU to use."""
+        if spec.per_gpu == "uuid":
+            return {"uuid": gpu.device.uuid if gpu.device and len(self.facts.gpus) > 1 else None}
+        return {"index": gpu.index} if spec.per_gpu else {}
 
-    async def on_gpu(self, gpu: Gpu, work: Callable[[], Awaitable[T]]) -> T | None:
-        """Does the work once the GPU is known to answer, taking turns where it cannot be shared."""
-        if not await self.usable(gpu):
-            return None
-        memory = gpu.cuda.context.value
-        exclusive = gpu.device and gpu.device.compute_mode == EXCLUSIVE_MODE
-        alone = exclusive or (memory and memory.free < ROOM_TO_SHARE)
-        async with self._turns.setdefault(gpu.index, asyncio.Lock()) if alone else contextlib.nullcontext():
-            if gpu.index in self._hung:
-                return None
-            async with self._slots:
-                task = await work()
-            if task.stuck:
-                self._hung.add(gpu.index)
-            return task
+    async def run(self, spec: ProbeSpec[T], stop: asyncio.Event | None = None, **arguments: object) -> T:
+        """Run a probe in a process of its own. `arguments` add to the spec's, and setting `stop` ends it early."""
+        return await (await self.parent_of(spec)).fork(spec, stop, **self._arguments(spec, arguments))
 
-    async def each_gpu(self, work: Callable[[Gpu], Awaitable[None]]) -> None:
-        await self.gpus_counted.wait()
-        await asyncio.gather(*map(work, self.facts.gpus))
+    async def run_if(self, applies: bool, spec: ProbeSpec[T], **arguments: object) -> T:
+        """Run a probe if it applies. Otherwise none of its steps is run."""
+        return await self.run(spec, None, **arguments) if applies else spec.result()
+
+    async def run_each(self, spec: ProbeSpec[T]) -> list[T]:
+        """Run all of a probe's `processes` side by side."""
+        return await asyncio.gather(*(self.run(spec, None, **arguments) for arguments in spec.processes(self.facts)))
+
+    async def run_and_keep(self, spec: ProbeSpec[T]) -> T:
+        """Run a probe, once, in a process that then lives to the end, and holds whatever it imported or opened."""
+
+        async def work() -> T:
+            self._kept[spec] = (await self.parent_of(spec)).branch(spec)
+            return await self._kept[spec].call(spec, **self._arguments(spec, {}))
+
+        return await self.once(spec, work)
+
+    async def run_with_changes(self, spec: ProbeSpec[T], changes: Changes, gpu: Gpu | None = None) -> T:
+        """Run a probe again in a new Python whose variables are changed, to see whether that cures a failure."""
+        python = self.start_python(command_for(self.facts.target, changes))
+        naming = self._naming(gpu, spec) if gpu else {}
+        await self._import_afresh(python, spec, naming)
+        task = await python.call(spec, **self._arguments(spec, naming))
+        await python.close()
+        return task
+
+    async def _import_afresh(self, process: ProbeProcess, spec: AnyProbe, naming: Arguments) -> None:
+        if spec.forked_from:
+            # A mask would come too late after an import that starts CUDA.
+            mask: dict[str, Any] = dict(naming) if spec.per_gpu == "uuid" else {}
+            await process.call(spec.forked_from, **mask)
+
+    async def run_in_context(
+        self, gpu: Gpu, spec: ProbeSpec[T], stop: asyncio.Event | None = None, **more: object
+    ) -> T:
+        """Run a probe on a GPU at once, in a process that already has a context there if the spec allows it.
+
+        A driver makes contexts one at a time, so on a node of many GPUs their number is the cost. Only a process in
+        which everything has succeeded is used again: one fault must not hide or cause another.
+        """
+        family, naming = spec.forked_from, self._naming(gpu, spec)
+        worker = self.gpus.idle_workers.pop((gpu.index, family), None) if spec.shares_context else None
+        if worker is None and family in self.started_cuda:
+            worker = Worker(self._python_for(spec).branch())
+            await self._import_afresh(worker.process, spec, naming)
+        worker = worker or Worker((await self.parent_of(spec)).branch(spec))
+        task = await worker.process.call(spec, stop, **self._arguments(spec, {**naming, **more}))
+        worker.has_run.add(spec)
+        to_come = (one for one in self.wanted - worker.has_run if not self.collected[one].is_set())
+        if (
+            spec.shares_context
+            and task.succeeded
+            and any(one.shares_context and one.forked_from is family for one in to_come)
+        ):
+            self.gpus.idle_workers[gpu.index, family] = worker
+        else:
+            await worker.process.retire()
+        return task
+
+    async def run_on(self, gpu: Gpu, spec: ProbeSpec[T], **arguments: Any) -> T:
+        """Run a probe on a GPU once that is known to answer, and it is this probe's turn. Otherwise no step is run."""
+        task = await self.gpus.in_turn(gpu, lambda: self.run_in_context(gpu, spec, **arguments), spec)
+        return task or spec.result()
 
     async def close(self) -> None:
-        await asyncio.gather(*(process.close() for process in self._processes))
-        self.facts.bugs += [bug for process in self._processes for bug in process.bugs]
+        await asyncio.gather(*(python.close() for python in self._pythons))
+        self.facts.bugs += [bug for python in self._pythons for bug in python.bugs]
+
+
+Collect = Callable[[Session], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Collector:
+    specs: tuple[AnyProbe, ...]
+    run: Collect
+
+
+COLLECTORS: dict[AnyProbe, Collector] = {}
+
+
+def collects(*specs: AnyProbe) -> Callable[[Collect], Collect]:
+    """Declare the function that runs these probes and files their results. It is called once if any is wanted.
+
+    The first probe's `python` and `alone` say when. A probe needs no collector if its check names its result.
+    """
+
+    def register(run: Collect) -> Collect:
+        COLLECTORS.update(dict.fromkeys(specs, Collector(specs, run)))
+        return run
+
+    return register

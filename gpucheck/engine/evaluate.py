@@ -1,36 +1,26 @@
-"""Runs the checks over the facts, and applies the rules that they share: one cause, one failure."""
+"""Runs the checks over the facts of a node or a cluster, and applies the rules that they share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
+
+import msgspec
+from msgspec import Struct
 
 from gpucheck.debug import traceback_lines
-from gpucheck.domains.catalogue import CHECKS
-from gpucheck.domains.facts import Facts, Gpu
-from gpucheck.domains.job import own_bugs as bugs
-from gpucheck.domains.policy import Policy
-from gpucheck.engine.check import Check
-from gpucheck.engine.results import ENVIRONMENT, Result
-from gpucheck.engine.selection import Selection
-from gpucheck.engine.unanswered import fold_silences, with_overlooked
+from gpucheck.engine.causes import blocked, fold_consequences, report_unselected_causes, results_for, soften
+from gpucheck.engine.check import Check, call_with_facts
+from gpucheck.engine.results import ENVIRONMENT, Advice, Result, no_answer, own_bug
+from gpucheck.engine.selection import Selection, covered
+from gpucheck.engine.unanswered import UnfinishedTask, fold_unanswered, with_overlooked
+from gpucheck.process.steps import Task
 from gpucheck.report.model import Finding
 
-# A result is folded only into one that weighs as much, so that folding never changes the verdict for the better.
-WEIGHT = {"skip": 0, "warn": 1, "unknown": 2, "fail": 3}
 
-
-def blocked(cause: str) -> Result:
-    return Result("skip", f"Not tried: see {cause}.", caused_by=cause)
-
-
-def about(results: list[Result], check_id: str, subject: str | None) -> list[Result]:
-    return [
-        result for result in results if result.id == check_id and (subject is None or result.subject in (None, subject))
-    ]
-
-
-def obstacle(check: Check, subject: str | None, results: list[Result]) -> Result | None:
+def _obstacle(check: Check, subject: str | None, results: list[Result]) -> Result | None:
+    """The skip that is due because a check in `after` failed or was skipped, node-wide or for this subject."""
     for earlier in check.after:
-        for result in (one for one in about(results, earlier.id, subject) if subject or not one.subject):
+        for result in (one for one in results_for(results, earlier.id, subject) if subject or not one.subject):
             if result.status in ("fail", "unknown") or result.caused_by:
                 return blocked(result.caused_by or earlier.id)
             if result.status == "skip" and earlier.group == check.group:
@@ -38,80 +28,49 @@ def obstacle(check: Check, subject: str | None, results: list[Result]) -> Result
     return None
 
 
-def guarded(answers: Iterator[Result]) -> Iterator[Result]:
+def _guarded(answers: Iterator[Result]) -> Iterator[Result]:
     """Turn an exception into a finding with its traceback, since one broken check must not cost the others."""
     try:
         yield from answers
     except Exception as error:
-        yield bugs.broke("This check broke, which is a bug in gpucheck.", traceback_lines(error))
+        yield own_bug("This check broke, which is a bug in gpucheck.", traceback_lines(error))
 
 
-def ask(check: Check, *arguments: Facts | Gpu) -> Iterator[Result]:
-    answer = check.judge(*arguments)
+def _readings(check: Check, facts: Any, subject: Any) -> Iterator[Task]:
+    """The results that the check's parameters name, of probes that have no section of their own in the facts."""
+    for spec in check.needs:
+        if spec.result in check.judge.__annotations__.values():
+            position = subject.number if spec.per_gpu else 0
+            yield msgspec.convert(facts.readings.get(spec.result.__name__, {}).get(position, {}), spec.result)
+
+
+def _ask(check: Check, facts: Struct, subject: object = None) -> Iterator[Result]:
+    readings = list(_readings(check, facts, subject))
+    if silent := next((task for task in readings if task.unfinished), None):
+        yield no_answer(f"The probe for {check.id}", silent.last_step, silent)
+        return
+    answer = call_with_facts(check.judge, facts, subject, *readings)
     yield from [answer] if isinstance(answer, Result) else answer
 
 
-def run_check(check: Check, facts: Facts, earlier: list[Result]) -> Iterator[Result]:
-    if stopped := (check.unless and check.unless(facts)) or obstacle(check, None, earlier):
+def _run(check: Check, facts: Struct, earlier: list[Result]) -> Iterator[Result]:
+    reasons = (call_with_facts(reason, facts) for reason in check.unless)
+    if stopped := next(filter(None, reasons), None) or _obstacle(check, None, earlier):
         yield stopped
-    elif not check.per_gpu:
-        yield from ask(check, facts)
-    elif not facts.gpus:
-        yield Result("skip", "There is no GPU to try.")
+    elif check.scope is None:
+        yield from _ask(check, facts)
+    elif subjects := check.scope.subjects(facts):
+        for subject in subjects:
+            stopped = _obstacle(check, subject.id, earlier)
+            for result in [stopped] if stopped else _guarded(_ask(check, facts, subject)):
+                yield replace(result, subject=subject.id, follows=(*check.scope.follows, *result.follows))
     else:
-        for gpu in facts.gpus:
-            stopped = obstacle(check, gpu.id, earlier)
-            for result in [stopped] if stopped else guarded(ask(check, facts, gpu)):
-                yield replace(result, subject=gpu.id)
+        yield check.scope.if_none
 
 
-def select(results: list[Result], selection: Selection) -> Iterator[Result]:
-    """A cause that was not selected is reported by the first selected check that it blocks."""
-    selected = {bugs.probes.id, *(check.id for check in selection.checks)}
-    heirs: dict[tuple[str, str | None], str] = {}
-    for result in (result for result in results if result.id in selected):
-        if result.caused_by is None or result.caused_by in selected:
-            yield result
-            continue
-        causes = about(results, result.caused_by, result.subject) + about(results, result.caused_by, None)
-        cause = next(one for one in causes if one.status in ("fail", "unknown"))
-        heir = heirs.setdefault((cause.id, cause.subject), result.id)
-        if heir == result.id:
-            yield replace(cause, id=heir, subject=result.subject, soft=cause.soft or CHECKS[heir].soft)
-        else:
-            yield replace(blocked(heir), id=result.id, subject=result.subject)
-
-
-def soften(result: Result, selection: Selection) -> Result:
-    is_soft = result.status == "fail" and result.soft and not selection.names(CHECKS[result.id])
-    return replace(result, status="warn") if is_soft else result
-
-
-def root_cause(result: Result, results: list[Result], selection: Selection) -> Result | None:
-    """Follows `caused_by` and `follows` to the problem that is reported in this result's place."""
-    if result.status == "pass":
-        return None
-    weight = WEIGHT[soften(result, selection).status]
-    for cause_id in [result.caused_by] if result.caused_by else result.follows:
-        for cause in about(results, cause_id, result.subject):
-            if cause.status in ("fail", "unknown") and WEIGHT[soften(cause, selection).status] >= weight:
-                return root_cause(cause, [other for other in results if other is not result], selection) or cause
-    return None
-
-
-def fold_aftermath(results: list[Result], selection: Selection) -> Iterator[Result]:
-    for result in results:
-        cause = root_cause(result, results, selection)
-        if cause and result.status != "skip":
-            summary = f"A consequence of {cause.id}: {result.summary}"
-            yield Result("skip", summary, result.evidence, id=result.id, subject=result.subject, caused_by=cause.id)
-        else:
-            yield replace(blocked(cause.id), id=result.id, subject=result.subject) if cause else result
-
-
-def enforce(results: list[Result], name: str) -> list[Result]:
-    """A required check, or a required group of which nothing ran, fails once."""
-    members = [result for result in results if name in (result.id, CHECKS[result.id].group)]
+def _enforce(results: list[Result], name: str) -> list[Result]:
+    """Fail, once, a required check that could not run, or a required group of which nothing could."""
+    members = [result for result in results if covered(result.id, [name])]
     failed = {result.id for result in results if result.status == "fail"}
     if any(result.id in failed or result.caused_by in failed for result in members):
         return results
@@ -126,36 +85,30 @@ def enforce(results: list[Result], name: str) -> list[Result]:
     return [failure if result is first else result for result in results]
 
 
-def advised(result: Result, policy: Policy) -> Result:
-    """The site knows its own modules and queues better than we do."""
-    advice = policy.advice_on(result.id, result.status)
-    return replace(result, fix=advice.fix, commands=advice.commands) if advice else result
+def _finding(result: Result, advice: Mapping[str, Advice]) -> Finding:
+    """The site's advice replaces our fix: it knows its own modules and queues better than we do."""
+    theirs = advice.get(result.id) or advice.get(result.id.partition(".")[0])
+    if theirs and result.status in ("warn", "fail"):
+        result = replace(result, fix=theirs.fix, commands=theirs.commands, staff_action=None)
+    return msgspec.convert(result, Finding, from_attributes=True)
 
 
-def evaluate(facts: Facts, selection: Selection) -> list[Finding]:
+def evaluate(
+    facts: Struct, selection: Selection, advice: Mapping[str, Advice], unfinished: Iterable[UnfinishedTask] = ()
+) -> list[Finding]:
+    """Judge the facts. `unfinished` are the tasks that ended early, of which none may go unreported."""
     results: list[Result] = []
-    collected = selection.probes
+    checks, collected = selection.catalogue, selection.probes
     # Unselected checks are asked too, where their facts are there: one of them may hold the cause.
-    for check in (check for check in CHECKS.values() if check.probes <= collected):
-        results += [replace(result, id=check.id) for result in guarded(run_check(check, facts, results))]
-    results = [soften(result, selection) for result in select(list(fold_aftermath(results, selection)), selection)]
-    results = with_overlooked(list(fold_silences(results)), facts, selection)
+    for check in (check for check in checks.values() if check.probes <= collected):
+        results += [replace(result, id=check.id) for result in _guarded(_run(check, facts, results))]
+    results = list(fold_consequences(results, selection))
+    results = [soften(result, selection) for result in report_unselected_causes(results, selection)]
+    results = with_overlooked(list(fold_unanswered(results)), unfinished, selection)
     for name in sorted(selection.require):
-        results = enforce(results, name)
-    results = [advised(result, facts.policy) for result in results]
+        results = _enforce(results, name)
     return [
-        Finding(
-            id=result.id,
-            status=result.status,
-            subject=result.subject,
-            owner=result.owner,
-            summary=result.summary,
-            evidence=list(result.evidence),
-            fix=result.fix,
-            commands=list(result.commands),
-            caused_by=result.caused_by,
-            brief=result.brief,
-        )
+        _finding(result, advice)
         for result in results
-        if result.status != "pass" or not CHECKS[result.id].quiet or selection.names(CHECKS[result.id])
+        if result.status != "pass" or not checks[result.id].quiet or selection.names(checks[result.id])
     ]

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
+from msgspec import Struct
+
 from gpucheck.process.steps import Step, Task
-from gpucheck.process.unfinished import printed, why_unfinished
 from gpucheck.report.model import Owner, Status
 
 CODE: Final = "code"
@@ -22,9 +23,11 @@ class Result:
     fix: str | None = None
     commands: Sequence[str] = ()
     brief: str | None = None
+    staff_action: str | None = None
     soft: bool = False
     follows: Sequence[str] = ()
     silent: Task | None = None  # the task whose answer is missing
+    lists_bugs: bool = False  # it reports gpucheck's own bugs, so what they left unanswered points at it
     # Filled in by the engine:
     id: str = ""
     subject: str | None = None
@@ -44,6 +47,14 @@ class Remedy:
     owner: Owner
     fix: str
     commands: Sequence[str] = ()
+    staff_action: str | None = None  # what a ticket asks for, such as "reset this GPU"
+
+
+class Advice(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """A site's own fix for a check or a group, from its policy."""
+
+    fix: str
+    commands: list[str] = []
 
 
 def passed(summary: str, *evidence: str, brief: str | None = None) -> Result:
@@ -55,7 +66,7 @@ def skip(summary: str, brief: str | None = None) -> Result:
 
 
 def warn(summary: str, remedy: Remedy, *evidence: str, brief: str | None = None) -> Result:
-    return Result("warn", summary, evidence, remedy.owner, remedy.fix, remedy.commands, brief)
+    return Result("warn", summary, evidence, remedy.owner, remedy.fix, remedy.commands, brief, remedy.staff_action)
 
 
 def fail(summary: str, remedy: Remedy, *evidence: str, brief: str | None = None) -> Result:
@@ -73,15 +84,24 @@ def no_answer(doing: str, step: Step[Any], task: Task) -> Result:
         fix = "A slow file system or a stuck driver can cause this. Run again with a longer --timeout."
         return Result("unknown", f"{doing} had not finished within --timeout.", [step.message], fix=fix, silent=task)
     fix = "Run again, with a longer --timeout if the time ran out."
-    why = seen(step) or list(filter(None, [why_unfinished(task)]))
-    return Result("unknown", f"{doing} gave no answer.", why + printed(task)[-3:], fix=fix, silent=task)
+    why = seen(step) or list(filter(None, [task.unfinished]))
+    return Result("unknown", f"{doing} gave no answer.", why + task.log[-3:], fix=fix, silent=task)
 
 
 def seen(step: Step[Any], task: Task | None = None) -> list[str]:
     """A step's error as evidence. After a crash, the last words of the process are all there is."""
-    last_words = printed(task)[-3:] if task and step.state == "crashed" else []
+    last_words = task.log[-3:] if task and step.state == "crashed" else []
     return [line.strip()[:400] for line in step.message.splitlines() if line.strip()][:3] + last_words
 
 
-def tell_staff(request: str) -> Remedy:
-    return Remedy(SITE, f"Use another node, and ask cluster staff to {request}.")
+def own_bug(summary: str, evidence: Sequence[str]) -> Result:
+    fix = "Run again with GPUCHECK_DEBUG=1 and --save, and send both outputs to gpucheck's maintainers."
+    return Result("unknown", summary, evidence, fix=fix, brief="a bug in gpucheck")
+
+
+def ask_staff(
+    action: str, before: str = "Use another node, and", after: str = "", commands: Sequence[str] = ()
+) -> Remedy:
+    """A remedy that only staff can apply. `action` completes "ask cluster staff to"."""
+    ask = "Ask" if not before or before.endswith(".") else "ask"
+    return Remedy(SITE, f"{before} {ask} cluster staff to {action}. {after}".strip(), commands, action)

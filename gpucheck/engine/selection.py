@@ -1,43 +1,28 @@
 """Which checks --only, --skip, --require and --deep ask for."""
 
-import difflib
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from gpucheck.domains.catalogue import CHECKS, CLUSTER, CLUSTER_CHECKS, GROUPS
-from gpucheck.domains.facts import Probe
 from gpucheck.engine.check import Check
+from gpucheck.engine.probe_spec import AnyProbe
 from gpucheck.errors import UsageError
-
-# These make no GPU context, load no CPU and write nothing.
-PASSIVE_PROBES = {Probe.DRIVER, Probe.DEVICES, Probe.HEALTH, Probe.KERNEL_LOG, Probe.HOST, Probe.FABRIC}
 
 
 def covered(name: str, names: Collection[str]) -> bool:
+    """Whether `names` holds this check's id, or its group."""
     return name in names or name.partition(".")[0] in names
 
 
-def known_name(name: str) -> str:
-    names = [*GROUPS, *CHECKS, CLUSTER, *CLUSTER_CHECKS]
-    if name in names:
-        return name
-    nearest = [one for one in names if one.endswith("." + name)] or difflib.get_close_matches(
-        name.lower(), names, 1, 0.5
-    )
-    hint = f"did you mean '{nearest[0]}'?" if nearest else f"the groups are {', '.join(GROUPS)}."
-    raise UsageError(f"no check or group is called '{name}'; {hint} `gpucheck checks` lists them all")
-
-
-def parse_names(values: Iterable[str]) -> frozenset[str]:
-    return frozenset(known_name(name) for value in values for name in value.replace(",", " ").split())
-
-
-def of_cluster(names: Iterable[str]) -> frozenset[str]:
-    return frozenset(name for name in names if covered(name, [CLUSTER]))
+def _is_passive(check: Check) -> bool:
+    return all(spec.passive for spec in check.probes)
 
 
 @dataclass(frozen=True)
 class Selection:
+    """`only`, `skip` and `require` hold ids and groups."""
+
+    catalogue: Mapping[str, Check] = field(repr=False, compare=False)
     only: frozenset[str] = frozenset()
     skip: frozenset[str] = frozenset()
     require: frozenset[str] = frozenset()
@@ -45,61 +30,60 @@ class Selection:
     passive: bool = False
 
     def __post_init__(self) -> None:
-        for name in sorted(of_cluster(self.only | self.require)):
-            raise UsageError(f"'{name}' takes more than one node: use `gpucheck cluster`")
-        for name in sorted(self.only | self.require) if self.passive else ():
-            if not any(check.probes <= PASSIVE_PROBES for check in CHECKS.values() if covered(check.id, [name])):
+        for name in sorted(self.skip):
+            if name in self.catalogue and self.catalogue[name].always:
+                raise UsageError(f"{name} cannot be skipped: without it, what was never checked would pass")
+        for name in sorted(self.only | self.require):
+            if self.passive and not any(map(_is_passive, self._named(name))):
                 raise UsageError(f"'{name}' does real work or judges a busy node, which --passive rules out")
         for name in sorted(self.require):
-            if not any(name in (check.id, check.group) for check in self.checks):
+            if not any(map(self.includes, self._named(name))):
                 raise UsageError(f"'{name}' is both required and skipped")
-        if not self.checks:
-            raise UsageError("--only and --skip, or GPUCHECK_ONLY and GPUCHECK_SKIP, leave no check to run")
+
+    def _named(self, name: str) -> list[Check]:
+        return [check for check in self.catalogue.values() if covered(check.id, [name])]
 
     def names(self, check: Check) -> bool:
-        return bool({check.id, check.group} & (self.only | self.require))
+        """Whether --only or --require names the check or its group."""
+        return covered(check.id, self.only | self.require)
 
     def includes(self, check: Check) -> bool:
-        if check.id in self.skip or (self.passive and not check.probes <= PASSIVE_PROBES):
+        if check.id in self.skip or (self.passive and not _is_passive(check)):
             return False
         if check.id in self.only | self.require:  # an id outranks its group
             return True
         wanted = self.names(check) or not self.only
         return wanted and check.group not in self.skip and (self.deep or not check.deep)
 
-    @property
+    @cached_property
     def checks(self) -> list[Check]:
-        return [check for check in CHECKS.values() if self.includes(check)]
+        return [check for check in self.catalogue.values() if self.includes(check)]
 
     @property
-    def probes(self) -> set[Probe]:
-        return {probe for check in self.checks for probe in check.probes}
+    def probes(self) -> set[AnyProbe]:
+        return {spec for check in self.checks for spec in check.probes}
 
     def without(self, groups: Collection[str]) -> "Selection | None":
-        """`groups` may hold ids too. None if nothing is left."""
+        """This selection less some groups or ids. None if nothing is left."""
         if all(covered(check.id, groups) for check in self.checks):
             return None
-        only, require = (frozenset(n for n in names if not covered(n, groups)) for names in (self.only, self.require))
-        return replace(
-            self, only=only or (require if self.only else only), skip=self.skip.union(groups), require=require
-        )
+        only = frozenset(name for name in self.only if not covered(name, groups))
+        require = frozenset(name for name in self.require if not covered(name, groups))
+        if self.only and not only:  # which would mean everything
+            only = require
+        return replace(self, only=only, skip=self.skip.union(groups), require=require)
 
-    def with_defaults(self, skip: Iterable[str], require: Iterable[str], usable: Collection[Probe]) -> "Selection":
-        """A policy's lists yield to the options, and it requires only what this run would try anyway."""
+    def with_defaults(self, skip: Iterable[str], require: Iterable[str], has_gpus: bool = True) -> "Selection":
+        """Add a policy's lists. They yield to the options, and require only what this run could try."""
         named = self.only | self.require
-        skipped = self.skip.union(name for name in skip if not covered(name, named))
-        kept = replace(self, skip=skipped)
-        tried = [check for check in CHECKS.values() if check.probes.issubset(usable)]
-        required = (
-            name
-            for name in require
-            if not covered(name, self.skip)
-            and any(
-                covered(check.id, [name]) and (kept.includes(check) or kept.would_add(check, name)) for check in tried
-            )
-        )
-        return replace(kept, require=self.require.union(required))
+        kept = replace(self, skip=self.skip.union(name for name in skip if not covered(name, named)))
 
-    def would_add(self, check: Check, name: str) -> bool:
-        """Requiring a check by its id also turns on a deep one, or one whose group is skipped."""
-        return name == check.id and name not in self.skip and not self.only and not self.passive
+        def would_run(check: Check, name: str) -> bool:
+            if not has_gpus and any(spec.needs_gpu for spec in check.probes):
+                return False
+            # Requiring a check by its id also turns on a deep one, or one whose group the policy skips.
+            turned_on = name == check.id and name not in kept.skip and not kept.only and not kept.passive
+            return turned_on or kept.includes(check)
+
+        required = [name for name in require if any(would_run(check, name) for check in self._named(name))]
+        return replace(kept, require=self.require.union(name for name in required if not covered(name, self.skip)))

@@ -148,7 +148,12 @@ def aimed_at(command: Command, request: Request, python_is_typed: bool = False) 
     if is_named(PARALLEL_LAUNCHERS, words[0]) and not request.python:
         if os.path.basename(words[0]) == "srun" and "SLURMD_NODENAME" not in os.environ:
             # This is a login node, and nothing here says whether the job's nodes are well.
-            return replace(request, launcher="", launches_tasks=True, selection=Selection(frozenset(["job.python"])))
+            return replace(
+                request,
+                launcher="",
+                launches_tasks=True,
+                selection=Selection(request.selection.catalogue, frozenset(["job.python"])),
+            )
         return replace(request, launcher="", launches_tasks=True)
     if request.python:
         return request

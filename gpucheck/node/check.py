@@ -13,9 +13,9 @@ from gpucheck import __version__, clock
 from gpucheck.domains.facts import VERSION, Facts
 from gpucheck.domains.python.choose import choose_target
 from gpucheck.domains.python.facts import Target
-from gpucheck.engine.evaluate import evaluate
 from gpucheck.engine.selection import Selection
 from gpucheck.node.collect import Progress, collect
+from gpucheck.node.judge import judge_node
 from gpucheck.node.request import Request
 from gpucheck.report.model import SCHEMA, Finding, GpuEntry, Interpreter, Report, verdict_of
 from gpucheck.schedulers.current import current_job
@@ -63,7 +63,7 @@ def examine(
     job = current_job(request.gpus, sorted(selection.skip & {"torch", "tensorflow", "jax"}), selection.passive)
     facts = Facts(VERSION, job, target_for(request), request.policy)
     collect(facts, selection.probes, max(timeout - WRAP_UP, timeout / 2), progress, measured)
-    return facts, evaluate(facts, selection)
+    return facts, judge_node(facts, selection)
 
 
 def check_node(

@@ -1,116 +1,127 @@
-"""Runs the wanted probes in order: the CPU before our own load distorts it, then all the rest side by side."""
+"""Runs the wanted probes' collectors side by side, each as soon as its specs allow."""
 
 import asyncio
+import functools
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from gpucheck import clock
 from gpucheck.debug import traceback_lines
-from gpucheck.domains.driver import probes as node
-from gpucheck.domains.extensions import probes as extensions
-from gpucheck.domains.facts import GPU_PROBES, Facts, Probe
-from gpucheck.domains.frameworks import collectors as frameworks
-from gpucheck.domains.gpu import probes as health
-from gpucheck.domains.host import probes as host
-from gpucheck.domains.jit import probes as jit
-from gpucheck.domains.libs import probes as libs
-from gpucheck.domains.links import probes as links
-from gpucheck.domains.load import probes as load
-from gpucheck.domains.network import probes as network
-from gpucheck.domains.packages import installer_probe as installer
-from gpucheck.domains.python.probes import survey_target
-from gpucheck.domains.session import Session
+from gpucheck.domains.facts import Facts, Gpu
+from gpucheck.domains.libs.probes import frameworks_to_try
+from gpucheck.domains.python.probes import SURVEY
+from gpucheck.domains.session import COLLECTORS, Collector, Session
+from gpucheck.engine.probe_spec import AnyProbe
 from gpucheck.errors import UsageError
 from gpucheck.process.steps import Bug
 from gpucheck.schedulers.current import printable
 
-Collector = Callable[[Session], Awaitable[None]]
 Progress = Callable[[list[str]], None]
 
-CPU_WAIT, TARGET_WAIT = 10.0, 60.0
+_FIRST_WAIT, _PYTHON_WAIT = 10.0, 60.0
 # On a crowded node or a slow file system, loading gpucheck takes more of --timeout than is kept for it.
-LATE_START = max(0.0, time.monotonic() - clock.STARTED - 1.0)
-# Each runs if any of its probes is wanted.
-NODE_COLLECTORS: tuple[tuple[str, Collector, set[Probe]], ...] = (
-    ("driver", node.nvml, {Probe.DRIVER}),
-    ("cuda", node.cuda, {Probe.DRIVER}),
-    ("gpu", health.collect, {Probe.HEALTH, Probe.OCCUPANCY, Probe.KERNEL_LOG}),
-    ("cublas", node.cublas, {Probe.CUBLAS}),
-)
-TARGET_COLLECTORS: tuple[tuple[str, Collector, set[Probe]], ...] = (
-    ("torch", frameworks.torch, {Probe.TORCH}),
-    ("tensorflow", frameworks.tensorflow, {Probe.TENSORFLOW, Probe.XLA_COMPILE}),
-    ("jax", frameworks.jax, {Probe.JAX, Probe.XLA_COMPILE}),
-    ("libdevice", frameworks.xla_search, {Probe.XLA_SEARCH}),
-    ("network", network.collect, {Probe.NETWORK, Probe.FABRIC}),
-    ("libs", libs.collect, {Probe.LIBS, Probe.PACKAGES}),
-    ("extensions", extensions.collect, {Probe.EXTENSIONS, Probe.BF16}),
-    ("jit", jit.collect, {Probe.JIT, Probe.JIT_COMPILE}),
-    ("host", host.collect, {Probe.HOST, Probe.STORAGE}),
-    ("installer", installer.collect, installer.USED_BY),
-    ("links", links.collect, {Probe.PEERS, Probe.ALL_REDUCE}),
-)
+_LATE_START = max(0.0, time.monotonic() - clock.STARTED - 1.0)
 
 
-async def gather(session: Session, measured: Callable[[], None] | None) -> None:
-    def begin(label: str, collector: Collector) -> asyncio.Future[None]:
-        async def labelled() -> None:
-            with session.doing(label):
-                try:
-                    await collector(session)
-                except UsageError:
-                    raise
-                except Exception as error:  # one broken collector must not cost the others' findings
-                    problem = f"{type(error).__name__}: {error}"
-                    session.facts.bugs.append(Bug(f"collecting {label}", problem, traceback_lines(error)))
+async def _take_readings(spec: AnyProbe, session: Session) -> None:
+    """The collector of a probe that has none of its own."""
+    facts = session.facts
+    readings = facts.readings.setdefault(spec.result.__name__, {})
 
-        session.collectors[label] = asyncio.ensure_future(labelled())
-        return session.collectors[label]
+    async def read(number: int, gpu: Gpu | None = None) -> None:
+        arguments = {"index": number} if spec.per_gpu else {}
+        readings[number] = await (session.run_on(gpu, spec) if gpu else session.run(spec, None, **arguments))
 
-    survey = begin("python", survey_target)
-    if Probe.CPU in session.wanted:
-        await session.head_start(begin("cpu", node.cpu), CPU_WAIT)
-    if measured:
-        measured()
-    if Probe.DRIVER not in session.wanted:
-        session.gpus_counted.set()
-    await session.head_start(survey, TARGET_WAIT)
-    for collectors in (NODE_COLLECTORS, TARGET_COLLECTORS):
-        if survey.done() or collectors is TARGET_COLLECTORS:
-            await survey
-        for label, collector, probes in collectors:
-            if probes & session.wanted:
-                begin(label, collector)
-    await asyncio.gather(*session.collectors.values())
-    if Probe.LOAD in session.wanted:  # alone, so that our other work does not slow one GPU
-        await begin("load", load.collect)
+    if spec.per_gpu == "nvml_index":
+        answering = [number for number, gpu in enumerate(facts.nvml_gpus) if gpu.identity.ok and not gpu.unfinished]
+        await asyncio.gather(*map(read, answering))
+    elif spec.per_gpu:
+        await asyncio.gather(*(read(gpu.index, gpu) for gpu in facts.gpus))
+    else:
+        await read(0)
 
 
-async def report_progress(session: Session, progress: Progress) -> None:
-    while True:
-        progress(session.running)
-        await asyncio.sleep(0.1)
+class _Schedule:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.running: list[str] = []  # for the progress line
+        collectors = (COLLECTORS.get(spec) or self._plain_collector(spec) for spec in {SURVEY, *session.wanted})
+        self.collectors = sorted(set(collectors), key=lambda collector: collector.specs[0].entry)
+        session.collected = {spec: asyncio.Event() for collector in self.collectors for spec in collector.specs}
+        self.may_start = asyncio.Event()  # for all but those that come first
+
+    @staticmethod
+    def _plain_collector(spec: AnyProbe) -> Collector:
+        return Collector((spec,), functools.partial(_take_readings, spec))
+
+    async def _wait_for_turn(self, collector: Collector) -> None:
+        session, lead = self.session, collector.specs[0]
+        if lead is SURVEY or lead.alone == "first":
+            return
+        await self.may_start.wait()
+        if lead.python == "job":
+            await session.after(SURVEY)
+        earlier = {one for spec in session.wanted.intersection(collector.specs) for one in spec.after}
+        if lead.alone == "last":
+            earlier = set(session.collected)
+        await session.after(*earlier.difference(collector.specs))
+        if lead.alone == "last":
+            await session.gpus.retire_workers()
+
+    async def _collect(self, collector: Collector) -> None:
+        label = collector.specs[0].result.__module__.split(".")[-2]  # its subject's folder
+        await self._wait_for_turn(collector)
+        self.running.append(label)
+        try:
+            await collector.run(self.session)
+        except UsageError:
+            raise
+        except Exception as error:  # one broken collector must not cost the others' findings
+            problem = f"{type(error).__name__}: {error}"
+            self.session.facts.bugs.append(Bug(f"collecting {label}", problem, traceback_lines(error)))
+        self.running.remove(label)
+        self.session.mark_collected(*collector.specs)
+
+    async def _open_the_gate(self, measured: Callable[[], None] | None) -> None:
+        session = self.session
+        await session.head_start(session.after(*(one for one in session.wanted if one.alone == "first")), _FIRST_WAIT)
+        if measured:
+            measured()
+        await session.head_start(session.after(SURVEY), _PYTHON_WAIT)
+        self.may_start.set()
+
+    async def _report_progress(self, progress: Progress) -> None:
+        while True:
+            progress(list(dict.fromkeys(self.running)))
+            await asyncio.sleep(0.1)
+
+    async def run(self, progress: Progress | None, measured: Callable[[], None] | None) -> None:
+        work = [
+            asyncio.ensure_future(one) for one in (*map(self._collect, self.collectors), self._open_the_gate(measured))
+        ]
+        ticker = [asyncio.ensure_future(self._report_progress(progress))] if progress else []
+        try:
+            await asyncio.gather(*work)
+            await self.session.gpus.retire_workers()
+        finally:
+            for task in work + ticker:
+                task.cancel()
+            await self.session.close()
 
 
 def collect(
     facts: Facts,
-    wanted: set[Probe],
+    wanted: set[AnyProbe],
     seconds: float,
     progress: Progress | None = None,
     measured: Callable[[], None] | None = None,
 ) -> None:
-    """Fills `facts`, giving up on every probe after `seconds`. `measured` is told when load no longer distorts them."""
+    """Fill `facts`, giving up on every probe after `seconds`. `measured` is told when load no longer distorts them."""
 
     async def main() -> None:
-        deadline = clock.now() + max(seconds - LATE_START, seconds / 2)
-        session = Session(facts, wanted if facts.job.gpus else wanted - GPU_PROBES, deadline)
-        ticker = asyncio.ensure_future(report_progress(session, progress)) if progress else None
-        try:
-            await gather(session, measured)
-        finally:
-            if ticker:
-                ticker.cancel()
-            await session.close()
+        deadline = clock.now() + max(seconds - _LATE_START, seconds / 2)
+        usable = {spec for spec in wanted | frameworks_to_try(facts, wanted) if facts.job.gpus or not spec.needs_gpu}
+        await _Schedule(Session(facts, usable, deadline)).run(progress, measured)
 
     asyncio.run(main())
     facts.target.path = printable(facts.target.path)

@@ -11,8 +11,10 @@ from typing import Any
 
 import msgspec
 
-from gpucheck.domains.policy import Advice, Policy
-from gpucheck.engine.selection import covered, known_name
+from gpucheck.domains.catalogue import known_name
+from gpucheck.domains.policy import Policy
+from gpucheck.engine.results import Advice
+from gpucheck.engine.selection import covered
 from gpucheck.errors import UsageError
 
 NAME = "gpucheck.toml"

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpucheck.domains.facts import GPU_PROBES, Probe
+from gpucheck.domains.catalogue import CHECKS, of_cluster, parse_names
 from gpucheck.domains.policy import Policy
-from gpucheck.engine.selection import Selection, parse_names
+from gpucheck.engine.selection import Selection
 from gpucheck.errors import UsageError
 from gpucheck.node.policy_files import HOME_SECONDS, home_answers, load_policy
 
@@ -82,13 +82,18 @@ def make_request(
         raise UsageError(f"--gpus must be 0 or more, not {gpus}")
     if deep and passive:
         raise UsageError("--deep and --passive contradict each other")
-    asked = Selection(parse_names(only or []), parse_names(skip or []), parse_names(require or []), deep, passive)
+    only_names, skip_names, required_names = (parse_names(names or []) for names in (only, skip, require))
+    for name in sorted(of_cluster(only_names | required_names)):
+        raise UsageError(f"'{name}' takes more than one node: use `gpucheck cluster`")
+    asked = Selection(CHECKS, only_names, skip_names, required_names, deep, passive)
     if only and not asked.only:
         raise UsageError("--only needs a group or check; `gpucheck checks` lists them")
     patience = min(HOME_SECONDS, timeout / 4)
     has_home = home_answers(patience)
     notes = [] if has_home else ["your home directory gave no answer, so no policy was read there"]
     policy = load_policy(config, has_home, notes.append if before_job else None)
-    selection = asked.with_defaults(policy.skip, policy.require, set(Probe) - (GPU_PROBES if gpus == 0 else set()))
+    selection = asked.with_defaults(policy.skip, policy.require, has_gpus=gpus != 0)
+    if not selection.checks:
+        raise UsageError("--only and --skip, or GPUCHECK_ONLY and GPUCHECK_SKIP, leave no check to run")
     left = timeout if has_home else timeout - patience
     return Request(selection, policy, python, via_words(via), gpus, strict, left, config, tuple(notes))

@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 
 from gpucheck import clock
 from gpucheck.debug import trace
+from gpucheck.engine.probe_spec import AnyProbe, ProbeSpec
 from gpucheck.process.recording import STOPPED, Recording, describe_end
-from gpucheck.process.steps import Bug, Task
-from gpucheck.process.unfinished import NO_TIME, unfinished
+from gpucheck.process.steps import NO_TIME, Bug, Task
 
 T = TypeVar("T", bound=Task)
 
 LOG_GRACE = 0.1
+_EXIT_WAIT = 60.0  # a driver may take long to free a context
 task_numbers = itertools.count(1)
 
 
@@ -36,38 +37,33 @@ class ProbeProcess(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    async def call(self, kind: type[T], function: str, **arguments: Any) -> T:
-        """Runs a task in the probe itself, so that later forks inherit what it imported."""
-        return await self._run("call", kind, function, arguments)
+    async def call(self, spec: ProbeSpec[T], stop: asyncio.Event | None = None, **arguments: object) -> T:
+        """Run a probe in this process itself, so that later work inherits what it imported or opened."""
+        return await self._run("call", spec, arguments, stop)
 
-    async def fork(self, kind: type[T], function: str, stop: asyncio.Event | None = None, **arguments: Any) -> T:
-        """Runs a task in a process of its own. Setting `stop` ends it early."""
-        return await self._run("fork", kind, function, arguments, stop)
+    async def fork(self, spec: ProbeSpec[T], stop: asyncio.Event | None = None, **arguments: object) -> T:
+        """Run a probe in a process of its own. Setting `stop` ends it early."""
+        return await self._run("fork", spec, arguments, stop)
 
-    def branch(self) -> "Branch":
-        """A fork that takes tasks in its turn. It saves starting Python, or a container, again."""
+    def branch(self, for_probe: AnyProbe | None = None) -> "Branch":
+        """A fork that runs probes in its turn. The module of `for_probe` is compiled first, once for all branches."""
         number = next(task_numbers)
         self._branches[number] = Branch(self, number)
-        self.send({"action": "branch", "task": number})
+        self.send({"action": "branch", "task": number, "function": for_probe and for_probe.entry})
         return self._branches[number]
 
     async def _run(
-        self,
-        action: str,
-        kind: type[T],
-        function: str,
-        arguments: dict[str, Any],
-        stop: asyncio.Event | None = None,
+        self, action: str, spec: ProbeSpec[T], arguments: dict[str, object], stop: asyncio.Event | None
     ) -> T:
         if self.ended or clock.now() >= self.deadline:
-            return kind(log=unfinished(self.ended or NO_TIME, []))
+            return spec.result(unfinished=self.ended or NO_TIME)
         number = next(task_numbers)
-        recording = Recording(function, number)
+        recording = Recording(spec.entry, number)
         trace(f"{recording.label} starts: {str(arguments)[:200]}")
         self._tasks[number] = recording
         if action == "call":
             self._calling = recording
-        self.send({"action": action, "task": number, "function": function, "arguments": arguments})
+        self.send({"action": action, "task": number, "function": spec.entry, "arguments": arguments})
 
         waits: list[asyncio.Future[Any]] = [asyncio.ensure_future(recording.wait(self.deadline))]
         waits += [asyncio.ensure_future(stop.wait())] if stop else []
@@ -88,7 +84,7 @@ class ProbeProcess(ABC):
         if action == "call":
             self._calling = None
             recording.log = self.log()
-        task = recording.facts(kind)
+        task = recording.facts(spec.result)
         self.bugs += recording.bugs
         trace(f"{recording.label} ends" + ("" if recording.complete else f" early: {recording.cut_short}"))
         return task
@@ -139,3 +135,10 @@ class Branch(ProbeProcess):
             self.parent.send({"action": "kill", "task": self.number})
             await self._last_words.wait(clock.now() + LOG_GRACE)
             self.mark_ended(None, STOPPED)
+
+    async def retire(self) -> None:
+        """Let it exit, and wait until it has: only then is its GPU free for a process that needs it alone."""
+        if not self.ended:
+            self.send({"action": "exit"})
+            await self._last_words.wait(min(self.deadline, clock.now() + _EXIT_WAIT))
+            await self.close()

@@ -35,13 +35,14 @@ def probe_sources() -> dict[str, str]:
     return {f"{file.parent.name}.{file.stem}": file.read_text(encoding="utf-8") for file in files}
 
 
-class Interpreter(ProbeProcess):
+class PythonProcess(ProbeProcess):
     """`python` starts the target's interpreter; None is gpucheck's own, with its own packages."""
 
     def __init__(self, python: list[str] | None, deadline: float) -> None:
         super().__init__(deadline)
         self.too_old: str | None = None
         self.start_failure: str | None = None
+        self.ignored_input = False  # it ended well, without running the code that it was sent
         self._guard: Guard | None = None
         self._loop = asyncio.get_running_loop()
         self._ready = False
@@ -161,9 +162,10 @@ class Interpreter(ProbeProcess):
             status = process.wait(LOG_GRACE)
             said = self.log()
             complaint = next((line for line in said if "rror" in line), said[0] if said else None)
-            self.start_failure = (
-                f"it {describe_exit(status)}" if status else "it did not run the code that it was sent"
-            ) + (f": {complaint.strip()[:200]}" if complaint else "")
+            self.ignored_input = status == 0
+            self.start_failure = f"it {describe_exit(status)}" if status else "it did not run the code that it was sent"
+            if complaint:
+                self.start_failure += f": {complaint.strip()[:200]}"
 
     async def close(self) -> None:
         if self._process is None or self._outputs[0].closed:

@@ -10,7 +10,6 @@ import msgspec
 from gpucheck import clock
 from gpucheck.debug import trace
 from gpucheck.process.steps import Bug, NativeTask, Step, Task
-from gpucheck.process.unfinished import unfinished
 
 T = TypeVar("T", bound=Task)
 
@@ -91,6 +90,8 @@ class Recording:
 
     def give_up(self) -> None:
         now = clock.now()
+        if not self.current:  # the same words for every task that the deadline meets between two steps
+            self.cut_short = self.cut_short or "it had not finished within --timeout"
         self.interrupt("hung" if now >= self.hangs_at else "timed_out", f"no answer after {now - self.began:.0f} s")
 
     async def wait(self, deadline: float) -> None:
@@ -112,7 +113,7 @@ class Recording:
             else:
                 self._note_bug(name, f"{kind.__name__} declares no such step")
         if self.cut_short and not self.complete:
-            task.log = unfinished(self.cut_short, task.log)
+            task.unfinished = self.cut_short
         return task
 
     def _decode_step(self, kind: type[Task], name: str) -> Step[Any]:

@@ -39,7 +39,13 @@ class Step(Struct, Generic[T_co], frozen=True, omit_defaults=True):
     def stuck(self) -> bool:
         return self.state in ("hung", "timed_out")
 
+    @property
+    def cut_short(self) -> bool:
+        """Its process ended, or was ended, in the middle of it."""
+        return self.stuck or self.state in ("crashed", "killed")
 
+
+NO_TIME = "--timeout left no time for it"
 NOT_RUN: Step[Any] = Step()
 
 
@@ -47,6 +53,7 @@ class Task(Struct, omit_defaults=True):
     """The steps that one process took, in order, and the end of what it printed."""
 
     log: list[str] = []
+    unfinished: str | None = None  # why it ended before it had said everything
 
     @property
     def steps(self) -> list[Step[Any]]:
@@ -55,6 +62,15 @@ class Task(Struct, omit_defaults=True):
     @property
     def stuck(self) -> bool:
         return any(step.stuck for step in self.steps)
+
+    @property
+    def last_step(self) -> Step[Any]:
+        """The step in which its process ended, if it did not end between two."""
+        return next((step for step in self.steps if step.cut_short), NOT_RUN)
+
+    @property
+    def succeeded(self) -> bool:
+        return not self.unfinished and all(step.state in ("ok", "not_run") for step in self.steps)
 
 
 class NativeTask(Task):

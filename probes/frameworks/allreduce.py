@@ -123,21 +123,25 @@ def take_part(
     backend: str,
     rank: int,
     world_size: int,
-    init_method: str,
-    device: Optional[int],
+    index: Optional[int],
     size: int,
     limit: float,
+    init_method: Optional[str] = None,
     join_limit: Optional[float] = None,
     folder: Optional[str] = None,
     loopback: bool = False,
     variables: Optional[Dict[str, str]] = None,
 ) -> None:
-    """`device` is a CUDA index, or None for the CPU. `size` is in bytes. NCCL's log goes into `folder`."""
+    """Sum `size` bytes on the GPU `index`, or with None on the CPU.
+
+    NCCL's log goes into `folder`. Without an `init_method` the ranks meet through a file there.
+    """
+    meeting = init_method or "file://{}/rendezvous".format(folder or os.environ["TMPDIR"])
     configure(rank, folder, loopback, variables or {})
     member = Member(rank, world_size)
-    step("device", lambda: member.prepare(device, size))
+    step("device", lambda: member.prepare(index, size))
     # Apart from the rest, so that one rank's slow start is not taken for the others' hang.
-    step("join", lambda: member.join(init_method), join_limit)
+    step("join", lambda: member.join(meeting), join_limit)
     step("reduce", lambda: member.reduce(backend, limit), CONNECT_LIMIT if backend == "nccl" else limit)
     step("speed", member.measure, limit)
     with contextlib.suppress(Exception):  # a rank that left early would take its buffers from the others

@@ -77,8 +77,6 @@ def compile_sine() -> None:
 
 
 def compile_with_xla(uuid: Optional[str]) -> None:
-    if "jax" not in sys.modules:
-        load()
     confine(uuid)
     if "GPU" in step("devices", device_types):
         step("compile", compile_sine)

@@ -26,6 +26,7 @@ def describe_build() -> Dict[str, Any]:
 
 
 def load() -> None:
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # a transform in TF32 could round a healthy GPU past the tolerance
     # Touch no tensor here, or forked RPC workers abort; and nothing of torch.cuda, or forks may not use CUDA.
     step("build", describe_build)
 
@@ -79,7 +80,6 @@ def exercise(index: int) -> None:
 
     device = torch.device("cuda", index)
     torch.set_num_threads(1)
-    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # a transform in TF32 could round a healthy GPU past the tolerance
 
     def start() -> str:
         torch.cuda.set_device(index)

@@ -115,9 +115,21 @@ def multiply(driver: Driver, handle: c_void_p) -> None:
         raise WrongResult(f"{wrong} of {len(expected)} entries of the product are wrong")
 
 
-def exercise(index: int) -> None:
+def open_located(wanted: Optional[int], wheels_first: bool, driver_major: int) -> None:
+    library = locate(wanted, wheels_first, driver_major)
+    if library is None:
+        raise OSError("no cuBLAS was found")
+    open_library(library["path"])
+
+
+def exercise(index: int, wanted: Optional[int], wheels_first: bool, driver_major: int) -> None:
     driver, handle = Driver(), c_void_p()
+
+    def create_handle() -> None:
+        open_located(wanted, wheels_first, driver_major)
+        call("cublasCreate_v2", byref(handle))
+
     step("context", lambda: driver.enter_context(index), QUEUED_LIMIT)
     # No limit from here on: cuBLAS pages in hundreds of megabytes, and may compile PTX for a newer GPU.
-    step("handle", lambda: call("cublasCreate_v2", byref(handle)))
+    step("handle", create_handle)
     step("product", lambda: multiply(driver, handle))

@@ -5,10 +5,10 @@ import os
 import statistics
 from array import array
 from ctypes import byref, c_float, c_size_t, c_void_p
-from typing import List, Tuple
+from typing import Any, Dict, List, Tuple
 
 from ..runtime.steps import DRIVER_LIMIT, WrongResult, step
-from .cublas import call, open_library
+from .cublas import call, open_located
 from .libcuda import Driver
 
 ORDER = 4096
@@ -59,8 +59,8 @@ class Product:
         return seconds / times
 
 
-def warm_up(driver: Driver, path: str) -> Tuple[Product, float]:
-    open_library(path)
+def warm_up(driver: Driver, which_cublas: Dict[str, Any]) -> Tuple[Product, float]:
+    open_located(**which_cublas)
     product = Product(driver)
     product.multiply(1)
     return product, driver.timed(lambda: product.multiply(1))
@@ -72,9 +72,10 @@ def sustain(product: Product, seconds_each: float, seconds: float) -> float:
     return 2 * ORDER**3 / statistics.median(product.batch(times) for _ in range(BATCHES))
 
 
-def measure_rate(index: int, path: str, seconds: float) -> None:
+def measure_rate(index: int, which_cublas: Dict[str, Any], seconds: float) -> None:
     driver = Driver()
     ready: List[Tuple[Product, float]] = []
     step("context", lambda: driver.enter_context(index), DRIVER_LIMIT)
-    step("start", lambda: ready.append(warm_up(driver, path)))  # no limit: cuBLAS may page in or compile its kernels
+    # No limit: cuBLAS may page in or compile its kernels.
+    step("start", lambda: ready.append(warm_up(driver, which_cublas)))
     step("rate", lambda: sustain(*ready[0], seconds), DRIVER_LIMIT + 2 * seconds)

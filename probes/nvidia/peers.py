@@ -1,8 +1,10 @@
 """Copies between every two GPUs through the driver API, as a framework's `tensor.to(other_gpu)` does."""
 
+import contextlib
 import itertools
 import os
 import sys
+import threading
 from ctypes import c_size_t
 from typing import Dict, List, Tuple
 
@@ -21,6 +23,23 @@ class End:
         driver.call("cuCtxSetCurrent", self.context)
         self.outbox, self.inbox = driver.upload(self.sent), driver.upload(bytes(COPY_BYTES))
         driver.call("cuCtxSynchronize")
+
+
+def open_ends(driver: Driver, indices: List[int]) -> Dict[int, End]:
+    """Start all the contexts side by side, as far as the driver allows that. Any error then shows in `End`."""
+
+    def start_context(index: int) -> None:
+        with contextlib.suppress(NativeError):
+            driver.primary_context(index)
+
+    driver.call("cuInit", 0)
+    threads = [threading.Thread(target=start_context, args=(index,)) for index in indices]
+    with contextlib.suppress(RuntimeError):  # no more threads are allowed
+        for thread in threads:
+            thread.start()
+    for thread in filter(threading.Thread.is_alive, threads):
+        thread.join()
+    return {index: End(driver, index) for index in indices}
 
 
 def allow_access(driver: Driver, ends: Dict[int, End], source: int, target: int) -> bool:
@@ -54,6 +73,6 @@ def copy_pairs(driver: Driver, ends: Dict[int, End], pairs: List[Tuple[int, int]
 def copy_between(indices: List[int], limit: float) -> None:
     driver, pairs = Driver(), list(itertools.permutations(indices, 2))
     ends: Dict[int, End] = {}
-    step("contexts", lambda: ends.update({index: End(driver, index) for index in indices}), QUEUED_LIMIT)
+    step("contexts", lambda: ends.update(open_ends(driver, indices)), QUEUED_LIMIT)
     step("direct", lambda: [pair for pair in pairs if allow_access(driver, ends, *pair)], QUEUED_LIMIT)
     step("copies", lambda: copy_pairs(driver, ends, pairs), limit)

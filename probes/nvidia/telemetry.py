@@ -240,7 +240,7 @@ def fabric_state(handle: Any) -> Dict[str, Any]:
     return {"state": plain.state, "status": plain.status}
 
 
-def read_gpu(index: int, health: bool, occupancy: bool) -> None:
+def read_gpu(index: int, health: bool = False, occupancy: bool = False) -> None:
     handle = open_gpu(index)
 
     def take(name: str, reading: Callable[..., Reading], *arguments: Any) -> Optional[Reading]:

@@ -91,12 +91,18 @@ def link_under_load(buffers: Buffers, bus_id: str) -> Dict[str, Any]:
     return dict(link, generation=max(one[0] for one in samples), width=max(one[1] for one in samples))
 
 
-def measure_copies(index: int, bus_id: str) -> None:
-    driver, folder = Driver(), "/sys/bus/pci/devices/" + bus_id.lower()
+def measure_copies(index: int) -> None:
+    driver = Driver()
     buffers: List[Buffers] = []
 
+    def bus_id() -> str:
+        return driver.text("cuDeviceGetPCIBusId", driver.device(index))
+
+    def folder() -> str:
+        return "/sys/bus/pci/devices/" + bus_id().lower()
+
     def prepare() -> Dict[str, Any]:
-        near = move_near(folder)
+        near = move_near(folder())
         driver.enter_context(index)
         buffers.append(Buffers(driver))
         coherent = driver.attribute(index, SHARES_HOST_MEMORY) or driver.attribute(index, USES_HOST_PAGE_TABLES)
@@ -105,4 +111,4 @@ def measure_copies(index: int, bus_id: str) -> None:
     path = step("path", prepare, DRIVER_LIMIT)
     step("bandwidth", buffers[0].measure, DRIVER_LIMIT)
     if path["over_pcie"]:
-        attempt("link", lambda: dict(link_under_load(buffers[0], bus_id), **slot_of(folder)), DRIVER_LIMIT)
+        attempt("link", lambda: dict(link_under_load(buffers[0], bus_id()), **slot_of(folder())), DRIVER_LIMIT)

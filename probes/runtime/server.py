@@ -157,7 +157,7 @@ def obey(command: Dict[str, Any], forks: Dict[int, Fork], abandoned: List[int], 
         perform(command)
         send({"exit": 0, "called": True})
     elif command["action"] in ("fork", "branch"):
-        if command["action"] == "fork":
+        if command["function"]:
             with contextlib.suppress(Exception):  # the fork will meet the same error, and report it
                 module_of(command)  # so that each of several forks need not compile it
         try:
@@ -196,5 +196,7 @@ def serve(commands: int) -> None:
             if not data:
                 return
             *lines, unread = (unread + data).split(b"\n")
-            for line in lines:
-                obey(json.loads(line.decode()), forks, abandoned, commands)
+            for command in (json.loads(line.decode()) for line in lines):
+                if command["action"] == "exit":
+                    return
+                obey(command, forks, abandoned, commands)

@@ -74,12 +74,18 @@ def on_each_gpu(count: Callable[[], int], work: Callable[[int], None]) -> None:
         in_processes(lambda: work(index))  # noqa: B023
 
 
-def conclude(reproduce: Callable[[], None], judged: bool) -> None:
+def mask_entry(index: int) -> str:
+    """What CUDA_VISIBLE_DEVICES must be to leave only this one of the GPUs that it shows now."""
+    mask = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return mask.split(",")[index] if mask else str(index)
+
+
+def conclude(reproduce: Callable[[], None]) -> None:
     faulthandler.enable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["TMPDIR"] = scratch
         in_processes(reproduce)
-    quiet = "No fault was seen." if judged else "Compare these values with the ticket's."
+    quiet = "No step failed. Compare the values above with the ticket's."
     say("FAILED: a step above failed, crashed or hung." if failures else quiet)
     sys.exit(1 if failures else 0)

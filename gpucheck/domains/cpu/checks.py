@@ -5,7 +5,8 @@ import re
 from statistics import median
 
 from gpucheck.domains.cpu.facts import Cores, Window
-from gpucheck.domains.facts import Facts, Probe
+from gpucheck.domains.cpu.probes import CONTENTION, CORES
+from gpucheck.domains.facts import CpuFacts
 from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, SITE, Remedy, Result, fail, no_answer, passed, warn
 from gpucheck.wording import count, listed, ranges
@@ -20,12 +21,12 @@ THREAD_VARIABLES = (
 )
 
 
-def cores_of(facts: Facts) -> Cores:
+def cores_of(facts: CpuFacts) -> Cores:
     assert facts.cpu.cores.value
     return facts.cpu.cores.value
 
 
-def limits(facts: Facts) -> dict[str, float]:
+def limits(facts: CpuFacts) -> dict[str, float]:
     found = cores_of(facts)
     bounds = {
         "the scheduler's grant": facts.job.granted_cores,
@@ -35,7 +36,7 @@ def limits(facts: Facts) -> dict[str, float]:
     return {name: bound for name, bound in bounds.items() if bound}
 
 
-def usable_cores(facts: Facts) -> float:
+def usable_cores(facts: CpuFacts) -> float:
     return min(limits(facts).values())
 
 
@@ -43,7 +44,7 @@ def cores_text(number: float) -> str:
     return f"{round(number, 2):g} core{'s' * (number != 1)}"
 
 
-def more_cores(facts: Facts, wanted: int) -> Remedy:
+def more_cores(facts: CpuFacts, wanted: int) -> Remedy:
     if facts.job.scheduler == "slurm":
         return Remedy(
             ENVIRONMENT,
@@ -53,8 +54,8 @@ def more_cores(facts: Facts, wanted: int) -> Remedy:
     return Remedy(ENVIRONMENT, f"Give the job or container at least {count(wanted, 'core')}.")
 
 
-@check("cpu.cores", "The job has enough cores for its GPUs", needs=[Probe.CPU])
-def cores(facts: Facts) -> Result:
+@check("cpu.cores", "The job has enough cores for its GPUs", needs=[CORES])
+def cores(facts: CpuFacts) -> Result:
     """Takes the least of CPU affinity, the cgroup quota (v1 or v2) and the scheduler's grant. Warns when the node
     has more to give and the job has under one core per GPU, or under two on a node with four or more per GPU."""
     if facts.cpu.cores.value is None:
@@ -86,7 +87,7 @@ def agreed(values: list[float], bad: list[bool]) -> float | None:
     return median(values) if sum(bad) >= AGREEING_WINDOWS and bad[-1] | bad[-2] else None
 
 
-def contention_cause(facts: Facts, windows: list[Window], share: float) -> tuple[str, Remedy, list[str]]:
+def contention_cause(facts: CpuFacts, windows: list[Window], share: float) -> tuple[str, Remedy, list[str]]:
     found = cores_of(facts)
     if found.quota and found.quota < 1 and share > found.quota / 2:
         return (
@@ -120,8 +121,8 @@ def contention_cause(facts: Facts, windows: list[Window], share: float) -> tuple
     return f"{who} keep {where} busy.", Remedy(SITE, fix), evidence
 
 
-@check("cpu.contention", "The job really gets its cores", needs=[Probe.CONTENTION], after=[cores], soft=True)
-def contention(facts: Facts) -> Result:
+@check("cpu.contention", "The job really gets its cores", needs=[CONTENTION], after=[cores], soft=True)
+def contention(facts: CpuFacts) -> Result:
     """Spins on the job's cores and divides CPU time by wall time. Reports a share under 75% once repeated windows
     agree, with the slowdown to expect and its source: a quota, the user's own processes, or other users'."""
     windows, quota = facts.cpu.windows.value, cores_of(facts).quota
@@ -141,8 +142,8 @@ def contention(facts: Facts) -> Result:
     return fail(summary, remedy, *evidence, measured, brief=f"this job gets {low:.0%} of its cores").softened()
 
 
-@check("cpu.wait", "The cores are not lost to a hypervisor or stalled on I/O", needs=[Probe.CONTENTION], after=[cores])
-def wait(facts: Facts) -> Result:
+@check("cpu.wait", "The cores are not lost to a hypervisor or stalled on I/O", needs=[CONTENTION], after=[cores])
+def wait(facts: CpuFacts) -> Result:
     """Warns when steal is above 10%, or I/O wait above 25%, of the job's cores in repeated windows."""
     windows = facts.cpu.windows.value
     if not windows:
@@ -160,7 +161,7 @@ def wait(facts: Facts) -> Result:
 
 
 @check("cpu.threads", "Thread counts fit the cores", after=[cores])
-def threads(facts: Facts) -> Result:
+def threads(facts: CpuFacts) -> Result:
     """Compares OMP_NUM_THREADS and its kin, times the ranks that share the cores, with the cores that the job may
     use. Also warns when they are unset under a quota, which thread pools do not see."""
     found, job, usable = cores_of(facts), facts.job, math.ceil(usable_cores(facts))

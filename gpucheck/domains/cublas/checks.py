@@ -3,6 +3,7 @@
 from typing import Any
 
 from gpucheck.domains.cublas.facts import CublasLibrary
+from gpucheck.domains.cublas.probes import CUBLAS_LOAD, CUBLAS_WORK
 from gpucheck.domains.cuda import checks as cuda
 from gpucheck.domains.driver import checks as driver
 from gpucheck.domains.driver.remedies import (
@@ -13,25 +14,23 @@ from gpucheck.domains.driver.remedies import (
     no_nvidia_work,
     too_new_for_driver,
 )
-from gpucheck.domains.facts import Facts, Gpu, Probe
+from gpucheck.domains.facts import EACH_GPU, FrameworkFacts, Gpu
 from gpucheck.domains.gpu.inventory import HARDWARE
 from gpucheck.domains.libs.shadowing import SHADOWING, removes
 from gpucheck.domains.occupancy.occupants import memory_is_short, occupied
-from gpucheck.engine.check import check, gpu_check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, seen, skip, tell_staff
+from gpucheck.engine.check import check
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail, no_answer, passed, seen, skip
 from gpucheck.process.steps import Step
 from gpucheck.wording import quote
 
 NOT_INITIALIZED, ALLOC_FAILED, ARCH_MISMATCH = 1, 3, 8
 OLDEST_GPU = {10: (3, 0), 11: (3, 5), 12: (5, 0), 13: (7, 5)}  # by CUDA major
 REFUSED = (7, 15)  # INVALID_VALUE and NOT_SUPPORTED, as from a cuBLAS beside another's cublasLt: never the hardware
-# From this compute capability on, the first cuBLAS that was made for it. 11.11 is CUDA 11.8's.
-FIRST_CUBLAS = {(12, 0): (12, 8), (11, 0): (13, 0), (10, 0): (12, 8), (8, 9): (11, 11), (8, 0): (11, 0)}
 # A framework that brought this library fails for the same reason, and its finding has the command.
 FRAMEWORK_FIT = ("torch.build", "torch.device", "tensorflow.devices", "tensorflow.op", "jax.plugin")
 
 
-def change_library(facts: Facts, library: CublasLibrary, wanted: str) -> Remedy:
+def change_library(facts: FrameworkFacts, library: CublasLibrary, wanted: str) -> Remedy:
     environment = facts.target.survey.environment.value
     if library.source == "wheel":
         return Remedy(ENVIRONMENT, f"It came with a pip package: install a build of that package for {wanted}.")
@@ -41,31 +40,31 @@ def change_library(facts: Facts, library: CublasLibrary, wanted: str) -> Remedy:
     return Remedy(ENVIRONMENT, f"Load a module for {wanted} (module avail cuda), or put one first on LD_LIBRARY_PATH.")
 
 
-def misfit(facts: Facts, gpu: Gpu, step: Step[Any]) -> tuple[str, str] | None:
+def misfit(facts: FrameworkFacts, gpu: Gpu, step: Step[Any]) -> tuple[str, str] | None:
     """Why this library cannot work with this driver or GPU, and what would."""
     library = facts.cublas.library.value
     assert library and gpu.device
     if reason := too_new_for_driver(facts, library.major):
         return reason, f"CUDA {driver_major(facts)}"
     supported = facts.cuda.version.value or 0
-    minor = int((facts.cublas.version.value or "0.0").split(".")[1])
-    if library.major == 10 and 10000 + 10 * minor > supported > 0:  # before 11, the minor version counts too
+    if (
+        library.major == 10 and 10000 + 10 * facts.cublas.minor > supported > 0
+    ):  # before 11, the minor version counts too
         return "is newer than this node's driver", "an older CUDA"
     if gpu.device.capability < OLDEST_GPU.get(library.major, (7, 5)):
         return f"no longer supports the {capability(gpu)}", "an older CUDA"
-    needed = next((version for first, version in FIRST_CUBLAS.items() if gpu.device.capability >= first), (0, 0))
-    if (library.major, minor) < needed or step.code == ARCH_MISMATCH:
+    if facts.cublas.predates(gpu.device) or step.code == ARCH_MISMATCH:
         return f"has no code for the {capability(gpu)}", "a CUDA that supports this GPU"
     return None
 
 
-def explains_frameworks(facts: Facts, gpu: Gpu) -> bool:
+def explains_frameworks(facts: FrameworkFacts, gpu: Gpu) -> bool:
     """Whether bare cuBLAS failed for a reason that any other cuBLAS on this GPU would meet too."""
     step = next((step for step in gpu.cublas.steps if not step.ok), None)
     return bool(step and (step.broke or step.stuck) and not misfit(facts, gpu, step) and not shadowing(facts))
 
 
-def shadowing(facts: Facts) -> list[str]:
+def shadowing(facts: FrameworkFacts) -> list[str]:
     """What was proved to break a framework is the cause here too, if it holds this cuBLAS or is loaded into it."""
     library = facts.cublas.library.value
     cures = [retry.cure for retry in facts.libs.retries.values() if retry.cure]
@@ -78,7 +77,7 @@ def shadowing(facts: Facts) -> list[str]:
     return [SHADOWING] if holds_it or reaches_it else []
 
 
-def explain(facts: Facts, gpu: Gpu, step: Step[Any], cannot: str) -> Result:
+def explain(facts: FrameworkFacts, gpu: Gpu, step: Step[Any], cannot: str) -> Result:
     library = facts.cublas.library.value
     assert library
     evidence = [*seen(step, gpu.cublas), f"the library is {library.path}"]
@@ -104,18 +103,18 @@ def explain(facts: Facts, gpu: Gpu, step: Step[Any], cannot: str) -> Result:
         )
     else:
         summary = f"{name} {cannot}, though it fits this driver and GPU and memory is free."
-        result = fail(summary, tell_staff("test this GPU"), *evidence, brief=cannot)
+        result = fail(summary, ask_staff("test this GPU"), *evidence, brief=cannot)
     return result.softened(works).following(*BARE_WORK, *HARDWARE, *shadowing(facts))
 
 
 @check(
     "cublas.library",
     "The cuBLAS that this environment would use loads",
-    needs=[Probe.CUBLAS],
+    needs=[CUBLAS_LOAD],
     after=[cuda.init],
-    unless=no_nvidia_work,
+    unless=[no_nvidia_work],
 )
-def library(facts: Facts) -> Result:
+def library(facts: FrameworkFacts) -> Result:
     """Looks in NVIDIA's wheels, the conda environment, LD_LIBRARY_PATH, the system and the CUDA toolkit, for the
     CUDA version (10 to 13) of the installed framework. With no cuBLAS anywhere, the group is skipped."""
     task, found = facts.cublas, facts.cublas.library.value
@@ -138,8 +137,14 @@ def library(facts: Facts) -> Result:
     )
 
 
-@gpu_check("cublas.handle", "A cuBLAS handle can be created on each GPU", after=[library, cuda.context])
-def handle(facts: Facts, gpu: Gpu) -> Result:
+@check(
+    "cublas.handle",
+    "A cuBLAS handle can be created on each GPU",
+    after=[library, cuda.context],
+    needs=[CUBLAS_WORK],
+    scope=EACH_GPU,
+)
+def handle(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """Calls cublasCreate, and explains a failure from the other facts: memory taken, a library newer than the
     driver, an unsupported architecture, or the node. Only a warning when the framework's own work succeeds."""
     step = gpu.cublas.handle if gpu.cublas.context.ok else gpu.cublas.context
@@ -150,8 +155,8 @@ def handle(facts: Facts, gpu: Gpu) -> Result:
     return explain(facts, gpu, step, "cannot create a handle")
 
 
-@gpu_check("cublas.product", "cuBLAS multiplies matrices correctly on each GPU", after=[handle])
-def product(facts: Facts, gpu: Gpu) -> Result:
+@check("cublas.product", "cuBLAS multiplies matrices correctly on each GPU", after=[handle], scope=EACH_GPU)
+def product(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """Multiplies random 48x56 and 56x40 matrices and compares every entry with the CPU's."""
     step = gpu.cublas.product
     if step.ok:
@@ -159,7 +164,7 @@ def product(facts: Facts, gpu: Gpu) -> Result:
     if step.state == "wrong":
         if misfit(facts, gpu, step):  # an old cuBLAS, compiled from its PTX for a newer GPU, can give garbage
             return explain(facts, gpu, step, "gives wrong results")
-        result = fail("cuBLAS gives wrong results.", tell_staff("test this GPU"), *seen(step))
+        result = fail("cuBLAS gives wrong results.", ask_staff("test this GPU"), *seen(step))
         return result.following(*BARE_WORK, *HARDWARE)
     if not step.broke:
         return no_answer("Multiplying with cuBLAS", step, gpu.cublas)

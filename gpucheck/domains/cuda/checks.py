@@ -5,10 +5,11 @@ from typing import Any
 
 from gpucheck.domains.cuda.facts import EXCLUSIVE_MODE, PROHIBITED_MODE
 from gpucheck.domains.cuda.mask import VARIABLE, job_mask
+from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.cuda.visibility import mend_mask, too_few
 from gpucheck.domains.driver import checks as driver
 from gpucheck.domains.driver.remedies import STARTED_TOO_EARLY, no_nvidia_work
-from gpucheck.domains.facts import Facts, Gpu, Probe
+from gpucheck.domains.facts import EACH_GPU, DriverFacts, Gpu
 from gpucheck.domains.gpu.inventory import HARDWARE, is_unlicensed
 from gpucheck.domains.occupancy.occupants import (
     memory_is_short,
@@ -17,18 +18,18 @@ from gpucheck.domains.occupancy.occupants import (
     under_mps,
     was_mostly_free,
 )
-from gpucheck.engine.check import check, gpu_check
+from gpucheck.engine.check import check
 from gpucheck.engine.results import (
     ENVIRONMENT,
     SITE,
     Remedy,
     Result,
+    ask_staff,
     fail,
     no_answer,
     passed,
     seen,
     skip,
-    tell_staff,
     warn,
 )
 from gpucheck.process.steps import Step
@@ -39,7 +40,7 @@ NOTHING_VISIBLE, SYSTEM_CALL_FAILED = (100, 101), 304
 PTX_REFUSED = (200, 209, 218, 222)
 MPS_ERRORS = range(805, 811)
 NOT_LICENSED, NOT_SUPPORTED = 102, 801
-GET_A_LICENCE = tell_staff("check that nvidia-gridd gets a licence from its server")
+GET_A_LICENCE = ask_staff("check that nvidia-gridd gets a licence from its server")
 LIFT_ADDRESS_LIMIT = Remedy(
     ENVIRONMENT,
     "CUDA reserves far more address space than it uses. Lift the job's virtual memory limit:",
@@ -47,7 +48,7 @@ LIFT_ADDRESS_LIMIT = Remedy(
 )
 
 
-def own_doing(facts: Facts, step: Step[Any]) -> Remedy | None:
+def own_doing(facts: DriverFacts, step: Step[Any]) -> Remedy | None:
     """Driver errors that the job's own settings bring about."""
     if step.code == OUT_OF_MEMORY and driver.node_of(facts).address_space_limited:
         return LIFT_ADDRESS_LIMIT
@@ -59,7 +60,7 @@ def own_doing(facts: Facts, step: Step[Any]) -> Remedy | None:
         return Remedy(ENVIRONMENT, fix, ["ulimit -u -n"])
     if step.code in MPS_ERRORS and "CUDA_MPS_PIPE_DIRECTORY" in facts.job.variables:
         return Remedy(ENVIRONMENT, "Restart your MPS daemon, or do without it:", ["unset CUDA_MPS_PIPE_DIRECTORY"])
-    return tell_staff("check its MPS service") if step.code in MPS_ERRORS else None
+    return ask_staff("check its MPS service") if step.code in MPS_ERRORS else None
 
 
 def unlicensed(step: Step[Any]) -> Result:
@@ -67,8 +68,8 @@ def unlicensed(step: Step[Any]) -> Result:
     return fail(summary, GET_A_LICENCE, *seen(step), brief="the vGPU has no licence")
 
 
-@check("cuda.init", "CUDA starts", after=[driver.access], unless=no_nvidia_work)
-def init(facts: Facts) -> Result:
+@check("cuda.init", "CUDA starts", after=[driver.access], unless=[no_nvidia_work])
+def init(facts: DriverFacts) -> Result:
     """Calls cuInit. A driver call that hangs for 60 seconds fails, since the job would hang too."""
     step = facts.cuda.init if not facts.cuda.version.stuck else facts.cuda.version
     if step.ok:
@@ -85,15 +86,15 @@ def init(facts: Facts) -> Result:
     if step.code == NOT_LICENSED:
         return unlicensed(step)
     own = own_doing(facts, step)
-    remedy = own or tell_staff("check this one's driver and kernel log")
+    remedy = own or ask_staff("check this one's driver and kernel log")
     how = {"hung": "hangs", "crashed": "crashes"}.get(step.state, "fails")
     return fail(f"The driver {how} when CUDA starts.", remedy, *seen(step, facts.cuda)).following(
         "driver.uvm", "driver.fabric", *(() if own else HARDWARE)
     )
 
 
-@check("cuda.visible", "CUDA shows as many GPUs as the job needs", after=[driver.access], unless=no_nvidia_work)
-def visible(facts: Facts) -> Result:
+@check("cuda.visible", "CUDA shows as many GPUs as the job needs", after=[driver.access], unless=[no_nvidia_work])
+def visible(facts: DriverFacts) -> Result:
     """Compares the driver's count with --gpus or the scheduler's grant, and explains a shortfall from
     CUDA_VISIBLE_DEVICES (empty, out of range, duplicate, UUID, MIG) or the job's request."""
     step, mask = facts.cuda.init, job_mask(facts)
@@ -116,7 +117,7 @@ def visible(facts: Facts) -> Result:
     return passed(f"CUDA shows {count(shown, 'GPU')}.", *([str(mask)] if mask else []), brief=brief or None)
 
 
-def gpu_fault(facts: Facts, gpu: Gpu, step: Step[Any], doing: str) -> Result:
+def gpu_fault(facts: DriverFacts, gpu: Gpu, step: Step[Any], doing: str) -> Result:
     """A step of the bare work that did not succeed. No framework is involved, so it is not the user's packages."""
     if not step.broke:
         return no_answer(doing, step, gpu.cuda).following(*HARDWARE)
@@ -134,19 +135,19 @@ def gpu_fault(facts: Facts, gpu: Gpu, step: Step[Any], doing: str) -> Result:
     where = [f"{gpu.name} at {gpu.device.bus_id}, {gpu.id}"] if gpu.device else []
     refused = step.code in (UNAVAILABLE, NOT_SUPPORTED)  # a setting, or a virtual GPU's profile
     request = "check how this GPU is set up" if refused else "reset or replace this GPU"
-    result = fail(f"{doing} {how}.", tell_staff(request), *seen(step, gpu.cuda), *where)
+    result = fail(f"{doing} {how}.", ask_staff(request), *seen(step, gpu.cuda), *where)
     return result.following(*HARDWARE)
 
 
-@gpu_check("cuda.context", "A context can be created on each GPU", needs=[Probe.CUDA], after=[init])
-def context(facts: Facts, gpu: Gpu) -> Result:
+@check("cuda.context", "A context can be created on each GPU", needs=[CUDA_WORK], after=[init], scope=EACH_GPU)
+def context(facts: DriverFacts, gpu: Gpu) -> Result:
     """Tells a full GPU, an exclusive one that is in use, a prohibited one and a broken one apart."""
     step = gpu.cuda.context if gpu.device else gpu.cuda.device
     if step.ok:
         return passed("A context was created.", brief="context")
     mode = gpu.device and gpu.device.compute_mode
     if step.state == "error" and mode == PROHIBITED_MODE:
-        return fail("The GPU's compute mode is Prohibited.", tell_staff("set its compute mode to Default"), *seen(step))
+        return fail("The GPU's compute mode is Prohibited.", ask_staff("set its compute mode to Default"), *seen(step))
     if step.code == UNAVAILABLE and mode == EXCLUSIVE_MODE:
         if facts.job.local_ranks > 1 and only_this_job_is_listed(facts, gpu):
             summary = "The GPU is in exclusive mode, and another of this job's ranks seems to have it."
@@ -159,16 +160,16 @@ def context(facts: Facts, gpu: Gpu) -> Result:
     return gpu_fault(facts, gpu, step, "Creating a context")
 
 
-@gpu_check("cuda.memory", "Data survives a copy to each GPU and back", after=[context])
-def memory(facts: Facts, gpu: Gpu) -> Result:
+@check("cuda.memory", "Data survives a copy to each GPU and back", after=[context], scope=EACH_GPU)
+def memory(facts: DriverFacts, gpu: Gpu) -> Result:
     """Allocates 4 MiB, copies random bytes there and back, and compares them."""
     if gpu.cuda.memory.ok:
         return passed("Random data came back unchanged.", brief="memory")
     return gpu_fault(facts, gpu, gpu.cuda.memory, "Copying data to the GPU and back")
 
 
-@gpu_check("cuda.kernel", "A small kernel runs on each GPU, with the right result", after=[memory])
-def kernel(facts: Facts, gpu: Gpu) -> Result:
+@check("cuda.kernel", "A small kernel runs on each GPU, with the right result", after=[memory], scope=EACH_GPU)
+def kernel(facts: DriverFacts, gpu: Gpu) -> Result:
     """The driver compiles an embedded PTX kernel. A missing or disabled JIT is a warning and blocks nothing."""
     step = gpu.cuda.kernel
     if step.ok:

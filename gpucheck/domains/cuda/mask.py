@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import DriverFacts
 from gpucheck.wording import count
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -50,7 +50,7 @@ def parse(value: str, gpus: int | None, uuids: list[str]) -> Mask:
     return Mask(value, len(entries), None)
 
 
-def job_mask(facts: Facts) -> Mask | None:
+def job_mask(facts: DriverFacts) -> Mask | None:
     if VARIABLE not in facts.job.variables:
         return None
     uuids = [gpu.identity.value.uuid for gpu in facts.nvml_gpus if gpu.identity.value]

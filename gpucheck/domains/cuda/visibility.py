@@ -2,15 +2,15 @@
 
 from gpucheck.domains.cuda.mask import VARIABLE, Mask
 from gpucheck.domains.driver import checks as driver
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import DriverFacts
 from gpucheck.domains.gpu.unstarted import unstarted_gpus
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, tell_staff
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail
 from gpucheck.wording import count
 
 NO_GPU_MASKS = ("", "NoDevFiles", "-1", "10000")  # how schedulers say that a job has no GPU
 
 
-def mend_mask(facts: Facts) -> Remedy:
+def mend_mask(facts: DriverFacts) -> Remedy:
     """Under a scheduler the mask is never to be unset, since it may be all that keeps the job off others' GPUs."""
     if facts.job.granted_gpus or facts.job.scheduler:
         fix = (
@@ -24,7 +24,7 @@ def mend_mask(facts: Facts) -> Remedy:
     )
 
 
-def request_gpus(facts: Facts, wanted: int | None = None) -> Remedy:
+def request_gpus(facts: DriverFacts, wanted: int | None = None) -> Remedy:
     job, gpus = facts.job, wanted or facts.job.gpus
     if job.scheduler == "slurm" and len(job.batch_gpus) >= gpus:
         return Remedy(ENVIRONMENT, f"The job has enough, but this step does not. Add --gres=gpu:{gpus} to srun.")
@@ -46,7 +46,7 @@ def request_gpus(facts: Facts, wanted: int | None = None) -> Remedy:
     return Remedy(ENVIRONMENT, f"Run in a job, or on a node, that has {count(gpus, 'GPU')}.")
 
 
-def grant_is_doubtful(facts: Facts) -> bool:
+def grant_is_doubtful(facts: DriverFacts) -> bool:
     """Whether what passes for the grant looks like the user's own mask. LSF and Flux may name it in no other way.
 
     A lost GPU leaves its device file, and makes the last number invalid rather than one far beyond.
@@ -58,7 +58,7 @@ def grant_is_doubtful(facts: Facts) -> bool:
     return min(beyond, default=reachable) > reachable or ("withheld" in files and files.count("ok") <= reachable)
 
 
-def grant_is_missing(facts: Facts, mask: Mask | None) -> bool:
+def grant_is_missing(facts: DriverFacts, mask: Mask | None) -> bool:
     """Whether the mask is the scheduler's own, and names a GPU that the driver does not have."""
     job, reachable = facts.job, facts.nvml.count.value
     if not (mask and mask.problem and job.assigned_gpus and mask.names == job.assigned_gpus):
@@ -68,7 +68,7 @@ def grant_is_missing(facts: Facts, mask: Mask | None) -> bool:
     return mask.value.startswith("GPU-") or not fenced
 
 
-def too_few(facts: Facts, shown: int, mask: Mask | None) -> Result:
+def too_few(facts: DriverFacts, shown: int, mask: Mask | None) -> Result:
     job, reachable = facts.job, facts.nvml.count.value
     summary = (
         f"CUDA shows {count(shown, 'GPU')}, and the job needs {job.gpus} ({job.gpus_from})."
@@ -95,13 +95,13 @@ def too_few(facts: Facts, shown: int, mask: Mask | None) -> Result:
     if job.granted_gpus and not has_mig and not grant_is_doubtful(facts):
         all_are_this_tasks = job.local_ranks == 1 or len(job.assigned_gpus) >= job.gpus
         if reachable is not None and reachable < job.gpus and all_are_this_tasks:
-            return because("The driver has fewer than the scheduler granted.", tell_staff("find the missing GPUs"))
+            return because("The driver has fewer than the scheduler granted.", ask_staff("find the missing GPUs"))
         if grant_is_missing(facts, mask):
-            return because("The driver lacks a GPU that the scheduler granted.", tell_staff("find the missing GPUs"))
+            return because("The driver lacks a GPU that the scheduler granted.", ask_staff("find the missing GPUs"))
     unstarted = unstarted_gpus(facts)
     if unstarted and reachable is not None and reachable < job.gpus <= reachable + unstarted.count:
         evidence += unstarted.evidence
-        return because("The driver failed to start the rest.", tell_staff("look into the kernel log, and reboot it"))
+        return because("The driver failed to start the rest.", ask_staff("look into the kernel log, and reboot it"))
     if (
         mask
         and (mask.problem or mask.entries < job.gpus or "MIG-" in mask.value or reachable is None)
@@ -109,7 +109,7 @@ def too_few(facts: Facts, shown: int, mask: Mask | None) -> Result:
     ):
         return because(f"{VARIABLE} hides the {'rest' if shown else 'GPUs'}.", mend_mask(facts))
     if has_mig and not shown:
-        return because("MIG is on, and no instance is available.", tell_staff("create MIG instances or turn MIG off"))
+        return because("MIG is on, and no instance is available.", ask_staff("create MIG instances or turn MIG off"))
     if shown and (reachable is None or reachable < job.gpus or has_mig):
         return because("That is all there is here.", request_gpus(facts))
-    return because("The driver does not offer this node's GPUs.", tell_staff("check the GPUs and the kernel log"))
+    return because("The driver does not offer this node's GPUs.", ask_staff("check the GPUs and the kernel log"))

@@ -5,21 +5,23 @@ import re
 
 from gpucheck.domains.cuda.mask import job_mask
 from gpucheck.domains.driver.facts import Library, Node
+from gpucheck.domains.driver.probes import CUDA_START, NODE, NVML
 from gpucheck.domains.driver.remedies import cuda_version, get_out_of_the_way, no_nvidia_work
-from gpucheck.domains.facts import Facts, Probe
+from gpucheck.domains.facts import DriverFacts
 from gpucheck.domains.gpu.inventory import job_gpus, silence
+from gpucheck.domains.gpu.probes import DRIVER
 from gpucheck.engine.check import check
 from gpucheck.engine.results import (
     ENVIRONMENT,
     SITE,
     Remedy,
     Result,
+    ask_staff,
     fail,
     no_answer,
     passed,
     seen,
     skip,
-    tell_staff,
     warn,
 )
 from gpucheck.process.steps import Step
@@ -38,7 +40,7 @@ CONTAINER_FIXES = {
 CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES=compute,utility"
 
 
-def node_of(facts: Facts) -> Node:
+def node_of(facts: DriverFacts) -> Node:
     return facts.system.node.value or Node()
 
 
@@ -46,7 +48,7 @@ def gpu_files(node: Node) -> list[str]:
     return [state for path, state in node.device_files.items() if re.fullmatch(r"/dev/nvidia\d+", path)]
 
 
-def is_stub(facts: Facts) -> bool:
+def is_stub(facts: DriverFacts) -> bool:
     return STUB in (facts.cuda.init.code, facts.cuda.version.code)
 
 
@@ -55,22 +57,28 @@ def is_absent(library: Step[Library]) -> bool:
     return library.message.startswith("OSError: libcuda.so.1: cannot open")
 
 
-def driver_answers(facts: Facts) -> bool:
+def driver_answers(facts: DriverFacts) -> bool:
     """Anything but the answers that a machine without a driver gives."""
     init, nvml = facts.cuda.init, facts.nvml.init
     cuda_reached = init.state != "not_run" and init.code not in (STUB, NO_DEVICE)
     return cuda_reached or nvml.ok or nvml.stuck or nvml.code in (NVML_MISMATCH, NVML_NO_PERMISSION)
 
 
-def amd_node(facts: Facts) -> Result | None:
+def amd_node(facts: DriverFacts) -> Result | None:
     if not (facts.job.gpus and facts.amd_node) or facts.package("torch"):
         return no_nvidia_work(facts)
     remedy = Remedy(ENVIRONMENT, "Check an environment that has a ROCm build of torch, or use amd-smi.")
     return warn("This node's GPUs are AMD's. gpucheck can try them only through torch, which is not installed.", remedy)
 
 
-@check("driver.gpu", "This machine has an NVIDIA GPU", needs=[Probe.DRIVER], unless=amd_node)
-def gpu(facts: Facts) -> Result:
+@check(
+    "driver.gpu",
+    "This machine has an NVIDIA GPU",
+    needs=[*DRIVER],
+    unless=[amd_node],
+    reproduced_by=lambda facts: [NODE, CUDA_START],
+)
+def gpu(facts: DriverFacts) -> Result:
     """Looks at the PCI bus, the kernel module and the driver's answers. A login node fails here, once.
     On an AMD node the NVIDIA groups are skipped and torch is still tried."""
     node = node_of(facts)
@@ -85,7 +93,7 @@ def gpu(facts: Facts) -> Result:
         evidence.append(f"{facts.cuda.library.value.path} is a stub, which would also stop CUDA on a GPU node")
     if facts.job.granted_gpus:
         summary = f"The scheduler granted {count(facts.job.granted_gpus, 'GPU')}, but this node has no NVIDIA GPU."
-        return fail(summary, tell_staff("find the missing GPUs"), *evidence, brief="no NVIDIA GPU")
+        return fail(summary, ask_staff("find the missing GPUs"), *evidence, brief="no NVIDIA GPU")
     if facts.job.scheduler == "slurm":
         fix = "Request one (#SBATCH --gres=gpu:1); after salloc, start gpucheck with srun. For a CPU job:"
     else:
@@ -94,8 +102,8 @@ def gpu(facts: Facts) -> Result:
     return fail("This machine has no NVIDIA GPU.", remedy, *evidence, brief="no NVIDIA GPU")
 
 
-@check("driver.module", "The NVIDIA kernel module is loaded", after=[gpu], unless=no_nvidia_work)
-def module(facts: Facts) -> Result:
+@check("driver.module", "The NVIDIA kernel module is loaded", after=[gpu], unless=[no_nvidia_work])
+def module(facts: DriverFacts) -> Result:
     """Fails when the hardware is there and no NVIDIA kernel module drives it."""
     node = node_of(facts)
     version = node.module_version or facts.nvml.driver_version.value
@@ -103,10 +111,10 @@ def module(facts: Facts) -> Result:
         return passed(f"The kernel driver is {version or 'loaded'}.", brief=version)
     bound = [f"{device.address} is driven by {device.driver or 'nothing'}" for device in node.nvidia_gpus]
     summary = "This node has NVIDIA hardware, but the NVIDIA kernel module is not loaded."
-    return fail(summary, tell_staff("install or load the driver"), *bound, brief="GPU without a driver")
+    return fail(summary, ask_staff("install or load the driver"), *bound, brief="GPU without a driver")
 
 
-def lost_its_gpus(facts: Facts) -> bool:
+def lost_its_gpus(facts: DriverFacts) -> bool:
     """Whether the container's device files are there, and the kernel no longer lets it open them.
 
     A scheduler that fences GPUs off leaves /dev/nvidiactl open, and NVML then starts and lists none.
@@ -126,7 +134,7 @@ def give_it_the_gpu(container: str, lacks_only_cuda: bool) -> Remedy:
 
 
 @check("driver.container", "A container was given the GPU and the host's driver", after=[module], quiet=True)
-def container(facts: Facts) -> Result:
+def container(facts: DriverFacts) -> Result:
     """Inside Docker, Podman, Apptainer, Enroot or Kubernetes, the runtime must pass in the device files and libcuda."""
     node = node_of(facts)
     if not node.container or facts.cuda.init.ok:
@@ -155,12 +163,12 @@ def version_in_name(library: Library) -> str | None:
     return match.group(1) if match else None
 
 
-def hidden_by_the_job(facts: Facts) -> bool:
+def hidden_by_the_job(facts: DriverFacts) -> bool:
     mask = job_mask(facts)
     return bool(mask and mask.problem) or facts.nvml.count.value == 0
 
 
-def mismatch(facts: Facts, library: Library) -> Result | None:
+def mismatch(facts: DriverFacts, library: Library) -> Result | None:
     node, code = node_of(facts), facts.cuda.init.code
     kernel, own = node.module_version or facts.nvml.driver_version.value, version_in_name(library)
     # A forward-compatibility library differs by design, so a difference counts only when nothing else explains.
@@ -182,17 +190,17 @@ def mismatch(facts: Facts, library: Library) -> Result | None:
         return fail(summary, get_out_of_the_way(facts, library), *evidence, brief="the wrong libcuda loads")
     summary = "The driver's libraries do not match its kernel module, as after an upgrade without a reboot."
     return fail(
-        summary, tell_staff("reboot this one or reload its driver"), *evidence, brief="library and module differ"
+        summary, ask_staff("reboot this one or reload its driver"), *evidence, brief="library and module differ"
     )
 
 
 @check("driver.library", "The libcuda that loads is the real one, and matches the kernel module", after=[container])
-def library(facts: Facts) -> Result:
+def library(facts: DriverFacts) -> Result:
     """Loads libcuda.so.1 as the job's Python would, and reports which file that is.
     Tells a link-time stub, a forward-compatibility library and a half-upgraded driver apart."""
     step = facts.cuda.library
     if step.broke:
-        remedy = tell_staff("install the driver's libraries")
+        remedy = ask_staff("install the driver's libraries")
         if not is_absent(step) and "LD_LIBRARY_PATH" in facts.job.variables:
             remedy = Remedy(
                 ENVIRONMENT,
@@ -215,7 +223,7 @@ def library(facts: Facts) -> Result:
 
 
 @check("driver.access", "This user may open the GPU's device files", after=[library])
-def access(facts: Facts) -> Result:
+def access(facts: DriverFacts) -> Result:
     """File modes on /dev/nvidia* that shut the user out. GPUs that a scheduler withholds are left to cuda.visible."""
     node = node_of(facts)
     shut_out = "denied" in (node.device_files.get("/dev/nvidiactl"), node.device_files.get(UVM))
@@ -232,13 +240,13 @@ def access(facts: Facts) -> Result:
     )
 
 
-def hidden_on_purpose(facts: Facts) -> bool:
+def hidden_on_purpose(facts: DriverFacts) -> bool:
     """Some schedulers fence off GPUs by file mode from a job that asked for none."""
     return facts.job.scheduler == "slurm" and not facts.job.granted_gpus
 
 
 @check("driver.uvm", "The nvidia-uvm module and its device file are there", after=[access])
-def uvm(facts: Facts) -> Result:
+def uvm(facts: DriverFacts) -> Result:
     """Without it nvidia-smi works and CUDA does not."""
     node, init = node_of(facts), facts.cuda.init
     if init.ok or not node.has_standard_driver or (UVM in node.device_files and node.uvm_loaded):
@@ -265,7 +273,7 @@ def uvm(facts: Facts) -> Result:
 
 
 @check("driver.fabric", "Fabric Manager is ready, where the node needs it", after=[access])
-def fabric(facts: Facts) -> Result:
+def fabric(facts: DriverFacts) -> Result:
     """On NVSwitch systems CUDA refuses to start until Fabric Manager has set up the links."""
     init = facts.cuda.init
     if init.ok:
@@ -274,7 +282,7 @@ def fabric(facts: Facts) -> Result:
         return skip("CUDA did not get far enough to tell.").following("driver.uvm", "cuda.visible", "cuda.init")
     switches = node_of(facts).nvswitches
     evidence = seen(init) + [f"NVSwitch devices on the PCI bus: {switches}"] * bool(switches)
-    remedy = tell_staff("start nvidia-fabricmanager, in the same version as the driver")
+    remedy = ask_staff("start nvidia-fabricmanager, in the same version as the driver")
     return fail(
         "The driver is not ready: Fabric Manager has not set up this node.",
         remedy,
@@ -283,7 +291,7 @@ def fabric(facts: Facts) -> Result:
     ).following("gpu.present")
 
 
-def lost_gpus(facts: Facts) -> Result | None:
+def lost_gpus(facts: DriverFacts) -> Result | None:
     """For those of the job's GPUs that gpu.present does not fail, or where it does not run."""
     silent = {one.number: step for one in job_gpus(facts) if (step := silence(one.nvml))}
     if not silent:
@@ -294,12 +302,12 @@ def lost_gpus(facts: Facts) -> Result | None:
         return result.following("cuda.init", "cuda.visible", "cuda.context")
     evidence = [f"GPU {number}, as nvidia-smi counts: {step.message}" for number, step in silent.items()]
     result = warn(
-        "A GPU of this node does not answer NVML.", tell_staff("reset it"), *evidence, brief="a GPU does not answer"
+        "A GPU of this node does not answer NVML.", ask_staff("reset it"), *evidence, brief="a GPU does not answer"
     )
     return result.following("gpu.present", "cuda.init", "cuda.visible", "cuda.context")
 
 
-def mend_nvml(facts: Facts) -> Remedy:
+def mend_nvml(facts: DriverFacts) -> Remedy:
     found = facts.nvml.library.value
     if found and "stubs" in found.real_path.split("/"):
         return get_out_of_the_way(facts, found)
@@ -308,8 +316,14 @@ def mend_nvml(facts: Facts) -> Remedy:
     return Remedy(SITE, "Ask cluster staff to look at the driver; nvidia-smi should show the same fault.")
 
 
-@check("driver.nvml", "NVML, the library behind nvidia-smi, answers", after=[library], unless=no_nvidia_work)
-def nvml(facts: Facts) -> Result:
+@check(
+    "driver.nvml",
+    "NVML, the library behind nvidia-smi, answers",
+    after=[library],
+    unless=[no_nvidia_work],
+    needs=[NVML],
+)
+def nvml(facts: DriverFacts) -> Result:
     """Only a warning while CUDA works, though NCCL and recent TensorFlow need it too."""
     task = facts.nvml
     if task.count.ok:

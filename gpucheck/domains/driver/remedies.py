@@ -3,8 +3,8 @@
 import posixpath
 
 from gpucheck.domains.driver.facts import Library
-from gpucheck.domains.facts import Facts, Gpu
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, skip, tell_staff
+from gpucheck.domains.facts import DriverFacts, FrameworkFacts, Gpu
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, skip
 from gpucheck.wording import quote
 
 # What a failure in cuBLAS or a framework most likely follows from, if these failed on the same GPU.
@@ -16,22 +16,22 @@ STARTED_TOO_EARLY = Result(
 )
 
 
-def no_gpu_needed(facts: Facts) -> Result | None:
+def no_gpu_needed(facts: DriverFacts) -> Result | None:
     return None if facts.job.gpus else skip("The job needs no GPU (--gpus 0).", "no GPU needed")
 
 
-def no_nvidia_work(facts: Facts) -> Result | None:
+def no_nvidia_work(facts: DriverFacts) -> Result | None:
     if facts.job.gpus and facts.amd_node:
         return skip("This node's GPUs are AMD's, so NVIDIA's checks do not apply.", "this is an AMD node")
     return no_gpu_needed(facts)
 
 
-def framework_works_on(facts: Facts, gpu: Gpu | None = None) -> bool:
+def framework_works_on(facts: DriverFacts, gpu: Gpu | None = None) -> bool:
     gpus = [gpu] if gpu else facts.gpus
     return any(one.torch.matmul.ok or one.tensorflow.op.ok for one in gpus)
 
 
-def gpu_is_used(facts: Facts) -> bool:
+def gpu_is_used(facts: FrameworkFacts) -> bool:
     """JAX's compile shows that it uses the GPU, but nothing about cuBLAS."""
     return framework_works_on(facts) or facts.jax.xla.compile.ok
 
@@ -40,12 +40,12 @@ def cuda_version(number: int) -> str:
     return f"{number // 1000}.{number % 1000 // 10}"
 
 
-def driver_major(facts: Facts) -> int | None:
+def driver_major(facts: DriverFacts) -> int | None:
     """From CUDA 11 on, a driver runs every toolkit of its own major version or older."""
     return facts.cuda.version.value // 1000 if facts.cuda.version.value else None
 
 
-def too_new_for_driver(facts: Facts, cuda_major: int | None) -> str | None:
+def too_new_for_driver(facts: DriverFacts, cuda_major: int | None) -> str | None:
     supported = facts.cuda.version.value
     if supported and cuda_major and cuda_major > supported // 1000:
         return f"is built for CUDA {cuda_major}, and this node's driver supports up to {cuda_version(supported)}"
@@ -56,14 +56,14 @@ def capability(gpu: Gpu) -> str:
     return f"{gpu.name} (compute capability {gpu.device.major}.{gpu.device.minor})" if gpu.device else gpu.name
 
 
-def drop_from_path(facts: Facts, variable: str, unwanted: str) -> str:
+def drop_from_path(facts: DriverFacts, variable: str, unwanted: str) -> str:
     value = facts.job.variables.get(variable, "")
     entries = value.replace(" ", ":").split(":") if variable == "LD_PRELOAD" else value.split(":")
     kept = [entry for entry in entries if entry and posixpath.normpath(entry) != posixpath.normpath(unwanted)]
     return f"export {variable}={quote(':'.join(kept))}" if kept else f"unset {variable}"
 
 
-def get_out_of_the_way(facts: Facts, library: Library) -> Remedy:
+def get_out_of_the_way(facts: DriverFacts, library: Library) -> Remedy:
     """For a library that shadows the node's own."""
     if library.named_by:
         entry = library.path if library.named_by == "LD_PRELOAD" else posixpath.dirname(library.path)
@@ -79,4 +79,4 @@ def get_out_of_the_way(facts: Facts, library: Library) -> Remedy:
     ):
         fix = "It is in your Python environment; move it aside, so that the node's copy loads."
         return Remedy(ENVIRONMENT, fix, [f"mv {quote(library.path)} {quote(library.path + '.off')}"])
-    return tell_staff(f"take {library.path} off the system's library path")
+    return ask_staff(f"take {library.path} off the system's library path")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpucheck.domains.driver.remedies import capability, cuda_version
 from gpucheck.domains.extensions.facts import Extension
-from gpucheck.domains.facts import Facts, Gpu
+from gpucheck.domains.facts import FrameworkFacts, Gpu
 from gpucheck.domains.packages.changes import TORCH_INDEX, Change, conda_name, is_from_conda, uses_wheelhouse
 from gpucheck.domains.packages.install import change_packages
 from gpucheck.domains.torch.facts import TorchBuild
@@ -30,7 +30,7 @@ NO_KERNELS = re.compile(r"no kernel image|invalid device function|\(too new\)")
 NEW_PTX = re.compile(r"PTX was compiled with an unsupported toolchain")
 
 
-def torch_of(facts: Facts) -> TorchBuild:
+def torch_of(facts: FrameworkFacts) -> TorchBuild:
     assert facts.torch.imported.build.value
     return facts.torch.imported.build.value
 
@@ -45,7 +45,7 @@ def wheel_label(build: TorchBuild) -> str:
     return "rocm{}.{}".format(*pair(build.rocm)) if build.rocm else "cpu"
 
 
-def _wheel_for(facts: Facts, name: str, build: TorchBuild) -> Change:
+def _wheel_for(facts: FrameworkFacts, name: str, build: TorchBuild) -> Change:
     (major, minor), project = pair(build.version), name.replace("_", "-")
     requirement = project
     if name in COMPANIONS and (1, 4) <= (major, minor) < (3, 0):
@@ -61,7 +61,7 @@ def _wheel_for(facts: Facts, name: str, build: TorchBuild) -> Change:
     return replace(change, index=TORCH_INDEX + wheel_label(build))
 
 
-def fitting_extension(facts: Facts, name: str, build: TorchBuild) -> Change:
+def fitting_extension(facts: FrameworkFacts, name: str, build: TorchBuild) -> Change:
     """The published build of an extension for this torch, from conda if torch came from there."""
     change = _wheel_for(facts, name, build)
     if not is_from_conda(facts, "torch"):
@@ -73,7 +73,7 @@ def fitting_extension(facts: Facts, name: str, build: TorchBuild) -> Change:
     return replace(change, follows="torch", conda_specs=specs, cuda=build.cuda)
 
 
-def fitting_build(facts: Facts, name: str) -> Remedy:
+def fitting_build(facts: FrameworkFacts, name: str) -> Remedy:
     build = torch_of(facts)
     if not re.fullmatch(r"[\d.]+(\.post\d+)?", release(build)):
         fix = f"torch {build.version} is not a release, so no published {name} fits it. Take both from the same "
@@ -82,7 +82,7 @@ def fitting_build(facts: Facts, name: str) -> Remedy:
     return change_packages(facts, "torch", advice, fitting_extension(facts, name, build))
 
 
-def build_for_gpu(facts: Facts, name: str, gpu: Gpu) -> Remedy:
+def build_for_gpu(facts: FrameworkFacts, name: str, gpu: Gpu) -> Remedy:
     build, project = torch_of(facts), name.replace("_", "-")
     if name not in HAVE_SOURCE_RELEASES or not gpu.device:
         return fitting_build(facts, name)
@@ -101,7 +101,7 @@ def build_for_gpu(facts: Facts, name: str, gpu: Gpu) -> Remedy:
     )
 
 
-def other_abi(facts: Facts, symbol: str) -> str | None:
+def other_abi(facts: FrameworkFacts, symbol: str) -> str | None:
     """std::string is mangled as __cxx11::basic_string under the new ABI, and as Ss under the old."""
     theirs = True if "cxx11" in symbol else False if "Ss" in symbol else None
     ours = facts.extensions.survey.cxx11_abi.value
@@ -110,7 +110,7 @@ def other_abi(facts: Facts, symbol: str) -> str | None:
     return f"it was built with the C++ ABI flag _GLIBCXX_USE_CXX11_ABI={theirs:d}, and torch with {ours:d}"
 
 
-def other_build(facts: Facts, found: Extension, message: str) -> str | None:
+def other_build(facts: FrameworkFacts, found: Extension, message: str) -> str | None:
     """What the error says outranks what the package says of itself."""
     build = torch_of(facts)
     symbol, library, refusal = TORCH_SYMBOL.search(message), CUDA_LIBRARY.search(message), OTHER_CUDA.search(message)
@@ -133,7 +133,7 @@ def other_build(facts: Facts, found: Extension, message: str) -> str | None:
     return f"it was built for another torch than {release(build)}" if symbol else None
 
 
-def unfit_for_gpu(facts: Facts, name: str, found: Extension, text: str, gpu: Gpu) -> tuple[str, Remedy] | None:
+def unfit_for_gpu(facts: FrameworkFacts, name: str, found: Extension, text: str, gpu: Gpu) -> tuple[str, Remedy] | None:
     # xformers gives a reason for each of its kernels, so the most sweeping one is asked for first.
     if found.build == "cpu" or (CPU_ONLY.search(text) and not other_build(facts, found, text)):
         return "it is a CPU-only build", fitting_build(facts, name)
@@ -150,7 +150,9 @@ def unfit_for_gpu(facts: Facts, name: str, found: Extension, text: str, gpu: Gpu
     return None
 
 
-def diagnose(facts: Facts, name: str, found: Extension, text: str, gpu: Gpu | None) -> tuple[str | None, Remedy]:
+def diagnose(
+    facts: FrameworkFacts, name: str, found: Extension, text: str, gpu: Gpu | None
+) -> tuple[str | None, Remedy]:
     """The cause, if it can be told, and the remedy. `gpu` is where the operation failed; None for the import."""
     missing = re.match(r".*No module named '(\w+)'", text)  # the log below it may mention optional ones
     if missing and not missing.group(1).startswith((name, "_")):

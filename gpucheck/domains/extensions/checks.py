@@ -6,8 +6,9 @@ from gpucheck.domains.cuda import checks as cuda
 from gpucheck.domains.driver.remedies import capability, no_gpu_needed
 from gpucheck.domains.extensions.builds import diagnose
 from gpucheck.domains.extensions.facts import Extension, ExtensionTrial
+from gpucheck.domains.extensions.probes import BF16, EXTENSIONS, TRY_EXTENSION
 from gpucheck.domains.extensions.trials import NO_USABLE_GPU, TORCH_ON_GPU, gpu_of, not_tried, trial_failure
-from gpucheck.domains.facts import Facts, Probe
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.torch import checks as torch
 from gpucheck.domains.torch.wheels import fitting_torch
 from gpucheck.engine.check import Check, check
@@ -24,7 +25,7 @@ def label(name: str, found: Extension) -> str:
     return f"{name} {found.version}" if found.version else name
 
 
-def failure(facts: Facts, name: str, found: Extension, operation: str, trial: ExtensionTrial) -> Result:
+def failure(facts: FrameworkFacts, name: str, found: Extension, operation: str, trial: ExtensionTrial) -> Result:
     step = trial.op if trial.imported.ok else trial.imported
     gpu = gpu_of(facts, trial) if trial.imported.ok else None
     cause, remedy = diagnose(facts, name, found, "\n".join([step.message, *trial.log]), gpu)
@@ -46,13 +47,13 @@ def failure(facts: Facts, name: str, found: Extension, operation: str, trial: Ex
 
 
 def extension_check(check_id: str, name: str, operation: str, description: str, note: str = "") -> Check:
-    def absent(facts: Facts) -> Result | None:
+    def absent(facts: FrameworkFacts) -> Result | None:
         installed = facts.extensions.survey.installed.value
         if installed is None or name in installed:
             return torch.absent(facts)
         return skip(f"{name} is not installed.", f"{name} is not installed")
 
-    def judge(facts: Facts) -> Result:
+    def judge(facts: FrameworkFacts) -> Result:
         survey = facts.extensions.survey
         if survey.installed.value is None:
             # Said once, not for each extension.
@@ -74,8 +75,9 @@ def extension_check(check_id: str, name: str, operation: str, description: str, 
         "An error is a warning unless required; a wrong result always fails."
     )
     title = f"{name} loads and computes correctly, where installed"
-    needs, after = [Probe.EXTENSIONS, *TORCH_ON_GPU], [torch.imports, cuda.init]
-    return check(check_id, title, needs=needs, after=after, unless=absent)(judge)
+    needs, after = [EXTENSIONS, *TORCH_ON_GPU], [torch.imports, cuda.init]
+    trial = replace(TRY_EXTENSION, arguments=lambda facts: {"name": name})
+    return Check(check_id, title, judge, needs, after, [absent], reproduced_by=lambda facts: [trial])
 
 
 torchvision = extension_check(
@@ -104,11 +106,11 @@ bitsandbytes = extension_check(
 @check(
     "torch.bf16",
     "The GPUs compute in bfloat16",
-    needs=[Probe.BF16, *TORCH_ON_GPU],
+    needs=[BF16, *TORCH_ON_GPU],
     after=[torch.build],
-    unless=lambda facts: torch.absent(facts) or no_gpu_needed(facts),
+    unless=[torch.absent, no_gpu_needed],
 )
-def bf16(facts: Facts) -> Result:
+def bf16(facts: FrameworkFacts) -> Result:
     """A bfloat16 matrix product on one GPU of each model. A GPU that lacks the type, or only emulates it, is a skip,
     which --require turns into a failure."""
     trials = facts.extensions.bf16

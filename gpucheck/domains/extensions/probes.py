@@ -3,56 +3,72 @@
 import asyncio
 from typing import Any, TypeVar
 
+from gpucheck.domains.cuda.probes import listed_gpus, sound_gpus
 from gpucheck.domains.extensions.facts import Bf16Trial, ExtensionSurvey, ExtensionTrial, Trial
-from gpucheck.domains.facts import Gpu, Probe
-from gpucheck.domains.frameworks.collectors import Framework, imported_torch
-from gpucheck.domains.session import Session
+from gpucheck.domains.facts import Gpu
+from gpucheck.domains.session import Session, collects
+from gpucheck.domains.torch.probes import TORCH_IMPORT, TORCH_WORK, fits_the_gpus, import_torch
+from gpucheck.engine.probe_spec import ProbeSpec
 
 T = TypeVar("T", bound=Trial)
 
-AT_ONCE = 3  # each holds a context on the GPU
+_AT_ONCE = 3  # each holds a context on the GPU
+
+EXTENSIONS = ProbeSpec("frameworks.extensions:find_extensions", ExtensionSurvey, forked_from=TORCH_IMPORT)
+TRY_EXTENSION = ProbeSpec(
+    "frameworks.extensions:try_extension", ExtensionTrial, per_gpu="index", forked_from=TORCH_IMPORT
+)
+BF16 = ProbeSpec(
+    "frameworks.extensions:try_bf16",
+    Bf16Trial,
+    per_gpu="index",
+    needs_gpu=True,
+    forked_from=TORCH_IMPORT,
+    shares_context=True,
+)
 
 
 async def one_gpu_of_each_model(session: Session) -> list[Gpu]:
-    """Whether a build has the right kernels depends on the model alone."""
+    """One usable GPU of each model, since that alone decides whether a build has the right kernels."""
     facts, build = session.facts, session.facts.torch.imported.build.value
-    await session.gpus_counted.wait()
-    if not (build and facts.job.gpus and (build.rocm if facts.amd_node else build.cuda)):
+    await listed_gpus(session)
+    if not (build and facts.job.gpus and fits_the_gpus(facts, build)):
         return []
     if facts.amd_node:  # only torch can count and name these
-        await session.after("torch")
+        await session.after(TORCH_WORK)
     chosen: dict[str, Gpu] = {}
-    for gpu in facts.gpus:
-        if gpu.name not in chosen and await session.usable(gpu) and (facts.amd_node or gpu.cuda.memory.ok):
-            chosen.setdefault(gpu.name, gpu)
+    async for gpu in sound_gpus(session):
+        chosen.setdefault(gpu.name, gpu)
     return list(chosen.values())
 
 
-async def trial_on(framework: Framework, gpu: Gpu, kind: type[T], function: str, **arguments: Any) -> T:
-    trial = await framework.on_gpu(gpu, kind, function, index=gpu.index, **arguments)
+async def trial_on(session: Session, gpu: Gpu, spec: ProbeSpec[T], **arguments: Any) -> T:
+    trial = await session.run_on(gpu, spec, **arguments)
     trial.gpu = gpu.index
     return trial
 
 
-async def collect(session: Session) -> None:
-    framework, found = await imported_torch(session), session.facts.extensions
-    if framework is None:
+@collects(BF16)
+async def _try_bf16(session: Session) -> None:
+    if await import_torch(session):
+        session.facts.extensions.bf16 = [
+            await trial_on(session, gpu, BF16) for gpu in await one_gpu_of_each_model(session)
+        ]
+
+
+@collects(EXTENSIONS, TRY_EXTENSION)
+async def _try_extensions(session: Session) -> None:
+    found = session.facts.extensions
+    if not await import_torch(session):
         return
-    if Probe.EXTENSIONS in session.wanted:
-        found.survey = await framework.probe.fork(ExtensionSurvey, "frameworks.extensions:find_extensions")
-    gpus, slots = await one_gpu_of_each_model(session), asyncio.Semaphore(AT_ONCE)
+    found.survey = await session.run(EXTENSIONS)
+    gpus, slots = await one_gpu_of_each_model(session), asyncio.Semaphore(_AT_ONCE)
 
     async def try_extension(name: str) -> list[ExtensionTrial]:
-        function = "frameworks.extensions:try_extension"
         async with slots:
             if not gpus:
-                return [await framework.probe.fork(ExtensionTrial, function, name=name, index=None)]
-            return [await trial_on(framework, gpu, ExtensionTrial, function, name=name) for gpu in gpus]
-
-    async def try_bf16() -> None:
-        if Probe.BF16 in session.wanted:
-            found.bf16 = [await trial_on(framework, gpu, Bf16Trial, "frameworks.extensions:try_bf16") for gpu in gpus]
+                return [await session.run(TRY_EXTENSION, name=name, index=None)]
+            return [await trial_on(session, gpu, TRY_EXTENSION, name=name) for gpu in gpus]
 
     names = list(found.survey.installed.value or {})
-    _, trials = await asyncio.gather(try_bf16(), asyncio.gather(*map(try_extension, names)))
-    found.trials = dict(zip(names, trials, strict=True))
+    found.trials = dict(zip(names, await asyncio.gather(*map(try_extension, names)), strict=True))

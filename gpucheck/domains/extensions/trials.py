@@ -1,19 +1,22 @@
 """What the extensions, bfloat16 and torch.compile share: work that rests on torch's own use of one GPU."""
 
+from gpucheck.domains.cublas.probes import CUBLAS_WORK
+from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.driver.remedies import BARE_WORK
 from gpucheck.domains.extensions.facts import Trial
-from gpucheck.domains.facts import Facts, Gpu, Probe
+from gpucheck.domains.facts import FrameworkFacts, Gpu
 from gpucheck.domains.frameworks.failures import HARDWARE_ERRORS, is_taken
 from gpucheck.domains.gpu.inventory import HARDWARE
 from gpucheck.domains.occupancy.occupants import occupied
-from gpucheck.engine.results import Remedy, Result, fail, no_answer, seen, skip, tell_staff
+from gpucheck.domains.torch.probes import TORCH_IMPORT, TORCH_WORK
+from gpucheck.engine.results import Remedy, Result, ask_staff, fail, no_answer, seen, skip
 
 # With these, the checks that say why torch cannot use a GPU are asked even when they are not selected.
-TORCH_ON_GPU = (Probe.TORCH, Probe.TORCH_GPU, Probe.CUDA, Probe.CUBLAS)
+TORCH_ON_GPU = (TORCH_IMPORT, TORCH_WORK, CUDA_WORK, CUBLAS_WORK)
 NO_USABLE_GPU = ("torch.build", "cuda.visible", "cuda.context", *BARE_WORK, "torch.device")
 
 
-def gpu_of(facts: Facts, trial: Trial) -> Gpu | None:
+def gpu_of(facts: FrameworkFacts, trial: Trial) -> Gpu | None:
     return next((gpu for gpu in facts.gpus if gpu.index == trial.gpu), None)
 
 
@@ -21,7 +24,7 @@ def not_tried(what: str) -> Result:
     return skip(f"There is no GPU that torch can use, so {what} was not tried.").following(*NO_USABLE_GPU)
 
 
-def trial_failure(facts: Facts, trial: Trial, what: str, summary: str, remedy: Remedy, brief: str) -> Result:
+def trial_failure(facts: FrameworkFacts, trial: Trial, what: str, summary: str, remedy: Remedy, brief: str) -> Result:
     """For a trial whose `op` did not pass. The summary and remedy apply when the fault is the work's own."""
     gpu = gpu_of(facts, trial)
     step = trial.op if trial.device.ok or trial.gpu is None else trial.device
@@ -29,7 +32,7 @@ def trial_failure(facts: Facts, trial: Trial, what: str, summary: str, remedy: R
     if not step.broke:
         result = no_answer(f"Trying {what}", step, trial)
     elif HARDWARE_ERRORS.search(step.message):
-        result = fail(f"The GPU reported a hardware error during {what}.", tell_staff("test this GPU"), *evidence)
+        result = fail(f"The GPU reported a hardware error during {what}.", ask_staff("test this GPU"), *evidence)
         result = result.following(*HARDWARE)
     elif gpu and is_taken(facts, gpu, step.message):
         result = occupied(facts, gpu, f"Something else has the GPU or its memory, so {what} failed.", *evidence)

@@ -9,13 +9,13 @@ from msgspec.structs import asdict
 from gpucheck.domains.cublas import checks as cublas
 from gpucheck.domains.cuda.facts import EXCLUSIVE_MODE
 from gpucheck.domains.driver.remedies import BARE_WORK, STARTED_TOO_EARLY, gpu_is_used
-from gpucheck.domains.facts import Facts, Gpu
+from gpucheck.domains.facts import DriverFacts, FrameworkFacts, Gpu
 from gpucheck.domains.gpu.inventory import HARDWARE
 from gpucheck.domains.libs.faults import causes_in_libs, complaint_of
 from gpucheck.domains.libs.shadowing import places, proven_remedy, ruled_out
 from gpucheck.domains.occupancy.occupants import memory_before_us, memory_is_short, occupied
 from gpucheck.domains.packages.broken import known_cause, likeliest_cause, proven_cause, show_whole_error
-from gpucheck.engine.results import Remedy, Result, fail, no_answer, seen, tell_staff
+from gpucheck.engine.results import Remedy, Result, ask_staff, fail, no_answer, seen
 from gpucheck.process.steps import Step, Task
 
 NAMES = {"torch": "torch", "tensorflow": "TensorFlow", "jax": "JAX"}
@@ -37,11 +37,11 @@ def gist(message: str) -> list[str]:
     return [line[:400] for line in errors[-1:]] or seen(Step(message=message))
 
 
-def work_of(facts: Facts, gpu: Gpu, name: str) -> Task:
+def work_of(facts: FrameworkFacts, gpu: Gpu, name: str) -> Task:
     return facts.jax.gpus.get(gpu.id, Task()) if name == "jax" else gpu.torch if name == "torch" else gpu.tensorflow
 
 
-def diagnosed(facts: Facts, name: str, step_name: str, result: Result) -> Result:
+def diagnosed(facts: FrameworkFacts, name: str, step_name: str, result: Result) -> Result:
     """Gives a failure the fix that its diagnosis calls for. On the GPU the check's own commands outrank a guess."""
     diagnosis, error = facts.libs.diagnosis_of(name, step_name), complaint_of(facts, name)
     if step_name in ("build", "numpy") or not result.commands:
@@ -56,7 +56,7 @@ def diagnosed(facts: Facts, name: str, step_name: str, result: Result) -> Result
     return replace(result, evidence=evidence, fix=cause.remedy.fix, commands=cause.remedy.commands)
 
 
-def explained(facts: Facts, name: str, step: Step[Any], task: Task, result: Result) -> Result:
+def explained(facts: FrameworkFacts, name: str, step: Step[Any], task: Task, result: Result) -> Result:
     """Adds to a failure of the environment what the retries showed, and defers to the libs check that knows why."""
     step_name = next((key for key, value in asdict(task).items() if value is step), "")
     result = result.following(*causes_in_libs(facts, name, step_name, step, task.log), *result.follows)
@@ -68,7 +68,7 @@ def explained(facts: Facts, name: str, step: Step[Any], task: Task, result: Resu
     return replace(result, evidence=[*result.evidence, *ruled_out(facts, name)])
 
 
-def import_failure(facts: Facts, name: str, step: Step[Any], task: Task) -> Result:
+def import_failure(facts: FrameworkFacts, name: str, step: Step[Any], task: Task) -> Result:
     package = facts.package(name)
     assert package
     if not step.broke:
@@ -88,14 +88,14 @@ def bare_results(gpu: Gpu, name: str) -> str:
     return f"{library} works on the same GPU outside {NAMES[name]}, so the node is fine."
 
 
-def works_on_a_twin(facts: Facts, gpu: Gpu, name: str, step: Step[Any], task: Task) -> bool:
+def works_on_a_twin(facts: FrameworkFacts, gpu: Gpu, name: str, step: Step[Any], task: Task) -> bool:
     """The same packages did this very step on another GPU of the same model."""
     position = next(number for number, one in enumerate(task.steps) if one is step)
     twins = (other for other in facts.gpus if other is not gpu and other.name == gpu.name)
     return any(same.ok for twin in twins for same in work_of(facts, twin, name).steps[position : position + 1])
 
 
-def is_taken(facts: Facts, gpu: Gpu, message: str) -> bool:
+def is_taken(facts: DriverFacts, gpu: Gpu, message: str) -> bool:
     memory = memory_before_us(facts, gpu)
     mostly_full = bool(memory and memory.free < memory.total / 2)
     exclusive = bool(gpu.device and gpu.device.compute_mode == EXCLUSIVE_MODE)
@@ -112,10 +112,12 @@ def unlike_its_twin(label: str, what: str, said: str, evidence: list[str]) -> Re
         fix = "Look at the job's memory limit, ulimit -u and ulimit -n, and run again when nothing else uses the GPUs."
         return Result("unknown", summary, evidence, fix=fix)
     summary = f"{label} fails to {what} on this GPU, and succeeds on another of the same model."
-    return fail(summary, tell_staff("test this GPU"), *evidence, brief="fails on one GPU and not on its twin")
+    return fail(summary, ask_staff("test this GPU"), *evidence, brief="fails on one GPU and not on its twin")
 
 
-def work_failure(facts: Facts, gpu: Gpu, name: str, what: str, step: Step[Any], task: Task, remedy: Remedy) -> Result:
+def work_failure(
+    facts: FrameworkFacts, gpu: Gpu, name: str, what: str, step: Step[Any], task: Task, remedy: Remedy
+) -> Result:
     """`what` completes "torch cannot ...". `remedy` applies when the fault is the environment's."""
     label, evidence = NAMES[name], seen(step, task)
     causes: tuple[str, ...] = BARE_WORK
@@ -127,7 +129,7 @@ def work_failure(facts: Facts, gpu: Gpu, name: str, what: str, step: Step[Any], 
         result = no_answer(f"{label}'s attempt to {what}", step, task)
     elif HARDWARE_ERRORS.search(step.message):
         result = fail(
-            f"{label} cannot {what}: the GPU reports a hardware error.", tell_staff("test this GPU"), *evidence
+            f"{label} cannot {what}: the GPU reports a hardware error.", ask_staff("test this GPU"), *evidence
         )
         causes += HARDWARE
     elif is_taken(facts, gpu, step.message):

@@ -2,26 +2,26 @@
 
 import functools
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from gpucheck.domains.facts import Facts, Gpu
-from gpucheck.domains.frameworks.imported import Framework, after_fresh_import, mask_for
+from gpucheck.domains.frameworks.probes import Framework
 from gpucheck.domains.jax.facts import JaxGpu, JaxImport
 from gpucheck.domains.libs.facts import Cure, Inspection, Mapped, Retry, Suspect, Suspects
 from gpucheck.domains.packages.probes import diagnose
-from gpucheck.domains.session import Session
+from gpucheck.domains.session import Changes, Session
 from gpucheck.domains.tensorflow.facts import TensorFlowGpu, TensorFlowImport
 from gpucheck.domains.torch.facts import TorchGpu, TorchImport
+from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.process.steps import NOT_RUN, Step, Task
 
-Changes = Mapping[str, str | None]
 Repeat = Callable[[Changes], Awaitable[Task]]
 Work = TorchGpu | TensorFlowGpu | JaxGpu
 
-MODULES = {"torch": "pytorch", "tensorflow": "tensorflow", "jax": "jax"}
+_FIND_SUSPECTS = ProbeSpec("frameworks.shadows:find", Suspects)
 OBSERVATIONS = ("mapped", "versions", "wheel_libraries")
 NO_GPU = "it lists no GPU"
 LOAD_ERROR = re.compile(r"^[\w.]*Error: |Could not (dlopen|load dynamic) library 'lib(?!cupti|nvinfer)")
@@ -96,7 +96,7 @@ async def seek_cure(session: Session, name: str, failed: Task, repeat: Repeat, m
         error = "\n".join([line for line in failed.log if LOAD_ERROR.search(line)][-8:]) or error
     retry = session.facts.libs.retries[name] = Retry(step, error)
     said = "\n".join([error, *failed.log[-20:]])
-    suspects = await session.in_target().call(Suspects, "frameworks.shadows:find", package=package.folder, error=said)
+    suspects = await session.run(_FIND_SUSPECTS, package=package.folder, error=said)
     await _try_without(suspects, retry, repeat, may_be_chance)
     if not retry.cure:
         # Beside an exception the log holds warnings. After a crash it is all there is.
@@ -115,35 +115,26 @@ def failing_gpu(facts: Facts, name: str) -> Gpu | None:
 
 
 async def follow_up(
-    session: Session, name: str, framework: Framework | None, imported: TorchImport | TensorFlowImport | JaxImport
+    session: Session, framework: Framework, imported: TorchImport | TensorFlowImport | JaxImport, inspection: Inspection
 ) -> None:
-    facts, module = session.facts, MODULES[name]
-
-    async def import_again(changes: Changes) -> Task:
-        probe = session.in_target(changes)
-        task = await probe.call(type(imported), f"frameworks.{module}:load")
-        await probe.close()
-        return task
-
-    async def inspect_again(changes: Changes) -> Task:
-        return await after_fresh_import(session, module, changes, Inspection, f"frameworks.{module}:inspect_libraries")
+    """Note the libraries that the framework mapped, and look for a cure for its first failure."""
+    facts, name = session.facts, framework.name
 
     async def work_again(gpu: Gpu, changes: Changes) -> Task:
-        kind = type(work_on(facts, name, gpu))
-        where: dict[str, Any] = {"index": gpu.index} if name == "torch" else {"uuid": mask_for(session, gpu)}
-        done = await session.on_gpu(
-            gpu, lambda: after_fresh_import(session, module, changes, kind, f"frameworks.{module}:exercise", **where)
-        )
-        return done or kind()
+        work = functools.partial(session.run_with_changes, framework.work, changes, gpu)
+        task: Task = await session.gpus.in_turn(gpu, work, framework.work) or framework.work.result()
+        return task
 
+    # An inspection is not kept as a task, but for torch's step with NumPy. The import is the nearest that is.
+    if inspection.unfinished and name != "torch":
+        imported.unfinished = inspection.unfinished
     if setback(imported):
-        await seek_cure(session, name, imported, import_again)
-    if framework is None or not imported.build.ok:
+        await seek_cure(session, name, imported, functools.partial(session.run_with_changes, framework.load))
+    if not imported.build.ok:
         return
-    note_libraries(facts, name, [framework.inspection, *(work_on(facts, name, gpu) for gpu in facts.gpus)])
+    note_libraries(facts, name, [inspection, *(work_on(facts, name, gpu) for gpu in facts.gpus)])
     if gpu := failing_gpu(facts, name):
-        await seek_cure(
-            session, name, work_on(facts, name, gpu), functools.partial(work_again, gpu), may_be_chance=True
-        )
-    elif setback(framework.inspection):
-        await seek_cure(session, name, framework.inspection, inspect_again)
+        repeat = functools.partial(work_again, gpu)
+        await seek_cure(session, name, work_on(facts, name, gpu), repeat, may_be_chance=True)
+    elif setback(inspection):
+        await seek_cure(session, name, inspection, functools.partial(session.run_with_changes, framework.inspect))

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from gpucheck.domains.cuda import checks as cuda
+from gpucheck.domains.cuda.probes import DEVICES
 from gpucheck.domains.driver import checks as driver
 from gpucheck.domains.driver.remedies import no_nvidia_work
-from gpucheck.domains.facts import Facts, Probe
+from gpucheck.domains.facts import DriverFacts
 from gpucheck.domains.gpu.facts import NvmlGpu
 from gpucheck.domains.gpu.inventory import (
+    EACH_JOB_GPU,
     GPU_IS_LOST,
     HARDWARE,
     NO_GPU,
@@ -18,14 +20,15 @@ from gpucheck.domains.gpu.inventory import (
     before,
     job_gpu,
     job_gpus,
-    of_each_gpu,
     silence,
     unread,
     whereabouts,
 )
+from gpucheck.domains.gpu.probes import HEALTH, KERNEL_LOG
 from gpucheck.domains.gpu.unstarted import unstarted_gpus
-from gpucheck.engine.check import Check, check
-from gpucheck.engine.results import SITE, Remedy, Result, fail, passed, seen, skip, tell_staff, warn
+from gpucheck.engine.check import Check, Judge, check
+from gpucheck.engine.probe_spec import AnyProbe
+from gpucheck.engine.results import SITE, Remedy, Result, ask_staff, fail, passed, seen, skip, warn
 from gpucheck.wording import count, listed
 
 CORRUPTED_INFOROM = 14
@@ -49,14 +52,14 @@ CLOCK_EVENTS = {
 }
 
 
-def health_check(
-    check_id: str, title: str, probe: Probe = Probe.HEALTH
-) -> Callable[[Callable[[Facts, JobGpu], Result]], Check]:
-    declare = check(check_id, title, needs=[Probe.DEVICES, probe], after=[driver.access], unless=no_nvidia_work)
-    return lambda judge: declare(of_each_gpu(judge))
+def health_check(check_id: str, title: str, probe: AnyProbe = HEALTH) -> Callable[[Judge], Check]:
+    """Declare a check of one of NVML's readings, on each of the job's GPUs."""
+    return check(
+        check_id, title, needs=[probe, DEVICES], after=[driver.access], unless=[no_nvidia_work], scope=EACH_JOB_GPU
+    )
 
 
-def unanswered_readings(facts: Facts, board: NvmlGpu) -> list[str]:
+def unanswered_readings(facts: DriverFacts, board: NvmlGpu) -> list[str]:
     """NVML's errors for the readings that could fail a GPU. WSL and virtual GPUs give errors for what they lack."""
     if not driver.node_of(facts).has_standard_driver or board.licensed.value is not None:
         return []
@@ -65,7 +68,7 @@ def unanswered_readings(facts: Facts, board: NvmlGpu) -> list[str]:
     return [step.message for step in errors if not step.code == board.inforom.code == CORRUPTED_INFOROM]
 
 
-def presence(facts: Facts, gpu: JobGpu) -> Result:
+def presence(facts: DriverFacts, gpu: JobGpu) -> Result:
     step = silence(gpu.nvml)
     if step is None:
         if not gpu.nvml.identity.ok:
@@ -77,8 +80,8 @@ def presence(facts: Facts, gpu: JobGpu) -> Result:
         return passed("The GPU answers NVML.", brief="telemetry")
     evidence = [*seen(step), whereabouts(gpu)]
     if step.code == RESET_REQUIRED:
-        return fail("The GPU needs a reset.", tell_staff("reset it"), *evidence, brief="a GPU needs a reset")
-    remedy = tell_staff("reboot this one, and check the GPU's power, cooling and seating")
+        return fail("The GPU needs a reset.", ask_staff("reset it"), *evidence, brief="a GPU needs a reset")
+    remedy = ask_staff("reboot this one, and check the GPU's power, cooling and seating")
     if step.code == GPU_IS_LOST:
         return fail("The GPU is lost: it no longer answers on the PCI bus.", remedy, *evidence, brief="a GPU is lost")
     cuda_agrees = not gpu.cuda or gpu.cuda.cuda.device.broke or gpu.cuda.cuda.context.state == "hung"
@@ -90,11 +93,11 @@ def presence(facts: Facts, gpu: JobGpu) -> Result:
 @check(
     "gpu.present",
     "No GPU is lost or waits for a reset",
-    needs=[Probe.DEVICES, Probe.HEALTH],
+    needs=[HEALTH, DEVICES],
     after=[driver.access],
-    unless=no_nvidia_work,
+    unless=[no_nvidia_work],
 )
-def present(facts: Facts) -> Iterator[Result]:
+def present(facts: DriverFacts) -> Iterator[Result]:
     """Asks each GPU in a process of its own, so that a dead one hides no other. The job's GPUs are those that CUDA
     lists, and those that CUDA_VISIBLE_DEVICES names and CUDA leaves out. Another job's lost GPU counts only when
     CUDA cannot start at all."""
@@ -108,11 +111,11 @@ def present(facts: Facts) -> Iterator[Result]:
 @check(
     "gpu.count",
     "The driver has started all of the node's GPUs, and as many as the site expects",
-    needs=[Probe.HEALTH, Probe.KERNEL_LOG],
+    needs=[HEALTH, KERNEL_LOG],
     after=[driver.access],
-    unless=no_nvidia_work,
+    unless=[no_nvidia_work],
 )
-def expected_count(facts: Facts) -> Result:
+def expected_count(facts: DriverFacts) -> Result:
     """Warns of a GPU on the PCI bus that the driver failed to start, and fails below `expected` in the policy's [gpu]
     table. Counts on the bus, which a job's device cgroup does not hide. NVML's lower count is believed only where no
     container, cgroup or scheduler could be the reason, or where the kernel log confirms it."""
@@ -126,7 +129,7 @@ def expected_count(facts: Facts) -> Result:
     return result.following("gpu.present", "cuda.init", "cuda.visible")
 
 
-def against_the_policy(facts: Facts) -> Result:
+def against_the_policy(facts: DriverFacts) -> Result:
     expected, node, job = facts.policy.gpu.expected, driver.node_of(facts), facts.job
     if not expected:
         return skip("The policy names no expected GPU count.")
@@ -146,14 +149,12 @@ def against_the_policy(facts: Facts) -> Result:
     summary, brief = f"This node has {count(found, 'GPU')}", f"{found} of {expected} on the node"
     if found >= expected:
         return passed(f"{summary}.", *evidence, brief=brief)
-    result = fail(
-        f"{summary}, and should have {expected}.", tell_staff("find the missing GPUs"), *evidence, brief=brief
-    )
+    result = fail(f"{summary}, and should have {expected}.", ask_staff("find the missing GPUs"), *evidence, brief=brief)
     return result.following("gpu.present")
 
 
 @health_check("gpu.recovery", "The driver asks for no recovery action")
-def recovery(facts: Facts, gpu: JobGpu) -> Result:
+def recovery(facts: DriverFacts, gpu: JobGpu) -> Result:
     """From release 570 the driver says whether a GPU needs a reset or its node a reboot. This is the best sign of a
     past fault where the kernel log cannot be read."""
     action = gpu.nvml.recovery.value
@@ -163,12 +164,12 @@ def recovery(facts: Facts, gpu: JobGpu) -> Result:
         return passed("The driver asks for no recovery action.")
     request = RECOVERY_ACTIONS.get(action, f"take recovery action {action}")
     summary = f"After a fault on this GPU, the driver asks staff to {request}."
-    result = fail(summary, tell_staff(request), whereabouts(gpu), brief="a GPU needs recovery")
+    result = fail(summary, ask_staff(request), whereabouts(gpu), brief="a GPU needs recovery")
     return result.following(*before("gpu.recovery"))
 
 
 @health_check("gpu.slowdown", "No GPU is too hot, or slowed by its hardware")
-def slowdown(facts: Facts, gpu: JobGpu) -> Result:
+def slowdown(facts: DriverFacts, gpu: JobGpu) -> Result:
     """One reading of the temperature and of the reasons for lowered clocks, so at most a warning. Idling and the
     ordinary power cap do not count, and neither does a PCIe link that has slowed down while idle."""
     events, heat, limits = gpu.nvml.clock_events.value, gpu.nvml.temperature.value, facts.policy.gpu
@@ -189,7 +190,7 @@ def slowdown(facts: Facts, gpu: JobGpu) -> Result:
 
 
 @health_check("gpu.inforom", "Each GPU's infoROM is intact")
-def inforom(facts: Facts, gpu: JobGpu) -> Result:
+def inforom(facts: DriverFacts, gpu: JobGpu) -> Result:
     """The infoROM keeps a GPU's settings and its record of memory faults. A damaged one only warns."""
     step = gpu.nvml.inforom
     if step.code == CORRUPTED_INFOROM:
@@ -200,7 +201,7 @@ def inforom(facts: Facts, gpu: JobGpu) -> Result:
 
 
 @health_check("gpu.licence", "A virtual GPU has its licence")
-def licence(facts: Facts, gpu: JobGpu) -> Result:
+def licence(facts: DriverFacts, gpu: JobGpu) -> Result:
     """Without one, a vGPU slows down some minutes after its machine starts, and may later refuse CUDA. The cuda group
     fails once it does."""
     step = gpu.nvml.licensed
@@ -214,7 +215,7 @@ def licence(facts: Facts, gpu: JobGpu) -> Result:
 
 
 @health_check("gpu.mig", "A GPU in MIG mode has an instance")
-def mig(facts: Facts, gpu: JobGpu) -> Result:
+def mig(facts: DriverFacts, gpu: JobGpu) -> Result:
     """CUDA cannot use a GPU that has MIG on and no instance. Only a warning while the job has enough other GPUs."""
     board, job = gpu.nvml, facts.job
     if board.mig.value is False or board.mig.code == NOT_SUPPORTED:
@@ -229,5 +230,5 @@ def mig(facts: Facts, gpu: JobGpu) -> Result:
         return skip("MIG is on, and no instance shows. This container or job may not have been given one.")
     report = fail if len(facts.gpus) < job.gpus else warn
     summary = "MIG is on and has no instance, so CUDA cannot use this GPU."
-    remedy = tell_staff("create MIG instances or turn MIG off")
+    remedy = ask_staff("create MIG instances or turn MIG off")
     return report(summary, remedy, whereabouts(gpu), brief="MIG has no instance").following(*HARDWARE)

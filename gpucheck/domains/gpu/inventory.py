@@ -1,15 +1,14 @@
 """Which of the node's GPUs are this job's. CUDA's list decides; the job's mask stands in for what CUDA leaves out."""
 
-import functools
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from gpucheck.domains.cuda.mask import job_mask
 from gpucheck.domains.driver.facts import Node
-from gpucheck.domains.facts import Facts, Gpu
+from gpucheck.domains.facts import DriverFacts, Gpu
 from gpucheck.domains.gpu.facts import MigInstance, NvmlGpu
+from gpucheck.engine.check import Scope
 from gpucheck.engine.results import Result, skip
 from gpucheck.process.steps import Step
 
@@ -42,12 +41,12 @@ def silence(board: NvmlGpu) -> Step[Any] | None:
     return next(iter(said + stopped), board.identity if nameless else None)
 
 
-def is_unlicensed(facts: Facts, gpu: Gpu) -> bool:
+def is_unlicensed(facts: DriverFacts, gpu: Gpu) -> bool:
     number = number_of(facts, gpu)
     return number is not None and facts.nvml_gpus[number].licensed.value is False
 
 
-def instance_of(facts: Facts, gpu: Gpu) -> MigInstance | None:
+def instance_of(facts: DriverFacts, gpu: Gpu) -> MigInstance | None:
     return next((one for board in facts.nvml_gpus for one in board.instances.value or [] if one.uuid == gpu.id), None)
 
 
@@ -56,20 +55,20 @@ def uuids_of(board: NvmlGpu) -> list[str]:
     return own + [instance.uuid for instance in board.instances.value or []]
 
 
-def addresses(facts: Facts) -> list[str | None]:
+def addresses(facts: DriverFacts) -> list[str | None]:
     """A lost GPU cannot tell its own, but NVML counts in the bus's order."""
     on_bus = sorted(slot(device.address) for device in (facts.system.node.value or Node()).driven_gpus)
     complete = len(on_bus) == len(facts.nvml_gpus)
     return [board.address.value or (on_bus[n] if complete else None) for n, board in enumerate(facts.nvml_gpus)]
 
 
-def number_of(facts: Facts, gpu: Gpu) -> int | None:
+def number_of(facts: DriverFacts, gpu: Gpu) -> int | None:
     by_uuid = [number for number, board in enumerate(facts.nvml_gpus) if gpu.id in uuids_of(board)]
     by_bus = [number for number, at in enumerate(addresses(facts)) if gpu.device and at == slot(gpu.device.bus_id)]
     return next(iter(by_uuid + by_bus), None)
 
 
-def named_by_mask(facts: Facts) -> list[int]:
+def named_by_mask(facts: DriverFacts) -> list[int]:
     """Takes an index as NVML's, which holds wherever the GPUs are of one model."""
     reachable = [number for number, board in enumerate(facts.nvml_gpus) if board.identity.code not in DENIED]
     mask = job_mask(facts)
@@ -90,7 +89,7 @@ def named_by_mask(facts: Facts) -> list[int]:
     return list(dict.fromkeys(named))
 
 
-def left_out_by_cuda(facts: Facts, placed: list[int | None]) -> list[int]:
+def left_out_by_cuda(facts: DriverFacts, placed: list[int | None]) -> list[int]:
     mask = job_mask(facts)
     # A scheduler, or what starts the target, may choose the job's GPUs without a mask that shows here.
     enough = mask.entries if mask else facts.job.gpus if facts.target.via else facts.job.granted_gpus
@@ -99,7 +98,7 @@ def left_out_by_cuda(facts: Facts, placed: list[int | None]) -> list[int]:
     return [number for number in named_by_mask(facts) if number not in placed]
 
 
-def on_the_bus_only(facts: Facts) -> list[JobGpu]:
+def on_the_bus_only(facts: DriverFacts) -> list[JobGpu]:
     """When the driver lists nothing at all, a job that has the whole node still knows its GPUs."""
     node, mask = facts.system.node.value or Node(), job_mask(facts)
     if facts.nvml.count.ok or node.may_hide_gpus or (mask and mask.entries < len(node.driven_gpus)):
@@ -107,13 +106,13 @@ def on_the_bus_only(facts: Facts) -> list[JobGpu]:
     return [JobGpu(device.address, None, None, NvmlGpu(), slot(device.address)) for device in node.driven_gpus]
 
 
-def job_gpu(facts: Facts, gpu: Gpu | None, number: int | None) -> JobGpu:
+def job_gpu(facts: DriverFacts, gpu: Gpu | None, number: int | None) -> JobGpu:
     board, address = (NvmlGpu(), None) if number is None else (facts.nvml_gpus[number], addresses(facts)[number])
     name = gpu.id if gpu else next(iter(uuids_of(board)), f"nvml:{number}")
     return JobGpu(name, gpu, number, board, slot(gpu.device.bus_id) if gpu and gpu.device else address)
 
 
-def job_gpus(facts: Facts) -> list[JobGpu]:
+def job_gpus(facts: DriverFacts) -> list[JobGpu]:
     placed = [number_of(facts, gpu) for gpu in facts.gpus]
     rest = left_out_by_cuda(facts, placed)
     nameless = not all(gpu.device for gpu in facts.gpus) or not all(facts.nvml_gpus[n].identity.ok for n in rest)
@@ -124,21 +123,8 @@ def job_gpus(facts: Facts) -> list[JobGpu]:
 
 
 NO_GPU = skip("There is no GPU to look at.").following("driver.uvm", "driver.fabric", "cuda.visible", "cuda.init")
-
-
-def of_each_gpu(judge: Callable[[Facts, JobGpu], Result]) -> Callable[[Facts], Iterator[Result]]:
-    """Unlike `gpu_check`, this also asks about the job's GPUs that CUDA does not list."""
-
-    @functools.wraps(judge)
-    def judge_all(facts: Facts) -> Iterator[Result]:
-        gpus = job_gpus(facts)
-        if not gpus:
-            yield NO_GPU
-        for gpu in gpus:
-            result = judge(facts, gpu)
-            yield replace(result, subject=gpu.id, follows=("gpu.present", *result.follows))
-
-    return judge_all
+# Unlike EACH_GPU, this also has the job's GPUs that CUDA does not list, and numbers them as NVML does.
+EACH_JOB_GPU = Scope(job_gpus, NO_GPU, follows=["gpu.present"])
 
 
 def before(check_id: str) -> tuple[str, ...]:

@@ -1,19 +1,19 @@
 """The NVLinks between the GPUs, and the fabric that they join, as NVML reports them."""
 
 from gpucheck.domains.driver import checks as driver
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import DriverFacts
 from gpucheck.domains.gpu.checks import health_check
 from gpucheck.domains.gpu.facts import FABRIC_COMPLETED
 from gpucheck.domains.gpu.inventory import HARDWARE, JobGpu, silence, unread, whereabouts
 from gpucheck.domains.gpu.nvlink import should_be_up
-from gpucheck.engine.results import Result, fail, passed, skip, tell_staff, warn
+from gpucheck.engine.results import Result, ask_staff, fail, passed, skip, warn
 from gpucheck.wording import ranges
 
 FABRIC_STATES = {1: "has not started", 2: "has not finished"}
 
 
 @health_check("gpu.nvlink", "Each GPU has as many NVLinks up as its siblings")
-def nvlink(facts: Facts, gpu: JobGpu) -> Result:
+def nvlink(facts: DriverFacts, gpu: JobGpu) -> Result:
     """Compares with the other GPUs of the same model that this job can see. Links that are down on all of them, as
     on PCIe cards without a bridge, are no fault unless the node has NVSwitches or a fabric."""
     links = gpu.nvml.nvlinks.value
@@ -25,18 +25,18 @@ def nvlink(facts: Facts, gpu: JobGpu) -> Result:
     if reason := should_be_up(facts, gpu, links):
         evidence = [f"{state}, and {reason}", *[f"down: {ranges(links.down)}"] * bool(links.down), whereabouts(gpu)]
         summary = "NVLinks are down, so traffic between GPUs will be slow or fail."
-        result = warn(summary, tell_staff("check this GPU's links"), *evidence, brief="NVLinks are down")
+        result = warn(summary, ask_staff("check this GPU's links"), *evidence, brief="NVLinks are down")
         return result.following(*HARDWARE, "gpu.fabric", *waiting_for_fabric(facts))
     return passed(f"{state}.") if links.up else skip("No NVLink is connected, as on a card without a bridge.")
 
 
-def waiting_for_fabric(facts: Facts) -> list[str]:
+def waiting_for_fabric(facts: DriverFacts) -> list[str]:
     """A lost GPU is reported in driver.fabric's place, and cannot speak for the other GPUs."""
     return [] if any(map(silence, facts.nvml_gpus)) else ["driver.fabric"]
 
 
 @health_check("gpu.fabric", "Each GPU has joined the NVLink fabric, where there is one")
-def fabric(facts: Facts, gpu: JobGpu) -> Result:
+def fabric(facts: DriverFacts, gpu: JobGpu) -> Result:
     """Hopper and later register with Fabric Manager on NVSwitch systems. Fails for an unhealthy route or a GPU
     without a partition, and otherwise warns. When CUDA does not start for it, driver.fabric fails instead."""
     if facts.cuda.init.code == driver.NOT_READY:
@@ -49,7 +49,7 @@ def fabric(facts: Facts, gpu: JobGpu) -> Result:
     if joined.unhealthy_route or joined.no_partition:
         trouble = "a route is unhealthy" if joined.unhealthy_route else "it is in no partition"
         summary = f"The NVLink fabric is broken for this GPU: {trouble}."
-        result = fail(summary, tell_staff("check the NVLink fabric"), whereabouts(gpu), brief="a broken NVLink fabric")
+        result = fail(summary, ask_staff("check the NVLink fabric"), whereabouts(gpu), brief="a broken NVLink fabric")
         return result.following(*HARDWARE)
     if joined.state != FABRIC_COMPLETED:
         trouble = f"its registration {FABRIC_STATES.get(joined.state, f'is in state {joined.state}')}"
@@ -64,5 +64,5 @@ def fabric(facts: Facts, gpu: JobGpu) -> Result:
     else:
         return passed("The GPU has joined the NVLink fabric.")
     summary = f"The NVLink fabric is not ready for this GPU: {trouble}. Work across GPUs may be slow or fail."
-    result = warn(summary, tell_staff("check nvidia-fabricmanager"), brief="the NVLink fabric is not ready")
+    result = warn(summary, ask_staff("check nvidia-fabricmanager"), brief="the NVLink fabric is not ready")
     return result.following(*HARDWARE)

@@ -1,17 +1,17 @@
 """The health of the GPUs' memory, as NVML reports it: ECC errors and repairs."""
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import DriverFacts
 from gpucheck.domains.gpu.checks import health_check
 from gpucheck.domains.gpu.facts import Repairs
 from gpucheck.domains.gpu.inventory import HARDWARE, JobGpu, before, unread, whereabouts
-from gpucheck.engine.results import SITE, Remedy, Result, fail, passed, tell_staff, warn
+from gpucheck.engine.results import SITE, Remedy, Result, ask_staff, fail, passed, warn
 from gpucheck.wording import count
 
 RESET_LATER = Remedy(SITE, "The job can run. Ask cluster staff to reset this GPU once it is idle.")
 
 
 @health_check("gpu.ecc", "Each GPU's memory has had no uncorrected error")
-def ecc(facts: Facts, gpu: JobGpu) -> Result:
+def ecc(facts: DriverFacts, gpu: JobGpu) -> Result:
     """Fails on an uncorrected ECC error since the driver loaded, and on SRAM that has passed NVIDIA's threshold for
     replacement. Warns of a flood of corrected errors. The lifetime count is only noted. Without persistence mode the
     driver loads anew for each program, so earlier jobs' errors do not show."""
@@ -24,7 +24,7 @@ def ecc(facts: Facts, gpu: JobGpu) -> Result:
     if errors.uncorrected > limits.max_uncorrected:
         summary = "The GPU's memory has had errors that ECC could not correct."
         evidence = [f"{errors.uncorrected} since the driver loaded", *lifetime, whereabouts(gpu)]
-        return fail(summary, tell_staff("reset and test this GPU"), *evidence, brief="uncorrected memory errors")
+        return fail(summary, ask_staff("reset and test this GPU"), *evidence, brief="uncorrected memory errors")
     if errors.sram_worn_out:
         summary = "The GPU's SRAM has had more uncorrected errors than NVIDIA allows."
         return beyond_repair(gpu, "gpu.ecc", summary, "the SRAM threshold is exceeded")
@@ -54,12 +54,12 @@ def repair_pending(gpu: JobGpu, what: str) -> Result:
 
 
 def beyond_repair(gpu: JobGpu, check_id: str, summary: str, evidence: str) -> Result:
-    result = fail(summary, tell_staff("have this GPU replaced"), evidence, whereabouts(gpu), brief="worn-out memory")
+    result = fail(summary, ask_staff("have this GPU replaced"), evidence, whereabouts(gpu), brief="worn-out memory")
     return result.following(*before(check_id))
 
 
 @health_check("gpu.row_remap", "No repair of a memory row is pending or has failed")
-def row_remap(facts: Facts, gpu: JobGpu) -> Result:
+def row_remap(facts: DriverFacts, gpu: JobGpu) -> Result:
     """Ampere and later replace faulty rows with spares. A pending repair only warns, since new work still runs.
     NVML does not report this while MIG instances exist."""
     rows = gpu.nvml.rows.value
@@ -74,7 +74,7 @@ def row_remap(facts: Facts, gpu: JobGpu) -> Result:
 
 
 @health_check("gpu.retired_pages", "Few memory pages are retired, and none is waiting to be")
-def retired_pages(facts: Facts, gpu: JobGpu) -> Result:
+def retired_pages(facts: DriverFacts, gpu: JobGpu) -> Result:
     """GPUs before Ampere retire faulty pages, and have room to record about 64."""
     pages = gpu.nvml.pages.value
     if pages is None:
@@ -86,7 +86,7 @@ def retired_pages(facts: Facts, gpu: JobGpu) -> Result:
 
 
 @health_check("gpu.repairs", "No memory is beyond repair, and no channel or processor waits for one")
-def repairs(facts: Facts, gpu: JobGpu) -> Result:
+def repairs(facts: DriverFacts, gpu: JobGpu) -> Result:
     """Recent GPUs and drivers can replace a faulty memory channel or processor cluster (TPC) with a spare at the next
     reset. A pending repair only warns."""
     found = gpu.nvml.repairs.value

@@ -3,7 +3,7 @@
 import re
 
 from gpucheck.domains.driver.facts import Node
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import DriverFacts
 from gpucheck.domains.gpu.facts import NvLinks
 from gpucheck.domains.gpu.inventory import JobGpu
 
@@ -23,7 +23,7 @@ def _links_when_switched(gpu: JobGpu, links: NvLinks) -> int:
     return min(listed, SWITCHED_LINKS.get(device.major, listed))
 
 
-def siblings_links(facts: Facts, gpu: JobGpu) -> list[NvLinks]:
+def siblings_links(facts: DriverFacts, gpu: JobGpu) -> list[NvLinks]:
     """Of the other GPUs of the same model. MIG turns a GPU's links off."""
     own = gpu.nvml.identity.value
     return [
@@ -34,7 +34,7 @@ def siblings_links(facts: Facts, gpu: JobGpu) -> list[NvLinks]:
     ]
 
 
-def should_be_up(facts: Facts, gpu: JobGpu, links: NvLinks) -> str | None:
+def should_be_up(facts: DriverFacts, gpu: JobGpu, links: NvLinks) -> str | None:
     """Why more links should be up than are."""
     siblings, fabric = siblings_links(facts, gpu), gpu.nvml.fabric.value
     node = facts.system.node.value or Node()

@@ -1,11 +1,31 @@
-"""Collects the kernel log's Xids. NVML's health and occupancy readings come with the driver's, in `node`."""
+"""Reads each GPU's state from NVML, and its faults from the kernel log."""
 
-from gpucheck.domains.driver.probes import own_python
-from gpucheck.domains.facts import Probe
-from gpucheck.domains.gpu.facts import Health
-from gpucheck.domains.session import Session
+import asyncio
+from dataclasses import replace
+
+from gpucheck.domains.driver.probes import CUDA_START, NODE, NVML
+from gpucheck.domains.gpu.facts import Health, NvmlGpu
+from gpucheck.domains.session import Session, collects
+from gpucheck.engine.probe_spec import ProbeSpec
+
+NVML_GPUS = ProbeSpec(
+    "nvidia.telemetry:read_gpu", NvmlGpu, python="own", per_gpu="nvml_index", needs_gpu=True, passive=True, after=[NVML]
+)
+HEALTH = replace(NVML_GPUS, arguments=lambda facts: {"health": True})
+OCCUPANCY = replace(NVML_GPUS, arguments=lambda facts: {"occupancy": True}, passive=False)  # a busy node is no fault
+DRIVER = (CUDA_START, NODE, NVML, NVML_GPUS)  # what any judgement of the driver rests on
+KERNEL_LOG = ProbeSpec("nvidia.kernel_log:read_xids", Health, python="own", needs_gpu=True, passive=True)
 
 
-async def collect(session: Session) -> None:
-    if Probe.KERNEL_LOG in session.wanted:
-        session.facts.health = await (await own_python(session)).fork(Health, "nvidia.kernel_log:read_xids")
+@collects(NVML_GPUS, HEALTH, OCCUPANCY)
+async def _read_gpus(session: Session) -> None:
+    """Take all the wanted readings of a GPU in one process of its own, so that a dead GPU hides no other."""
+    health, occupancy = session.wants(HEALTH), session.wants(OCCUPANCY)
+    numbers = range(session.facts.nvml.count.value or 0)
+    readings = (session.run(NVML_GPUS, index=number, health=health, occupancy=occupancy) for number in numbers)
+    session.facts.nvml_gpus = list(await asyncio.gather(*readings))
+
+
+@collects(KERNEL_LOG)
+async def _read_kernel_log(session: Session) -> None:
+    session.facts.health = await session.run(KERNEL_LOG)

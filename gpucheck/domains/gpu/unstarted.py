@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpucheck.domains.driver.checks import gpu_files
 from gpucheck.domains.driver.facts import Node
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import DriverFacts
 from gpucheck.domains.gpu.facts import FALLEN_OFF_THE_BUS
 from gpucheck.domains.gpu.inventory import slot
 
@@ -15,7 +15,7 @@ class Unstarted:
     evidence: list[str]
 
 
-def _logged_failures(facts: Facts, node: Node) -> dict[str, str]:
+def _logged_failures(facts: DriverFacts, node: Node) -> dict[str, str]:
     """What the kernel log says, by address, of GPUs that NVML does not list."""
     log, window = facts.health.kernel_log.value, facts.policy.gpu.xid_hours * 3600
     if log is None:
@@ -30,7 +30,7 @@ def _logged_failures(facts: Facts, node: Node) -> dict[str, str]:
     return {address: said for address, said in found.items() if address in on_bus - listed}
 
 
-def unstarted_gpus(facts: Facts) -> Unstarted | None:
+def unstarted_gpus(facts: DriverFacts) -> Unstarted | None:
     """A lower count in NVML proves it where nothing can hide GPUs from this job. Elsewhere the kernel log must."""
     node, job, in_nvml = facts.system.node.value or Node(), facts.job, facts.nvml.count.value
     if in_nvml is None or in_nvml >= len(node.nvidia_gpus):

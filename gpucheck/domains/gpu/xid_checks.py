@@ -1,10 +1,11 @@
 """The faults that the driver has written to the kernel log."""
 
-from gpucheck.domains.facts import Facts, Probe
+from gpucheck.domains.facts import DriverFacts
 from gpucheck.domains.gpu.checks import RECOVERY_ACTIONS, health_check
 from gpucheck.domains.gpu.facts import FATAL_XIDS, HARMLESS_XIDS, NVLINK_XIDS, PROGRAM_XIDS, Xid
 from gpucheck.domains.gpu.inventory import HARDWARE, JobGpu, before, instance_of, whereabouts
-from gpucheck.engine.results import SITE, Remedy, Result, fail, no_answer, passed, skip, tell_staff, warn
+from gpucheck.domains.gpu.probes import KERNEL_LOG
+from gpucheck.engine.results import SITE, Remedy, Result, ask_staff, fail, no_answer, passed, skip, warn
 from gpucheck.wording import listed
 
 ACTION_CHANGED = 154
@@ -36,7 +37,7 @@ MEANINGS = {
 }
 
 
-def class_of(facts: Facts, gpu: JobGpu, event: Xid) -> str:
+def class_of(facts: DriverFacts, gpu: JobGpu, event: Xid) -> str:
     policy = facts.policy.xid
     for name, codes in (("fail", policy.fail), ("warn", policy.warn), ("note", policy.note)):
         if event.code in codes:
@@ -50,7 +51,7 @@ def class_of(facts: Facts, gpu: JobGpu, event: Xid) -> str:
     return "note" if event.code in HARMLESS_XIDS else "warn"
 
 
-def in_another_instance(facts: Facts, gpu: JobGpu, event: Xid) -> bool:
+def in_another_instance(facts: DriverFacts, gpu: JobGpu, event: Xid) -> bool:
     instance = instance_of(facts, gpu.cuda) if gpu.cuda else None
     own = instance.gpu_instance if instance else None
     return None not in (own, event.instance) and own != event.instance
@@ -67,8 +68,8 @@ def describe(event: Xid) -> str:
     return f"{line}: {MEANINGS[event.code]}" if event.code in MEANINGS else line
 
 
-@health_check("gpu.xid", "The kernel log has no recent fault of these GPUs", Probe.KERNEL_LOG)
-def xid(facts: Facts, gpu: JobGpu) -> Result:
+@health_check("gpu.xid", "The kernel log has no recent fault of these GPUs", KERNEL_LOG)
+def xid(facts: DriverFacts, gpu: JobGpu) -> Result:
     """Reads /dev/kmsg, which many sites keep to root; the check is then skipped. An Xid of the last two hours fails if
     it means a hardware fault or a reset, is only noted if it is an application's or NVIDIA says to ignore it, and
     otherwise warns. The policy's [xid] table moves codes between these classes."""
@@ -93,7 +94,7 @@ def xid(facts: Facts, gpu: JobGpu) -> Result:
         return passed(f"The kernel log shows no fault of this GPU in the last {span}.", *evidence)
     codes = "Xid " + listed([str(code) for code in sorted({event.code for event in worst})])
     if classes["fail"]:
-        summary, remedy = f"The driver has logged a fault of this GPU ({codes}).", tell_staff("reset and test this GPU")
+        summary, remedy = f"The driver has logged a fault of this GPU ({codes}).", ask_staff("reset and test this GPU")
         return fail(summary, remedy, *evidence, whereabouts(gpu), brief=codes).following(*before("gpu.xid"))
     remedy = Remedy(SITE, "If the job fails on this GPU, or this recurs, use another node and tell cluster staff.")
     summary = f"The driver has logged trouble on this GPU ({codes}), which may have passed."

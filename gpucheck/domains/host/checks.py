@@ -5,10 +5,12 @@ import math
 import re
 from typing import Any
 
-from gpucheck.domains.facts import Facts, Probe
+from gpucheck.domains.facts import HostFacts
 from gpucheck.domains.host.debug_variables import DEBUG_VARIABLES
 from gpucheck.domains.host.facts import Limit
+from gpucheck.domains.host.probes import LIMITS
 from gpucheck.domains.network.interfaces import chosen_ports, several_nodes
+from gpucheck.domains.network.probes import FABRIC
 from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, SITE, Remedy, Result, fail, no_answer, passed, seen, warn
 from gpucheck.process.steps import Step
@@ -20,18 +22,18 @@ DOCKER_SHM = 64 * MIB
 DOCKER_LIMITS = {"n": "nofile=65536", "u": "nproc=65536", "l": "memlock=-1"}
 
 
-def unread(facts: Facts, doing: str, step: Step[Any]) -> Result:
+def unread(facts: HostFacts, doing: str, step: Step[Any]) -> Result:
     """One process reads every limit, so when it does not run that is one problem."""
     result = no_answer(doing, step, facts.host.limits)
     return result.following("job.python", "host.memory") if step.state == "not_run" else result
 
 
-def gpus_in_use(facts: Facts) -> int:
+def gpus_in_use(facts: HostFacts) -> int:
     job = facts.job
     return job.gpus and max(job.gpus, job.granted_gpus or 0, job.workers or 0)
 
 
-def more_memory(facts: Facts, gib: int) -> Remedy:
+def more_memory(facts: HostFacts, gib: int) -> Remedy:
     job, container = facts.job, facts.host.limits.container.value
     fix = "Unless the job is known to fit, request more in the job script, such as:"
     if job.scheduler == "slurm":
@@ -43,8 +45,8 @@ def more_memory(facts: Facts, gib: int) -> Remedy:
     return Remedy(ENVIRONMENT, f"Unless the job is known to fit, give it or its container more memory{how or ''}.")
 
 
-@check("host.memory", "The job may use enough host memory", needs=[Probe.HOST])
-def memory(facts: Facts) -> Result:
+@check("host.memory", "The job may use enough host memory", needs=[LIMITS])
+def memory(facts: HostFacts) -> Result:
     """Reads the cgroup's limit (v1 or v2). Warns when a GPU job has under 10 GiB, or under 4 GiB for each GPU, on a
     node with at least twice as much to give; and when the node itself has under 1 GiB left."""
     step, policy, gpus = facts.host.limits.memory, facts.policy.host, gpus_in_use(facts)
@@ -68,7 +70,7 @@ def memory(facts: Facts) -> Result:
     return passed(summary, brief=f"{size(limit or total)} of memory")
 
 
-def larger_shm(facts: Facts, total: int | None) -> Remedy:
+def larger_shm(facts: HostFacts, total: int | None) -> Remedy:
     container = facts.host.limits.container.value
     if container == "kubernetes":
         return Remedy(ENVIRONMENT, "Mount an emptyDir volume with medium: Memory at /dev/shm in the pod.")
@@ -79,8 +81,8 @@ def larger_shm(facts: Facts, total: int | None) -> Remedy:
     return Remedy(SITE, "Ask cluster staff for a large, writable /dev/shm. Until then, load data with num_workers=0.")
 
 
-@check("host.shm", "/dev/shm has room", needs=[Probe.HOST])
-def shm(facts: Facts) -> Result:
+@check("host.shm", "/dev/shm has room", needs=[LIMITS])
+def shm(facts: HostFacts) -> Result:
     """Data loader workers and NCCL pass data through it, and die of a bus error when it is full. Warns under
     512 MiB of free space; a container's default is 64 MiB."""
     step, least = facts.host.limits.shm, facts.policy.host.min_shm_mib * MIB
@@ -103,7 +105,7 @@ def shm(facts: Facts) -> Result:
     return warn(summary, Remedy(ENVIRONMENT, fix, ["ls -lAhS /dev/shm | head"]), brief="/dev/shm is nearly full")
 
 
-def raise_limit(facts: Facts, flag: str, limit: Limit, enough: float) -> Remedy:
+def raise_limit(facts: HostFacts, flag: str, limit: Limit, enough: float) -> Remedy:
     if limit.hard is None or limit.hard >= enough:
         return Remedy(ENVIRONMENT, "Raise the limit in the job script:", [f'ulimit -S -{flag} "$(ulimit -H -{flag})"'])
     if facts.host.limits.container.value in ("docker", "podman"):
@@ -111,8 +113,8 @@ def raise_limit(facts: Facts, flag: str, limit: Limit, enough: float) -> Remedy:
     return Remedy(SITE, "That is the hard limit. Unless your own script set it, ask cluster staff to raise it.")
 
 
-@check("host.open_files", "The job may open enough files", needs=[Probe.HOST])
-def open_files(facts: Facts) -> Result:
+@check("host.open_files", "The job may open enough files", needs=[LIMITS])
+def open_files(facts: HostFacts) -> Result:
     """Every socket, and every tensor that a data loader shares, counts as one. The usual 1024 passes."""
     step, least = facts.host.limits.open_files, facts.policy.host.min_open_files
     if step.value is None:
@@ -125,8 +127,8 @@ def open_files(facts: Facts) -> Result:
     return (fail if soft <= FEW_OPEN_FILES else warn)(summary, remedy, brief=f"only {soft} open files").softened()
 
 
-@check("host.processes", "The job may start enough processes and threads", needs=[Probe.HOST])
-def processes(facts: Facts) -> Result:
+@check("host.processes", "The job may start enough processes and threads", needs=[LIMITS])
+def processes(facts: HostFacts) -> Result:
     """Reads ulimit -u and the cgroup's pids.max, both of which count threads. Warns under 200 for each GPU."""
     step = facts.host.limits.processes
     if step.value is None:
@@ -148,8 +150,8 @@ def processes(facts: Facts) -> Result:
     return passed(f"The limit on processes and threads is {room}.")
 
 
-@check("host.locked_memory", "RDMA may lock enough memory", needs=[Probe.HOST, Probe.FABRIC])
-def locked_memory(facts: Facts) -> Result:
+@check("host.locked_memory", "RDMA may lock enough memory", needs=[LIMITS, FABRIC])
+def locked_memory(facts: HostFacts) -> Result:
     """InfiniBand, RoCE and EFA lock their buffers, within ulimit -l; CUDA's pinned memory does not count. So this
     warns, under 1 GiB, only in a job of several nodes that can open such a port."""
     step, least = facts.host.limits.locked_memory, facts.policy.host.min_locked_mib * MIB
@@ -166,8 +168,8 @@ def locked_memory(facts: Facts) -> Result:
     return warn(summary, raise_limit(facts, "l", step.value, least), brief=f"only {amount} of locked memory")
 
 
-@check("host.debug", "No debugging variable is left on", needs=[Probe.HOST])
-def debug(facts: Facts) -> Result:
+@check("host.debug", "No debugging variable is left on", needs=[LIMITS])
+def debug(facts: HostFacts) -> Result:
     """CUDA_LAUNCH_BLOCKING, TORCH_DISTRIBUTED_DEBUG=DETAIL, TRITON_INTERPRET and the like, which slow a job down.
     Mere logging, such as NCCL_DEBUG=INFO, passes."""
     step = facts.host.limits.debug_variables

@@ -5,12 +5,12 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gpucheck.domains.facts import Facts, Probe
+from gpucheck.domains.facts import HostFacts
 from gpucheck.domains.host.facts import OPTIONAL_ROLES, Folder, Role, Space
+from gpucheck.domains.host.probes import STORAGE
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, seen, skip, tell_staff, warn
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail, no_answer, passed, seen, skip, warn
 from gpucheck.process.steps import NOT_RUN, Step, Task
-from gpucheck.process.unfinished import why_unfinished
 from gpucheck.wording import listed, quote, size
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -50,7 +50,7 @@ class Place:
         return f"the {self.role} directory {self.path}".rstrip()
 
 
-def places(facts: Facts) -> list[Place]:
+def places(facts: HostFacts) -> list[Place]:
     return [Place(role, folder) for role, folder in facts.host.folders.items()]
 
 
@@ -65,7 +65,7 @@ def named(group: list[Place]) -> str:
     return listed([str(place) for place in group])
 
 
-def move_away(facts: Facts, group: list[Place], first: str) -> Remedy:
+def move_away(facts: HostFacts, group: list[Place], first: str) -> Remedy:
     """Points each variable at a folder where the write worked and there is room, if there is one."""
     variables = [VARIABLES.get(place.role, place.role) for place in group if place.role != "working"]
     good = [one for one in places(facts) if one.outcome.ok and not shortage(facts, one) and one.role in HOMES]
@@ -80,7 +80,7 @@ def move_away(facts: Facts, group: list[Place], first: str) -> Remedy:
     return Remedy(ENVIRONMENT, f"{first}, or use another place, such as:", commands)
 
 
-def shortage(facts: Facts, place: Place) -> str | None:
+def shortage(facts: HostFacts, place: Place) -> str | None:
     policy, found = facts.policy.host, place.space
     if place.outcome.code == errno.EDQUOT:
         return "Your quota is used up"
@@ -93,8 +93,8 @@ def shortage(facts: Facts, place: Place) -> str | None:
     return None
 
 
-@check("host.space", "The job's directories have free space and inodes", needs=[Probe.STORAGE])
-def space(facts: Facts) -> Iterator[Result]:
+@check("host.space", "The job's directories have free space and inodes", needs=[STORAGE])
+def space(facts: HostFacts) -> Iterator[Result]:
     """Covers the temporary, cache and working directories, and HF_HOME and TORCH_HOME where set. Warns under 1 GiB
     or 1000 inodes, and fails when a write to the temporary or working directory is refused for lack of room.
     A quota shows only once it is used up. Run gpucheck where the job writes its checkpoints."""
@@ -119,7 +119,7 @@ def space(facts: Facts) -> Iterator[Result]:
         yield passed("Each has room.", *evidence, brief=f"{size(min(sizes.values()))} of disk free")
 
 
-def write_failure(facts: Facts, group: list[Place]) -> Result:
+def write_failure(facts: HostFacts, group: list[Place]) -> Result:
     first, where = group[0], named(group)
     step, evidence = first.outcome, [line for place in group for line in seen(place.outcome)]
     brief = f"cannot write to {first.path}"
@@ -128,7 +128,7 @@ def write_failure(facts: Facts, group: list[Place]) -> Result:
         return result.following("job.python", "host.memory") if step.state == "not_run" else result
     if step.state == "hung":
         summary = f"The file system of {where} does not answer, so the job would hang when it uses it."
-        remedy = tell_staff("check this one's mounts")
+        remedy = ask_staff("check this one's mounts")
         # It may only be overloaded, and then every node would look broken.
         return fail(summary, remedy, *evidence[:1], brief=f"{first.path} hangs").softened()
     if step.code == errno.EFBIG:
@@ -142,12 +142,12 @@ def write_failure(facts: Facts, group: list[Place]) -> Result:
         remedy = move_away(facts, group, "Make it writable")
         return fail(f"The job cannot write to {where}.", remedy, *evidence, brief=brief).softened()
     how = "gives back other data" if step.state == "wrong" else "fails"
-    result = fail(f"A write to {where} {how}.", tell_staff("check this one's mounts"), *evidence, brief=brief)
+    result = fail(f"A write to {where} {how}.", ask_staff("check this one's mounts"), *evidence, brief=brief)
     return result.softened(step.state != "wrong")
 
 
-@check("host.write", "A real write works in each of the job's directories", needs=[Probe.STORAGE])
-def write(facts: Facts) -> Iterator[Result]:
+@check("host.write", "A real write works in each of the job's directories", needs=[STORAGE])
+def write(facts: HostFacts) -> Iterator[Result]:
     """Writes 64 KiB to a nameless file in each and reads it back. Each has its own process, so a mount that is
     silent for 20 seconds is named and costs no other result. A read-only working directory or model cache passes."""
     found = places(facts)
@@ -164,8 +164,8 @@ def write(facts: Facts) -> Iterator[Result]:
         yield passed(f"A write worked in {named([place for place in found if place.outcome.ok])}.", *notes)
 
 
-@check("host.socket", "A socket's path fits under TMPDIR", needs=[Probe.STORAGE])
-def socket(facts: Facts) -> Result:
+@check("host.socket", "A socket's path fits under TMPDIR", needs=[STORAGE])
+def socket(facts: HostFacts) -> Result:
     """Data loader workers pass tensors through a socket in TMPDIR, and its path may have only 107 bytes. Where TMPDIR
     is long, opens one as the job's Python would."""
     temporary = facts.host.folders.get("temporary")
@@ -174,7 +174,7 @@ def socket(facts: Facts) -> Result:
     step = temporary.socket_fits
     if step.value:
         return passed("The temporary directory's path is short enough for a socket.")
-    if step == NOT_RUN and not why_unfinished(temporary):
+    if step == NOT_RUN and not temporary.unfinished:
         return skip("No socket was tried.")
     if step.value is None:
         return no_answer("Opening a socket in the temporary directory", step, temporary)

@@ -3,41 +3,44 @@
 import re
 from dataclasses import replace
 
+from gpucheck.domains.cublas.probes import CUBLAS_WORK
 from gpucheck.domains.cuda import checks as cuda
+from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.driver.remedies import BARE_WORK, gpu_is_used, no_nvidia_work, too_new_for_driver
-from gpucheck.domains.facts import Facts, Gpu, Probe
+from gpucheck.domains.facts import EACH_GPU, FrameworkFacts, Gpu
 from gpucheck.domains.frameworks.failures import explained, import_failure, work_failure
 from gpucheck.domains.jax.facts import JaxBuild
+from gpucheck.domains.jax.probes import JAX_IMPORT, JAX_WORK
 from gpucheck.domains.jax.wheels import install_gpu_build, release
 from gpucheck.domains.libdevice.remedies import BLAMES_TOOLKIT, download, toolkit_error
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.python.facts import Package
 from gpucheck.domains.tensorflow.checks import bad_xla_flags
-from gpucheck.engine.check import check, gpu_check
+from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, skip
 from gpucheck.wording import listed
 
 TENSORFLOW_CHECKS = ("tensorflow.import", "tensorflow.devices", "tensorflow.op")
 
 
-def package_of(facts: Facts) -> Package:
+def package_of(facts: FrameworkFacts) -> Package:
     package = facts.package("jax")
     assert package
     return package
 
 
-def build_of(facts: Facts) -> JaxBuild:
+def build_of(facts: FrameworkFacts) -> JaxBuild:
     assert facts.jax.imported.build.value
     return facts.jax.imported.build.value
 
 
-def absent(facts: Facts) -> Result | None:
+def absent(facts: FrameworkFacts) -> Result | None:
     missing = facts.target.survey.environment.ok and not facts.package("jax")
     return skip("JAX is not installed.", "not installed") if missing else None
 
 
-@check("jax.import", "JAX imports", needs=[Probe.JAX], after=[job.python], unless=absent)
-def imports(facts: Facts) -> Result:
+@check("jax.import", "JAX imports", needs=[JAX_IMPORT], after=[job.python], unless=[absent])
+def imports(facts: FrameworkFacts) -> Result:
     """Imports JAX under the job's interpreter, with preallocation off so that it never fills a GPU."""
     task = facts.jax.imported
     if task.build.value:
@@ -61,11 +64,11 @@ def plugin_faults(build: JaxBuild, major: int | None) -> list[str]:
 @check(
     "jax.plugin",
     "JAX has a CUDA plugin that matches jaxlib and the driver",
-    needs=[Probe.JAX_GPU, Probe.CUDA],
+    needs=[JAX_WORK, CUDA_WORK],
     after=[imports, cuda.init],
-    unless=lambda facts: absent(facts) or no_nvidia_work(facts),
+    unless=[absent, no_nvidia_work],
 )
-def plugin(facts: Facts) -> Result:
+def plugin(facts: FrameworkFacts) -> Result:
     """Fails for a JAX that is CPU-only or that JAX_PLATFORMS keeps on the CPU (a warning beside a framework that works
     on the GPU), and for a plugin that is too new for the driver or of another version than jaxlib."""
     build, package = build_of(facts), package_of(facts)
@@ -98,8 +101,8 @@ def start_errors(log: list[str]) -> list[str]:
     return [line for line in log if re.match(r"[\w.]*Error: ", line)][-2:]
 
 
-@gpu_check("jax.backend", "JAX starts on each GPU", after=[plugin, cuda.context])
-def backend(facts: Facts, gpu: Gpu) -> Result:
+@check("jax.backend", "JAX starts on each GPU", after=[plugin, cuda.context], scope=EACH_GPU)
+def backend(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """When its CUDA libraries do not load, JAX falls back to the CPU with only a line in the log."""
     task = facts.jax.gpus.get(gpu.id)
     if task is None:
@@ -121,8 +124,14 @@ def backend(facts: Facts, gpu: Gpu) -> Result:
     return explained(facts, "jax", task.devices, task, result.following(*BARE_WORK))
 
 
-@gpu_check("jax.op", "A jitted JAX op runs on each GPU, with the right result", needs=[Probe.CUBLAS], after=[backend])
-def op(facts: Facts, gpu: Gpu) -> Result:
+@check(
+    "jax.op",
+    "A jitted JAX op runs on each GPU, with the right result",
+    needs=[JAX_WORK, CUBLAS_WORK],
+    after=[backend],
+    scope=EACH_GPU,
+)
+def op(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """Compiles a matrix product, checks that its result lies on the GPU, and compares every entry with NumPy's."""
     task = facts.jax.gpus[gpu.id]
     if task.op.ok:

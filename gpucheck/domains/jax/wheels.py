@@ -3,7 +3,7 @@
 import re
 
 from gpucheck.domains.driver.remedies import driver_major
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.packages.changes import Change, uses_wheelhouse
 from gpucheck.domains.packages.install import change_packages
 from gpucheck.domains.torch.wheels import pair
@@ -34,7 +34,7 @@ def _nearest_with_plugin(installed: Release, machine: str) -> Release:
     return max(installed, FIRST_WITH_PLUGIN[machine])
 
 
-def _cuda_major(facts: Facts, version: Release, driver: int) -> int:
+def _cuda_major(facts: FrameworkFacts, version: Release, driver: int) -> int:
     modern = all(gpu.device.capability >= FIRST_GPU_OF_CUDA_13 for gpu in facts.gpus if gpu.device)
     newest = 13 if driver >= 13 and modern and version >= FIRST_FOR_CUDA_13 else 12
     # Beside another framework, the same CUDA version keeps their wheels from overwriting each other.
@@ -43,7 +43,7 @@ def _cuda_major(facts: Facts, version: Release, driver: int) -> int:
     return next(majors, None) or newest
 
 
-def install_gpu_build(facts: Facts, advice: str) -> Remedy:
+def install_gpu_build(facts: FrameworkFacts, advice: str) -> Remedy:
     """The installed release, for the CUDA version that it has or else for the newest that this node can run."""
     build, environment = facts.jax.imported.build.value, facts.target.survey.environment.value
     assert build and environment

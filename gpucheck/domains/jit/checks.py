@@ -7,8 +7,10 @@ from typing import Any
 from gpucheck.domains.cuda import checks as cuda
 from gpucheck.domains.driver.remedies import capability, cuda_version, no_nvidia_work
 from gpucheck.domains.extensions.trials import TORCH_ON_GPU, not_tried, trial_failure
-from gpucheck.domains.facts import Facts, Probe
+from gpucheck.domains.facts import JitFacts
+from gpucheck.domains.gpu.probes import DRIVER
 from gpucheck.domains.jit.facts import Cache, Nvcc
+from gpucheck.domains.jit.probes import CACHES, JIT_TOOLS, NVCC, TORCH_COMPILE, TRITON
 from gpucheck.domains.jit.toolchain import get_compiler, get_headers, move_caches, show_libcuda
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.torch import checks as torch
@@ -25,11 +27,11 @@ MATCHING_TRITON = (
 )
 
 
-def has_triton(facts: Facts) -> bool:
+def has_triton(facts: JitFacts) -> bool:
     return bool(facts.jit.triton_package.folder.value)
 
 
-def nothing_compiles(facts: Facts) -> Result | None:
+def nothing_compiles(facts: JitFacts) -> Result | None:
     package = facts.package("torch")
     if has_triton(facts) or not facts.target.survey.environment.ok:
         return None
@@ -38,7 +40,7 @@ def nothing_compiles(facts: Facts) -> Result | None:
     return None if package else NOT_INSTALLED
 
 
-def no_triton_work(facts: Facts) -> Result | None:
+def no_triton_work(facts: JitFacts) -> Result | None:
     absent = facts.jit.triton_package.folder.ok and not has_triton(facts)
     return nothing_compiles(facts) or (skip("Triton is not installed.") if absent else no_nvidia_work(facts))
 
@@ -48,8 +50,8 @@ def trouble(summary: str, remedy: Remedy, step: Step[Any], task: Task, brief: st
     return fail(summary, remedy, *evidence, brief=brief).softened()
 
 
-@check("jit.compiler", "C and C++ compilers work", needs=[Probe.JIT], after=[job.python], unless=nothing_compiles)
-def compiler(facts: Facts) -> Result:
+@check("jit.compiler", "C and C++ compilers work", needs=[*JIT_TOOLS], after=[job.python], unless=[nothing_compiles])
+def compiler(facts: JitFacts) -> Result:
     """Builds a small library with the C compiler that Triton takes (CC, gcc, then clang), and starts the C++ compiler
     that torch takes (CXX, then g++ or c++)."""
     tools = facts.jit.toolchain
@@ -67,9 +69,9 @@ def compiler(facts: Facts) -> Result:
 
 
 @check(
-    "jit.headers", "Python's C headers are installed", needs=[Probe.JIT], after=[job.python], unless=nothing_compiles
+    "jit.headers", "Python's C headers are installed", needs=[*JIT_TOOLS], after=[job.python], unless=[nothing_compiles]
 )
-def headers(facts: Facts) -> Result:
+def headers(facts: JitFacts) -> Result:
     """Has the compiler include Python.h. A system Python often lacks it, and so does every venv made from one."""
     tools = facts.jit.toolchain
     if tools.headers.ok:
@@ -84,8 +86,8 @@ def headers(facts: Facts) -> Result:
     return trouble(summary, get_headers(facts), tools.headers, tools, "no Python.h")
 
 
-@check("jit.triton", "Triton imports", needs=[Probe.JIT], after=[job.python], unless=no_triton_work)
-def triton(facts: Facts) -> Result:
+@check("jit.triton", "Triton imports", needs=[TRITON, *JIT_TOOLS], after=[job.python], unless=[no_triton_work])
+def triton(facts: JitFacts) -> Result:
     """torch.compile needs Triton for every GPU kernel."""
     task = facts.jit.triton
     if task.version.ok:
@@ -97,8 +99,8 @@ def triton(facts: Facts) -> Result:
     return trouble("`import triton` fails.", remedy, task.version, task, "Triton does not import")
 
 
-@check("jit.libcuda", "Triton can link to the driver's library", after=[triton, cuda.init], unless=no_triton_work)
-def libcuda(facts: Facts) -> Result:
+@check("jit.libcuda", "Triton can link to the driver's library", after=[triton, cuda.init], unless=[no_triton_work])
+def libcuda(facts: JitFacts) -> Result:
     """Runs the installed Triton's own search, and links against what it finds. That search trusts ldconfig's cache,
     which in a container often lacks the libcuda that the loader finds."""
     task = facts.jit.triton
@@ -117,19 +119,19 @@ def libcuda(facts: Facts) -> Result:
     return trouble(summary, show_libcuda(facts), task.link, task, "Triton cannot link to libcuda")
 
 
-def no_cuda_torch(facts: Facts) -> Result | None:
+def no_cuda_torch(facts: JitFacts) -> Result | None:
     package = facts.package("torch")
     if package and not torch_cuda(facts):
         return skip("This torch is not a CUDA build, so it needs no nvcc.")
     return nothing_compiles(facts) if not package and not has_triton(facts) else torch.absent(facts)
 
 
-def torch_cuda(facts: Facts) -> str | None:
+def torch_cuda(facts: JitFacts) -> str | None:
     build, package = facts.torch.imported.build.value, facts.package("torch")
     return (build and build.cuda) or (package.cuda if package else None)
 
 
-def ptx_too_new(facts: Facts, found: Nvcc, version: str) -> Result | None:
+def ptx_too_new(facts: JitFacts, found: Nvcc, version: str) -> Result | None:
     """A driver runs machine code from any toolkit of its major version, but no PTX from a newer toolkit."""
     driver = cuda_version(facts.cuda.version.value or 0)
     if not facts.cuda.version.value or pair(version) <= pair(driver):
@@ -153,11 +155,11 @@ def ptx_too_new(facts: Facts, found: Nvcc, version: str) -> Result | None:
 @check(
     "jit.nvcc",
     "nvcc fits torch and the driver",
-    needs=[Probe.JIT, Probe.DRIVER],
+    needs=[NVCC, *JIT_TOOLS, *DRIVER],
     after=[job.python],
-    unless=no_cuda_torch,
+    unless=[no_cuda_torch],
 )
-def nvcc(facts: Facts) -> Result:
+def nvcc(facts: JitFacts) -> Result:
     """torch refuses to build a CUDA extension with an nvcc of another major version. Only such builds need nvcc, so
     having none is a skip, and so is an unfitting /usr/local/cuda that no variable names. An nvcc newer than the driver
     is a warning where TORCH_CUDA_ARCH_LIST would leave a GPU with PTX alone."""
@@ -183,7 +185,7 @@ def nvcc(facts: Facts) -> Result:
     return ptx_too_new(facts, found, found.version) or fits
 
 
-def cache_fault(facts: Facts, cache: Cache) -> str | None:
+def cache_fault(facts: JitFacts, cache: Cache) -> str | None:
     storage = cache.storage.value
     if any(step.state == "hung" for step in cache.steps):
         return "is on a file system that does not answer"
@@ -198,8 +200,14 @@ def cache_fault(facts: Facts, cache: Cache) -> str | None:
     return None
 
 
-@check("jit.cache", "Compiled code has a usable cache", needs=[Probe.JIT], after=[job.python], unless=nothing_compiles)
-def cache(facts: Facts) -> Result:
+@check(
+    "jit.cache",
+    "Compiled code has a usable cache",
+    needs=[CACHES, *JIT_TOOLS],
+    after=[job.python],
+    unless=[nothing_compiles],
+)
+def cache(facts: JitFacts) -> Result:
     """The caches of Triton and torch.compile, and that of torch's extensions if it exists, must take a write, allow
     code to be loaded, and not be on NFS in a job of several nodes."""
     caches = facts.jit.caches
@@ -227,12 +235,12 @@ def compile_remedy(message: str) -> Remedy:
 @check(
     "jit.compile",
     "Triton and torch.compile really compile",
-    needs=[Probe.JIT, Probe.JIT_COMPILE, *TORCH_ON_GPU],
+    needs=[TORCH_COMPILE, *JIT_TOOLS, *TORCH_ON_GPU],
     after=[job.python, cuda.init],
-    unless=nothing_compiles,
+    unless=[nothing_compiles],
     deep=True,
 )
-def real_compile(facts: Facts) -> Result:
+def real_compile(facts: JitFacts) -> Result:
     """Has Triton build and load its C module, then runs a function through torch.compile on one GPU (on the CPU
     under --gpus 0) and checks the result. Both start from empty caches, which are removed."""
     task, trial = facts.jit.triton, facts.jit.compiled

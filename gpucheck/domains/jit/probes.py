@@ -1,63 +1,65 @@
-"""Tries the compilers and caches in forks of one process, so that a hung mount hides nothing else."""
+"""Tries the compilers and caches, each in a process of its own, so that a hung mount hides nothing else."""
 
 import asyncio
 
 from gpucheck.domains.extensions.facts import Trial
 from gpucheck.domains.extensions.probes import one_gpu_of_each_model, trial_on
-from gpucheck.domains.facts import Probe
-from gpucheck.domains.frameworks.collectors import imported_torch
+from gpucheck.domains.facts import Facts
 from gpucheck.domains.jit.facts import Cache, Folder, NvccSearch, Toolchain, Triton
-from gpucheck.domains.session import Session
-from gpucheck.process.probe_process import ProbeProcess
+from gpucheck.domains.session import Session, collects
+from gpucheck.domains.torch.probes import TORCH_IMPORT, import_torch
+from gpucheck.engine.probe_spec import ProbeSpec
 
 
-async def caches(session: Session, probe: ProbeProcess) -> None:
-    jit = session.facts.jit
-    triton = jit.triton_package.folder.value
-    variables = ["TRITON_CACHE_DIR"] if triton else []
-    variables += ["TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR"] if session.facts.package("torch") else []
-    work = (
-        probe.fork(Cache, "frameworks.compile_caches:examine_cache", variable=one, triton_folder=triton)
-        for one in variables
-    )
-    jit.local, found = await asyncio.gather(
-        probe.fork(Folder, "frameworks.compile_caches:find_local_folder"), asyncio.gather(*work)
-    )
-    jit.caches = dict(zip(variables, found, strict=True))
+def _cache_variables(facts: Facts) -> list[str]:
+    variables = ["TRITON_CACHE_DIR"] if facts.jit.triton_package.folder.value else []
+    return variables + (["TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR"] if facts.package("torch") else [])
 
 
-async def torch_compile(session: Session) -> None:
-    facts, framework = session.facts, await imported_torch(session)
-    build = facts.torch.imported.build.value
-    if framework is None or build is None or build.version.startswith(("0.", "1.")):
+TOOLCHAIN = ProbeSpec("frameworks.jit:try_toolchain", Toolchain)
+NVCC = ProbeSpec("frameworks.jit:try_nvcc", NvccSearch)
+TRITON = ProbeSpec("frameworks.jit:try_triton", Triton, lambda facts: {"deep": False})
+CACHES = ProbeSpec(
+    "frameworks.compile_caches:examine_cache",
+    Cache,
+    lambda facts: {"triton_folder": facts.jit.triton_package.folder.value},
+    processes=lambda facts: [{"variable": variable} for variable in _cache_variables(facts)],
+)
+TORCH_COMPILE = ProbeSpec("frameworks.jit:try_torch_compile", Trial, per_gpu="index", forked_from=TORCH_IMPORT)
+JIT_TOOLS = (TOOLCHAIN, NVCC, TRITON, CACHES)  # one check's fix may rest on what another's probe found
+_FIND_TRITON = ProbeSpec("frameworks.triton_package:find_triton", Folder)
+_FIND_LOCAL_FOLDER = ProbeSpec("frameworks.compile_caches:find_local_folder", Folder)
+
+
+async def _try_torch_compile(session: Session) -> None:
+    facts, build = session.facts, await import_torch(session)
+    if build is None or build.version.startswith(("0.", "1.")):
         return
     if not facts.job.gpus:
-        facts.jit.compiled = await framework.probe.fork(Trial, "frameworks.jit:try_torch_compile", index=None)
+        facts.jit.compiled = await session.run(TORCH_COMPILE, index=None)
     elif facts.jit.triton_package.folder.value and (gpus := await one_gpu_of_each_model(session)):
-        facts.jit.compiled = await trial_on(framework, gpus[0], Trial, "frameworks.jit:try_torch_compile")
+        facts.jit.compiled = await trial_on(session, gpus[0], TORCH_COMPILE)
 
 
-async def collect(session: Session) -> None:
-    if not session.target_usable:
+@collects(*JIT_TOOLS, TORCH_COMPILE)
+async def _try_tools(session: Session) -> None:
+    if not session.target:
         return
-    facts, jit, probe = session.facts, session.facts.jit, session.in_target()
-    jit.triton_package = await probe.call(Folder, "frameworks.triton_package:find_triton")
-    torch, has_triton = facts.package("torch"), bool(jit.triton_package.folder.value)
-    if not (torch or has_triton):
+    facts, jit, deep = session.facts, session.facts.jit, session.wants(TORCH_COMPILE)
+    jit.triton_package = await session.run(_FIND_TRITON)
+    has_torch, has_triton = bool(facts.package("torch")), bool(jit.triton_package.folder.value)
+    if not (has_torch or has_triton):
         return
-    deep = Probe.JIT_COMPILE in session.wanted
 
-    async def toolchain() -> None:
-        jit.toolchain = await probe.fork(Toolchain, "frameworks.jit:try_toolchain")
+    async def programs() -> None:
+        jit.toolchain, jit.nvcc, jit.triton = await asyncio.gather(
+            session.run(TOOLCHAIN),
+            session.run_if(has_torch, NVCC),
+            session.run_if(has_triton and facts.job.gpus > 0, TRITON, deep=deep),
+        )
 
-    async def nvcc() -> None:
-        if torch:
-            jit.nvcc = await probe.fork(NvccSearch, "frameworks.jit:try_nvcc")
+    async def caches() -> None:
+        jit.local, found = await asyncio.gather(session.run(_FIND_LOCAL_FOLDER), session.run_each(CACHES))
+        jit.caches = dict(zip(_cache_variables(facts), found, strict=True))
 
-    async def triton() -> None:
-        if has_triton and facts.job.gpus:
-            jit.triton = await probe.fork(Triton, "frameworks.jit:try_triton", deep=deep)
-
-    await asyncio.gather(
-        toolchain(), nvcc(), triton(), caches(session, probe), *([torch_compile(session)] if deep else [])
-    )
+    await asyncio.gather(programs(), caches(), *([_try_torch_compile(session)] if deep else []))

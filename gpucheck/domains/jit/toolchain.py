@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Sequence
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import JitFacts
 from gpucheck.domains.libs.shadowing import prepend_to_path
 from gpucheck.domains.packages import conda_commands, pixi_commands
 from gpucheck.domains.packages.install import in_container, login_node_note
@@ -19,7 +19,7 @@ CACHE_NAMES = {
 }
 
 
-def get_compiler(facts: Facts, variables: Sequence[str], messages: str) -> Remedy:
+def get_compiler(facts: JitFacts, variables: Sequence[str], messages: str) -> Remedy:
     """`variables` are CC and CXX, for the compilers that do not work."""
     named = [name for name in variables if name in facts.job.variables and f"{name} is not set" not in messages]
     if named:
@@ -39,7 +39,7 @@ def get_compiler(facts: Facts, variables: Sequence[str], messages: str) -> Remed
     return Remedy(ENVIRONMENT, fix + conda_commands.missing_conda_note(facts), commands)
 
 
-def get_headers(facts: Facts) -> Remedy:
+def get_headers(facts: JitFacts) -> Remedy:
     environment = facts.target.survey.environment.value
     assert environment
     version = "{}.{}".format(*pair(environment.version))
@@ -57,7 +57,7 @@ def get_headers(facts: Facts) -> Remedy:
     return Remedy(ENVIRONMENT, fix, commands)
 
 
-def show_libcuda(facts: Facts) -> Remedy:
+def show_libcuda(facts: JitFacts) -> Remedy:
     """The linker may want libcuda.so, which a node or container often lacks, so a folder of links serves every case."""
     library, triton = facts.cuda.library.value, facts.jit.triton
     if not triton.search.ok and pair(triton.version.value or "") < (2, 2):
@@ -75,7 +75,7 @@ def show_libcuda(facts: Facts) -> Remedy:
     )
 
 
-def move_caches(facts: Facts, variables: Sequence[str]) -> Remedy:
+def move_caches(facts: JitFacts, variables: Sequence[str]) -> Remedy:
     local = facts.jit.local.folder.value
     if local is None:
         fix = f"Set {' and '.join(variables)} to a folder on the node's own disk, where programs may run."

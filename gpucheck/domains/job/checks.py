@@ -7,7 +7,7 @@ from gpucheck.domains.cuda import checks as cuda
 from gpucheck.domains.cuda.mask import VARIABLE, job_mask
 from gpucheck.domains.cuda.visibility import mend_mask, request_gpus
 from gpucheck.domains.driver.remedies import no_nvidia_work
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import DriverFacts
 from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, passed, skip, warn
 from gpucheck.wording import count, listed, quote
@@ -17,17 +17,17 @@ ONE_TASK = "#SBATCH --ntasks-per-node=1"
 NOT_COUNTED = skip("CUDA did not count the GPUs.").following("cuda.init")
 
 
-def unscheduled(facts: Facts) -> Result | None:
+def unscheduled(facts: DriverFacts) -> Result | None:
     return no_nvidia_work(facts) if facts.job.scheduler else passed("No scheduler hands out the GPUs here.")
 
 
-def one_process(facts: Facts) -> Result | None:
+def one_process(facts: DriverFacts) -> Result | None:
     several = facts.job.local_ranks > 1 or facts.job.tasks > 1
     return no_nvidia_work(facts) if several else passed("No launcher has started several ranks on this node.")
 
 
-@check("job.request", "The job requested the GPUs that it uses", after=[cuda.visible], unless=unscheduled, quiet=True)
-def request(facts: Facts) -> Result:
+@check("job.request", "The job requested the GPUs that it uses", after=[cuda.visible], unless=[unscheduled], quiet=True)
+def request(facts: DriverFacts) -> Result:
     """Where Slurm does not fence GPUs off, a job that requested none still sees them, and collides with the jobs that
     did. A job that has the whole node, shards or MPS needs no request. Where the GPUs are fenced off, cuda.visible
     reports it, with the scheduler's own flag."""
@@ -47,7 +47,7 @@ def request(facts: Facts) -> Result:
     return warn(summary, request_gpus(facts), evidence, brief="no GPU was requested")
 
 
-def nvml_number(facts: Facts, entry: str) -> str | None:
+def nvml_number(facts: DriverFacts, entry: str) -> str | None:
     """The GPU that an entry of a mask or a grant names, as NVML numbers it."""
     if entry.isdecimal():
         return entry
@@ -56,8 +56,8 @@ def nvml_number(facts: Facts, entry: str) -> str | None:
     return numbers[0] if len(numbers) == 1 else None
 
 
-@check("job.mask", "The job uses the GPUs that it was given", after=[cuda.visible], unless=unscheduled, quiet=True)
-def mask(facts: Facts) -> Result:
+@check("job.mask", "The job uses the GPUs that it was given", after=[cuda.visible], unless=[unscheduled], quiet=True)
+def mask(facts: DriverFacts) -> Result:
     """Where the scheduler does not fence GPUs off, only CUDA_VISIBLE_DEVICES keeps jobs apart. A script that sets or
     unsets it then runs on another job's GPU. Compares it with the scheduler's list, by number or UUID."""
     job, found, reachable = facts.job, job_mask(facts), facts.nvml.count.value
@@ -89,7 +89,7 @@ def mask(facts: Facts) -> Result:
     return fail(summary, remedy, brief=f"{VARIABLE} overrides the scheduler's").softened()
 
 
-def fewer_workers(facts: Facts, shown: int, workers: int) -> Remedy:
+def fewer_workers(facts: DriverFacts, shown: int, workers: int) -> Remedy:
     job, found = facts.job, job_mask(facts)
     if found and min(facts.nvml.count.value or 0, job.granted_gpus or workers) >= workers:
         return mend_mask(facts)
@@ -101,8 +101,8 @@ def fewer_workers(facts: Facts, shown: int, workers: int) -> Remedy:
     )
 
 
-@check("job.ranks", "Each local rank has a GPU", after=[cuda.visible], unless=one_process, quiet=True)
-def ranks(facts: Facts) -> Result:
+@check("job.ranks", "Each local rank has a GPU", after=[cuda.visible], unless=[one_process], quiet=True)
+def ranks(facts: DriverFacts) -> Result:
     """Inside torchrun and its kin, compares LOCAL_WORLD_SIZE with the visible GPUs, and notices srun starting several
     launchers on a node. Sharing is taken to be on purpose under MPS, shards or --gpus, and among srun's or mpirun's
     own tasks."""

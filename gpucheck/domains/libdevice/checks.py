@@ -3,15 +3,21 @@
 import re
 from collections.abc import Iterator
 
+from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.driver.remedies import BARE_WORK, too_new_for_driver
-from gpucheck.domains.facts import Facts, Probe
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.frameworks.failures import NAMES, import_failure
+from gpucheck.domains.gpu.probes import DRIVER
+from gpucheck.domains.jax.probes import JAX_COMPILE
 from gpucheck.domains.libdevice.facts import Place, PlaceState, Search, XlaCompile
+from gpucheck.domains.libdevice.probes import XLA_SEARCH
 from gpucheck.domains.libdevice.remedies import FLAG, download, newer_ptxas, supply, toolkit_error
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.tensorflow.checks import bad_xla_flags
+from gpucheck.domains.tensorflow.probes import TENSORFLOW_COMPILE
 from gpucheck.domains.torch.wheels import pair
 from gpucheck.engine.check import check
+from gpucheck.engine.probe_spec import AnyProbe
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, seen, skip, warn
 from gpucheck.wording import listed
 
@@ -30,7 +36,7 @@ STATES: dict[PlaceState, str] = {
 }
 
 
-def no_xla(facts: Facts) -> Result | None:
+def no_xla(facts: FrameworkFacts) -> Result | None:
     if not facts.target.survey.environment.ok:
         return None
     if facts.amd_node:
@@ -41,25 +47,29 @@ def no_xla(facts: Facts) -> Result | None:
     return skip("No CUDA build of TensorFlow or JAX is being checked.", "needed only by TensorFlow and JAX on a GPU")
 
 
-def searches(facts: Facts) -> list[Search]:
+def _failed_compile(facts: FrameworkFacts) -> list[AnyProbe]:
+    return [JAX_COMPILE if facts.jax.xla.compile.broke or not facts.package("tensorflow") else TENSORFLOW_COMPILE]
+
+
+def searches(facts: FrameworkFacts) -> list[Search]:
     return facts.xla.searches.value or []
 
 
-def name_of(facts: Facts, search: Search) -> str:
+def name_of(facts: FrameworkFacts, search: Search) -> str:
     package = facts.package(search.framework)
     return f"{NAMES[search.framework]} {package.version}" if package and package.version else NAMES[search.framework]
 
 
-def compiled_by(facts: Facts, search: Search) -> XlaCompile:
+def compiled_by(facts: FrameworkFacts, search: Search) -> XlaCompile:
     return facts.jax.xla if search.framework == "jax" else facts.tensorflow.xla
 
 
-def can_do_without_xla(facts: Facts, search: Search) -> bool:
+def can_do_without_xla(facts: FrameworkFacts, search: Search) -> bool:
     """JAX compiles everything. TensorFlow runs most ops without XLA, so one that works may never need it."""
     return search.framework == "tensorflow" and any(gpu.tensorflow.op.ok for gpu in facts.gpus)
 
 
-def is_too_old(facts: Facts, search: Search) -> bool:
+def is_too_old(facts: FrameworkFacts, search: Search) -> bool:
     """Its ptxas has refused this XLA's PTX, or is of an older major version and was not seen to work."""
     task, package = compiled_by(facts, search), facts.package(search.framework)
     older = package and pair(search.ptxas[-1].version or "")[0] < (package.cuda_major or 0)
@@ -73,7 +83,7 @@ def tried(place: Place, missing: str = STATES["missing"]) -> str:
     return f"tried {path} ({place.why}): {state}" + (f", {place.version}" if place.version else "")
 
 
-def variable_notes(facts: Facts, search: Search) -> list[str]:
+def variable_notes(facts: FrameworkFacts, search: Search) -> list[str]:
     notes = []
     for place in facts.xla.variables.value or []:
         ignored = "no TensorFlow or JAX reads it" if place.why == "CUDA_DIR" else f"{name_of(facts, search)} ignores it"
@@ -84,10 +94,8 @@ def variable_notes(facts: Facts, search: Search) -> list[str]:
     return notes
 
 
-@check(
-    "libdevice.file", "XLA finds a whole libdevice.10.bc", needs=[Probe.XLA_SEARCH], after=[job.python], unless=no_xla
-)
-def file(facts: Facts) -> Iterator[Result]:
+@check("libdevice.file", "XLA finds a whole libdevice.10.bc", needs=[XLA_SEARCH], after=[job.python], unless=[no_xla])
+def file(facts: FrameworkFacts) -> Iterator[Result]:
     """Follows the installed release's own search order and lists each place tried. Needs no GPU. It is a failure
     when a real compile broke and the framework has no other way to work; otherwise it is softened."""
     if not facts.xla.searches.ok:
@@ -126,11 +134,11 @@ def file(facts: Facts) -> Iterator[Result]:
 @check(
     "libdevice.variables",
     "CUDA_DIR, CUDA_HOME, CUDA_PATH, CUDA_ROOT and XLA_FLAGS do what they seem to",
-    needs=[Probe.XLA_SEARCH],
+    needs=[XLA_SEARCH],
     after=[job.python],
-    unless=no_xla,
+    unless=[no_xla],
 )
-def variables(facts: Facts) -> Iterator[Result]:
+def variables(facts: FrameworkFacts) -> Iterator[Result]:
     """Reports what each resolves to and which of them this release obeys. None reads CUDA_DIR: XLA only prints
     it as a placeholder. Warns when a variable that XLA obeys leads nowhere."""
     if not facts.xla.variables.ok or not facts.xla.searches.ok:
@@ -154,10 +162,8 @@ def variables(facts: Facts) -> Iterator[Result]:
             )
 
 
-@check(
-    "libdevice.ptxas", "XLA finds a ptxas that it accepts", needs=[Probe.XLA_SEARCH], after=[job.python], unless=no_xla
-)
-def ptxas(facts: Facts) -> Iterator[Result]:
+@check("libdevice.ptxas", "XLA finds a ptxas that it accepts", needs=[XLA_SEARCH], after=[job.python], unless=[no_xla])
+def ptxas(facts: FrameworkFacts) -> Iterator[Result]:
     """Follows the same search for the assembler, and finds one that is too old or too new. TensorFlow up to 2.4,
     and any release that compiles without it, falls back to the driver's JIT."""
     if not facts.xla.searches.ok:
@@ -192,11 +198,12 @@ def ptxas(facts: Facts) -> Iterator[Result]:
 @check(
     "libdevice.compile",
     "XLA really compiles a kernel that needs libdevice",
-    needs=[Probe.XLA_SEARCH, Probe.XLA_COMPILE, Probe.DRIVER, Probe.CUDA],
+    needs=[XLA_SEARCH, TENSORFLOW_COMPILE, JAX_COMPILE, *DRIVER, CUDA_WORK],
     after=[job.python],
-    unless=no_xla,
+    unless=[no_xla],
+    reproduced_by=_failed_compile,
 )
-def compiles(facts: Facts) -> Iterator[Result]:
+def compiles(facts: FrameworkFacts) -> Iterator[Result]:
     """Compiles and runs a sine on the first working GPU. Skipped where there is none, or the framework finds none."""
     if not any(gpu.cuda.memory.ok and not gpu.cuda.stuck for gpu in facts.gpus):
         yield skip("There is no working GPU to compile for.")
@@ -207,7 +214,7 @@ def compiles(facts: Facts) -> Iterator[Result]:
         yield judge_compile(facts, search)
 
 
-def judge_compile(facts: Facts, search: Search) -> Result:
+def judge_compile(facts: FrameworkFacts, search: Search) -> Result:
     name, task = name_of(facts, search), compiled_by(facts, search)
     step, is_jax = task.compile, search.framework == "jax"
     if step.ok:

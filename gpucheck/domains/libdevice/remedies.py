@@ -4,7 +4,7 @@ import posixpath
 import re
 
 from gpucheck.domains.driver.remedies import too_new_for_driver
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.libdevice.facts import Search, ToolkitCopy, XlaCompile
 from gpucheck.domains.packages.install import login_node_note, missing_pip_note
 from gpucheck.domains.packages.pip_commands import pip
@@ -25,7 +25,7 @@ def toolkit_error(task: XlaCompile) -> list[str]:
     return [line.strip()[:400] for line in lines if task.compile.broke and BLAMES_TOOLKIT.search(line)][:1]
 
 
-def point_at(facts: Facts, search: Search, root: str | None, own_subfolder: str = "") -> str:
+def point_at(facts: FrameworkFacts, search: Search, root: str | None, own_subfolder: str = "") -> str:
     """Without `root`, the user's own folder. Keeps the other XLA_FLAGS."""
     if "CUDA_ROOT" in search.obeys:
         return f"export CUDA_ROOT={quote(root) if root else OWN_ROOT + own_subfolder}"
@@ -37,7 +37,7 @@ def point_at(facts: Facts, search: Search, root: str | None, own_subfolder: str 
     return "export XLA_FLAGS=" + quote(setting + (f'"{root}"' if " " in root else root))
 
 
-def suits(facts: Facts, search: Search, copy: ToolkitCopy) -> bool:
+def suits(facts: FrameworkFacts, search: Search, copy: ToolkitCopy) -> bool:
     """A ptxas of another major version makes code that this build or driver may not load."""
     package, version = facts.package(search.framework), pair(copy.ptxas_version or "")
     refused = any(place.path == copy.ptxas and place.state != "ok" for place in search.ptxas)
@@ -54,7 +54,7 @@ def wants_ptxas(search: Search) -> bool:
     return search.needs_ptxas and (last.state != "ok" or last.why == search.libdevice[0].why)
 
 
-def supply(facts: Facts, search: Search, need_ptxas: bool = False) -> Remedy:
+def supply(facts: FrameworkFacts, search: Search, need_ptxas: bool = False) -> Remedy:
     copies = facts.xla.copies.value or []
     with_libdevice = [copy for copy in copies if copy.libdevice]
     with_ptxas = [copy for copy in copies if suits(facts, search, copy)]
@@ -79,14 +79,14 @@ def supply(facts: Facts, search: Search, need_ptxas: bool = False) -> Remedy:
     return Remedy(ENVIRONMENT, fix, [*commands, point_at(facts, search, None)])
 
 
-def nvcc_wheel(facts: Facts, search: Search) -> tuple[str, str]:
+def nvcc_wheel(facts: FrameworkFacts, search: Search) -> tuple[str, str]:
     """Its name, and its folder."""
     package = facts.package(search.framework)
     major = (package and package.cuda_major) or 12
     return ("nvidia-cuda-nvcc", "cu13") if major >= 13 else (f"nvidia-cuda-nvcc-cu{max(major, 11)}", "cuda_nvcc")
 
 
-def download(facts: Facts, search: Search) -> Remedy:
+def download(facts: FrameworkFacts, search: Search) -> Remedy:
     wheel, folder = nvcc_wheel(facts, search)
     # --target works whether or not the environment is writable, and changes none of its packages.
     install = f"{pip(facts, 'install')} --upgrade --target {OWN_ROOT} {wheel}"
@@ -97,7 +97,7 @@ def download(facts: Facts, search: Search) -> Remedy:
     return Remedy(ENVIRONMENT, fix, [install, point_at(facts, search, None, f"/nvidia/{folder}")])
 
 
-def newer_ptxas(facts: Facts, search: Search) -> Remedy:
+def newer_ptxas(facts: FrameworkFacts, search: Search) -> Remedy:
     """One that was found on PATH is displaced there: some releases look there first, or ignore XLA_FLAGS."""
     used = search.ptxas[-1]
     copies = [copy for copy in facts.xla.copies.value or [] if suits(facts, search, copy)]

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Iterator
 
+from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.driver.remedies import gpu_is_used
 from gpucheck.domains.extensions.builds import fitting_extension
-from gpucheck.domains.facts import Facts, Probe
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.frameworks.failures import NAMES, diagnosed, gist
+from gpucheck.domains.frameworks.probes import LIBRARIES
+from gpucheck.domains.gpu.probes import DRIVER
 from gpucheck.domains.libs.facts import Cure, Dependant, Mapped, Wheel
 from gpucheck.domains.libs.faults import (
     BUILT_FOR_OLDER_NUMPY,
@@ -17,6 +20,7 @@ from gpucheck.domains.libs.faults import (
     import_of,
     numpy_complaints,
 )
+from gpucheck.domains.libs.probes import FRAMEWORKS, PACKAGES
 from gpucheck.domains.libs.shadowing import SHADOWING, places, proven_remedy, removes
 from gpucheck.domains.packages.broken import is_met, show_whole_error
 from gpucheck.domains.packages.changes import Change
@@ -27,6 +31,7 @@ from gpucheck.domains.python.facts import Package
 from gpucheck.domains.torch.facts import TorchBuild
 from gpucheck.domains.torch.wheels import COMPANIONS, FIRST_TORCH_FOR_NUMPY_2, pair
 from gpucheck.engine.check import check
+from gpucheck.engine.probe_spec import AnyProbe
 from gpucheck.engine.results import Remedy, Result, fail, no_answer, passed, seen, skip, warn
 from gpucheck.process.steps import Task
 from gpucheck.wording import count, listed
@@ -41,16 +46,20 @@ FAILED_TO = {
 MOST_SHOWN = 4
 
 
-def installed(facts: Facts) -> list[str]:
+def installed(facts: FrameworkFacts) -> list[str]:
     return [name for name in FRAMEWORKS if facts.package(name)]
 
 
-def no_framework(facts: Facts) -> Result | None:
+def _first_frameworks_work(facts: FrameworkFacts) -> list[AnyProbe]:
+    return [next((one for one in FRAMEWORKS if facts.package(one.name)), FRAMEWORKS[0]).work]
+
+
+def no_framework(facts: FrameworkFacts) -> Result | None:
     missing = facts.target.survey.environment.ok and not installed(facts)
     return skip("No framework is installed.", "no framework") if missing else None
 
 
-def may_be_unused(facts: Facts, name: str) -> bool:
+def may_be_unused(facts: FrameworkFacts, name: str) -> bool:
     package = facts.package(name)
     return bool(package and package.build == "cpu" and gpu_is_used(facts))
 
@@ -61,7 +70,7 @@ def describe(name: str, library: Mapped) -> str:
     return f"{NAMES[name]} uses {label}: {library.path} ({source})"
 
 
-def shadowed(facts: Facts, names: list[str], cure: Cure) -> Result:
+def shadowed(facts: FrameworkFacts, names: list[str], cure: Cure) -> Result:
     """`names` are the frameworks that this cure mends."""
     retries = {name: facts.libs.retries[name] for name in names}
     cannot = listed(
@@ -87,11 +96,12 @@ def shadowed(facts: Facts, names: list[str], cure: Cure) -> Result:
 @check(
     SHADOWING,
     "Nothing takes the place of a framework's own libraries and breaks it",
-    needs=[Probe.LIBS, Probe.DRIVER, Probe.CUDA],
+    needs=[LIBRARIES, *DRIVER, CUDA_WORK],
     after=[job.python],
-    unless=no_framework,
+    unless=[no_framework],
+    reproduced_by=_first_frameworks_work,
 )
-def shadowing(facts: Facts) -> Iterator[Result]:
+def shadowing(facts: FrameworkFacts) -> Iterator[Result]:
     """Lists the cuBLAS, cuDNN, NCCL, nvJitLink, cudart and libstdc++ that each framework really mapped, and what put
     them there. When an import or the work on a GPU fails, it is repeated without the likeliest entries of LD_PRELOAD,
     LD_LIBRARY_PATH and PYTHONPATH, and without ~/.local. Only a change that made it work is reported: a system CUDA
@@ -125,11 +135,11 @@ def damage(wheel: Wheel) -> str:
 @check(
     "libs.wheels",
     "NVIDIA's wheels for different CUDA versions have not overwritten each other",
-    needs=[Probe.PACKAGES, Probe.LIBS],
+    needs=[PACKAGES, LIBRARIES],
     after=[job.python],
-    unless=no_framework,
+    unless=[no_framework],
 )
-def wheels(facts: Facts) -> Result:
+def wheels(facts: FrameworkFacts) -> Result:
     """The cu11, cu12 and cu13 wheels of cuDNN or NCCL install the same files: the last one wins, and removing one
     takes the other's files. Warns when a framework is left with another CUDA version's file, and fails when its own
     error names that library. Wheels that only lie side by side are no finding."""
@@ -159,7 +169,7 @@ def wheels(facts: Facts) -> Result:
     return warn(summary, remedy, *evidence, brief="wheels of two CUDA versions clash")
 
 
-def numpy_misfit(facts: Facts, name: str, cannot: str, complaints: list[str], too_new: bool) -> Result:
+def numpy_misfit(facts: FrameworkFacts, name: str, cannot: str, complaints: list[str], too_new: bool) -> Result:
     version = facts.libs.packages.numpy.value
     if too_new and pair(version or "2") >= (2, 0):
         advice = f"Go back to NumPy 1, or move to a newer {NAMES[name]}."
@@ -180,11 +190,12 @@ def numpy_misfit(facts: Facts, name: str, cannot: str, complaints: list[str], to
 @check(
     "libs.numpy",
     "The frameworks work with the installed NumPy",
-    needs=[Probe.PACKAGES, Probe.LIBS],
+    needs=[PACKAGES, LIBRARIES],
     after=[job.python],
-    unless=no_framework,
+    unless=[no_framework],
+    reproduced_by=_first_frameworks_work,
 )
-def numpy(facts: Facts) -> Result:
+def numpy(facts: FrameworkFacts) -> Result:
     """Passes an array from torch to NumPy and back, which torch before 2.3 cannot do with NumPy 2 although it imports.
     Also fails when a framework's import stops at a module that was built for another NumPy."""
     for name in installed(facts):
@@ -218,7 +229,7 @@ def unmet(dependants: list[Dependant], torch: str, markers: dict[str, str]) -> I
     return (one for one in dependants if not verdicts[one.requires])
 
 
-def _releases_that_accept(facts: Facts, torch: Package, misfits: list[Dependant]) -> Remedy:
+def _releases_that_accept(facts: FrameworkFacts, torch: Package, misfits: list[Dependant]) -> Remedy:
     build = TorchBuild(torch.version or "", torch.cuda)
     is_published = torch.build in ("cuda", "cpu") and re.fullmatch(r"[\d.]+(\+\w+)?", build.version)
     versions = {one.name: one.version for one in misfits[:MOST_SHOWN]}
@@ -233,11 +244,11 @@ def _releases_that_accept(facts: Facts, torch: Package, misfits: list[Dependant]
 @check(
     "libs.requirements",
     "Installed packages accept this version of torch",
-    needs=[Probe.PACKAGES],
+    needs=[PACKAGES],
     after=[job.python],
-    unless=no_framework,
+    unless=[no_framework],
 )
-def requirements(facts: Facts) -> Result:
+def requirements(facts: FrameworkFacts) -> Result:
     """Reads what each installed package declares. Only a warning: the job may not use it, and it may work anyway."""
     torch, task = facts.package("torch"), facts.libs.packages
     if not torch or not torch.version:

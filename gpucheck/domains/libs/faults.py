@@ -2,7 +2,7 @@
 
 import re
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.libs.facts import Wheel
 from gpucheck.process.steps import Step
 
@@ -14,7 +14,7 @@ NUMPY_ABI = re.compile(
 )
 
 
-def import_of(facts: Facts, name: str) -> tuple[Step[object], list[str]]:
+def import_of(facts: FrameworkFacts, name: str) -> tuple[Step[object], list[str]]:
     task = (facts.torch if name == "torch" else facts.tensorflow if name == "tensorflow" else facts.jax).imported
     return task.build, task.log
 
@@ -31,7 +31,7 @@ def cuda_major_of(wheel: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def damaged_wheels(facts: Facts, name: str) -> list[Wheel]:
+def damaged_wheels(facts: FrameworkFacts, name: str) -> list[Wheel]:
     """Those of this framework's CUDA version. What happens to the others' files does it no harm."""
     package = facts.package(name)
     major = package and package.cuda_major
@@ -40,7 +40,7 @@ def damaged_wheels(facts: Facts, name: str) -> list[Wheel]:
     return [one for one in wheels if (one.missing or one.overwritten) and (cuda_major_of(one.name) or 13) == major]
 
 
-def blamed_wheels(facts: Facts, name: str, said: str) -> list[Wheel]:
+def blamed_wheels(facts: FrameworkFacts, name: str, said: str) -> list[Wheel]:
     """libnccl.so.2 is named by "ncclCommRegister" too."""
 
     def is_named(wheel: Wheel) -> bool:
@@ -50,13 +50,13 @@ def blamed_wheels(facts: Facts, name: str, said: str) -> list[Wheel]:
     return list(filter(is_named, damaged_wheels(facts, name)))
 
 
-def complaint_of(facts: Facts, name: str) -> str:
+def complaint_of(facts: FrameworkFacts, name: str) -> str:
     """The error of its first failure, unless a retry has found another cause."""
     retry = facts.libs.retries.get(name)
     return retry.error if retry and not retry.cure else ""
 
 
-def causes_in_libs(facts: Facts, name: str, step_name: str, step: Step[object], log: list[str]) -> list[str]:
+def causes_in_libs(facts: FrameworkFacts, name: str, step_name: str, step: Step[object], log: list[str]) -> list[str]:
     """The libs checks that report this failure in its place."""
     if facts.libs.cure_for(name, step_name):
         return ["libs.shadowing"]

@@ -1,29 +1,30 @@
-"""Collects the installed packages' records. The mapped libraries come from the frameworks' own collectors."""
+"""Reads the installed packages' records. The mapped libraries come from the frameworks' own collectors."""
 
-import asyncio
-
-from gpucheck.domains.facts import Probe
-from gpucheck.domains.frameworks import collectors as frameworks
-from gpucheck.domains.frameworks.imported import libs_alone
+from gpucheck.domains.cuda.probes import CUDA_WORK
+from gpucheck.domains.facts import Facts
+from gpucheck.domains.frameworks.probes import LIBRARIES
+from gpucheck.domains.jax.probes import JAX
 from gpucheck.domains.libs.facts import Packages
-from gpucheck.domains.session import Session
+from gpucheck.domains.session import Session, collects
+from gpucheck.domains.tensorflow.probes import TENSORFLOW
+from gpucheck.domains.torch.probes import TORCH
+from gpucheck.engine.probe_spec import AnyProbe, ProbeSpec
 
-COLLECTORS = {"torch": frameworks.torch, "tensorflow": frameworks.tensorflow, "jax": frameworks.jax}
+FRAMEWORKS = (TORCH, TENSORFLOW, JAX)
+PACKAGES = ProbeSpec(
+    "environment.distributions:examine", Packages, lambda facts: {"has_torch": bool(facts.package("torch"))}
+)
 
 
-async def packages(session: Session) -> None:
-    has_torch = bool(session.facts.package("torch"))
-    session.facts.libs.packages = await session.in_target().call(
-        Packages, "environment.distributions:examine", has_torch=has_torch
-    )
+@collects(PACKAGES, LIBRARIES)
+async def _examine(session: Session) -> None:
+    if session.wants(PACKAGES) and any(session.facts.package(one.name) for one in FRAMEWORKS):
+        session.facts.libs.packages = await session.run(PACKAGES)
 
 
-async def collect(session: Session) -> None:
-    facts = session.facts
-    installed = [name for name in COLLECTORS if facts.package(name)]
-    work = [packages(session)] if installed and Probe.PACKAGES in session.wanted else []
-    if libs_alone(session):
-        left_out = {*facts.job.ignored_frameworks, *session.collectors}
-        await asyncio.gather(*work, *(COLLECTORS[name](session) for name in installed if name not in left_out))
-    else:
-        await asyncio.gather(*work)
+def frameworks_to_try(facts: Facts, wanted: set[AnyProbe]) -> set[AnyProbe]:
+    """The libs checks look at the frameworks that are being checked. Asked for without any, they try them all."""
+    if LIBRARIES not in wanted or any(spec.framework for spec in wanted):
+        return set()
+    frameworks = [one for one in FRAMEWORKS if one.name not in facts.job.ignored_frameworks]
+    return {one.load for one in frameworks} | {one.work for one in frameworks if CUDA_WORK in wanted}

@@ -1,6 +1,6 @@
 """Puts into words a cure that a retry has proved."""
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.libs.facts import Cure, Suspect
 from gpucheck.engine.results import ENVIRONMENT, Remedy
 from gpucheck.wording import listed, quote
@@ -24,7 +24,7 @@ def places(cure: Cure) -> str:
     return listed([place(suspect) for suspect in cure.suspects])
 
 
-def proven_remedy(facts: Facts, cure: Cure) -> Remedy:
+def proven_remedy(facts: FrameworkFacts, cure: Cure) -> Remedy:
     modules = list(dict.fromkeys(suspect.module for suspect in cure.suspects if suspect.module))
     unload = f"Stop loading {listed(modules)}, or add" if modules else "Add"
     inside = ", inside the --via command" if facts.target.via else ""
@@ -41,7 +41,7 @@ def removes(cure: Cure, path: str) -> bool:
     return any(path == one.entry or path.startswith(one.entry.rstrip("/") + "/") for one in cure.suspects)
 
 
-def ruled_out(facts: Facts, name: str) -> list[str]:
+def ruled_out(facts: FrameworkFacts, name: str) -> list[str]:
     retry = facts.libs.retries.get(name)
     if not retry or retry.cure or not retry.tried:
         return []

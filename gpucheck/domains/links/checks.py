@@ -4,10 +4,13 @@ import re
 from typing import Any
 
 from gpucheck.domains.cuda import checks as cuda
+from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.driver.remedies import no_gpu_needed, no_nvidia_work
-from gpucheck.domains.facts import Facts, Probe
+from gpucheck.domains.facts import LinkFacts
 from gpucheck.domains.frameworks.failures import HARDWARE_ERRORS
+from gpucheck.domains.gpu.probes import DRIVER
 from gpucheck.domains.links.facts import COPY_LIMIT, REDUCE_LIMIT, Attempt, Omission, p2p_is_off
+from gpucheck.domains.links.probes import ALL_REDUCE, PEERS
 from gpucheck.domains.load import checks as load
 from gpucheck.domains.torch import checks as torch
 from gpucheck.engine.check import check
@@ -16,16 +19,15 @@ from gpucheck.engine.results import (
     SITE,
     Remedy,
     Result,
+    ask_staff,
     fail,
     no_answer,
     passed,
     seen,
     skip,
-    tell_staff,
     warn,
 )
 from gpucheck.process.steps import Step
-from gpucheck.process.unfinished import printed
 from gpucheck.wording import listed, ranges
 
 LINK_FAULTS = ("gpu.present", "gpu.recovery", "gpu.fabric", "gpu.nvlink")
@@ -56,16 +58,16 @@ def omitted(reason: Omission) -> Result:
     return result.following(*GPU_FAULTS) if reason == "unfit" else result
 
 
-def one_gpu_may_do(facts: Facts) -> bool:
+def one_gpu_may_do(facts: LinkFacts) -> bool:
     return facts.job.gpus == 1 and facts.job.local_ranks == 1
 
 
-def left_out(facts: Facts, tried: list[int]) -> list[str]:
+def left_out(facts: LinkFacts, tried: list[int]) -> list[str]:
     others = [gpu.index for gpu in facts.gpus if gpu.index not in tried]
     return [f"not tried: GPU {ranges(others)} (MIG, full, failed, or too little host memory)"] if others else []
 
 
-def extent(facts: Facts, tried: list[int]) -> str:
+def extent(facts: LinkFacts, tried: list[int]) -> str:
     return f"{len(tried)} of {len(facts.gpus)} GPUs" if left_out(facts, tried) else f"{len(tried)} GPUs"
 
 
@@ -82,11 +84,11 @@ def taken(doing: str, evidence: list[str]) -> Result:
 @check(
     "network.peers",
     "Copies between GPUs arrive intact",
-    needs=[Probe.PEERS, Probe.CUDA],
+    needs=[PEERS, CUDA_WORK],
     after=[cuda.init],
-    unless=no_nvidia_work,
+    unless=[no_nvidia_work],
 )
-def peers(facts: Facts) -> Result:
+def peers(facts: LinkFacts) -> Result:
     """Copies random data each way between every two GPUs through the driver, with peer access where they have it.
     GPUs without it are healthy: their copies go through the host. A hang is only a warning where the all-reduce
     works or one GPU may be all that the job uses, and any fault is where NCCL_P2P_DISABLE=1 is already set."""
@@ -98,18 +100,18 @@ def peers(facts: Facts) -> Result:
         access = f"{len(task.direct.value or [])} of {len(work.gpus) * (len(work.gpus) - 1)} copies had peer access"
         summary = f"Copies between {extent(facts, work.gpus)} arrived intact."
         return passed(summary, access, *left_out(facts, work.gpus), brief="peer copies")
-    doing, evidence = "Copying between GPUs", seen(step) + printed(task)[-1:] * (step.state != "wrong")
+    doing, evidence = "Copying between GPUs", seen(step) + task.log[-1:] * (step.state != "wrong")
     if not step.broke:
         return no_answer(doing, step, task).following(*GPU_FAULTS, "network.allreduce")
     if step is task.copies and step.stuck and work.limit < COPY_LIMIT:
-        return out_of_time(doing, step, *printed(task)[-1:]).following(*GPU_FAULTS, "network.allreduce")
+        return out_of_time(doing, step, *task.log[-1:]).following(*GPU_FAULTS, "network.allreduce")
     if TAKEN.search(step.message):
         return taken(doing, evidence).following(*GPU_FAULTS)
     avoided = work.faulty and p2p_is_off(facts.job.variables)
     if avoided:
         remedy = Remedy(SITE, f"NCCL is set to avoid them, but tensor.to(another_gpu) is not: {MEND_P2P}.")
     else:
-        remedy = Remedy(SITE, f"Use another node, and {MEND_P2P}.") if work.faulty else tell_staff("test these GPUs")
+        remedy = Remedy(SITE, f"Use another node, and {MEND_P2P}.") if work.faulty else ask_staff("test these GPUs")
     spared = one_gpu_may_do(facts) or facts.links.allreduce.first.ok or step is not task.copies
     spared |= step.state == "error" and step.code not in load.HARDWARE_CODES
     result = fail(f"{doing} {HOW.get(step.state, 'fails')}.", remedy, *evidence)
@@ -125,7 +127,7 @@ def last_words(attempt: Attempt) -> str:
     return "\n".join([attempt.trouble[0].message, *attempt.nccl.warnings])
 
 
-def after_cure(facts: Facts, step: Step[Any]) -> Remedy:
+def after_cure(facts: LinkFacts, step: Step[Any]) -> Remedy:
     if "NCCL_P2P_LEVEL" in facts.job.variables and not facts.links.peers.faulty:
         fix = "NCCL_P2P_LEVEL may force a path that this node lacks. Unset it, or use what was seen to work:"
         return Remedy(ENVIRONMENT, fix, [P2P_OFF])
@@ -134,9 +136,9 @@ def after_cure(facts: Facts, step: Step[Any]) -> Remedy:
     return Remedy(ENVIRONMENT, "This works, more slowly. If another torch build needs it too, tell staff:", [P2P_OFF])
 
 
-def without_cure(facts: Facts, said: str) -> Remedy:
+def without_cure(facts: LinkFacts, said: str) -> Remedy:
     if HARDWARE_ERRORS.search(said) or facts.links.peers.faulty:
-        return tell_staff("test these GPUs and the links between them")
+        return ask_staff("test these GPUs and the links between them")
     if SHARED_MEMORY.search(said):
         return Remedy(ENVIRONMENT, "NCCL needs room in /dev/shm. Free some, or enlarge it (Docker: --shm-size=1g).")
     if settings := [name for name in facts.job.variables if name.startswith("NCCL_") and not NOT_IN_FORCE.match(name)]:
@@ -145,7 +147,7 @@ def without_cure(facts: Facts, said: str) -> Remedy:
     return Remedy(ENVIRONMENT, fix)
 
 
-def explain(facts: Facts) -> Result:
+def explain(facts: LinkFacts) -> Result:
     work = facts.links.allreduce
     step, rank = work.first.trouble
     doing = f"An NCCL all-reduce on GPUs {ranges(work.gpus)}" if work.gpus else "The NCCL all-reduce"
@@ -170,7 +172,7 @@ def explain(facts: Facts) -> Result:
     else:
         evidence += ["NCCL_P2P_DISABLE=1 did not help"] * work.without_p2p.broke
         summary = f"{doing} {how}."
-        remedy = tell_staff("test these GPUs and their links") if work.again.ok else without_cure(facts, said)
+        remedy = ask_staff("test these GPUs and their links") if work.again.ok else without_cure(facts, said)
         if work.first.nccl.nvls_failed:
             remedy = Remedy(SITE, f"Use another node, and {MEND_NVLS}.")
     result = fail(summary, remedy, *evidence, brief=f"NCCL all-reduce {how}")
@@ -180,10 +182,10 @@ def explain(facts: Facts) -> Result:
 @check(
     "network.allreduce",
     "An NCCL all-reduce over this node's GPUs gives the right sum",
-    needs=[Probe.ALL_REDUCE, Probe.DRIVER, Probe.CUDA],  # not torch's probes: with one GPU, no import is needed
-    unless=lambda facts: torch.absent(facts) or no_gpu_needed(facts),
+    needs=[ALL_REDUCE, *DRIVER, CUDA_WORK],
+    unless=[torch.absent, no_gpu_needed],
 )
-def allreduce(facts: Facts) -> Result:
+def allreduce(facts: LinkFacts) -> Result:
     """Sums 8 MiB through torch.distributed with one process for each GPU, on loopback, and checks every value. If it
     breaks or takes 30 seconds, it is tried with NCCL_P2P_DISABLE=1 and then once more without, so that the cure is
     named only if it is one. Where NCCL complains of NVLink SHARP, NCCL_NVLS_ENABLE=0 is tried first. Only a warning

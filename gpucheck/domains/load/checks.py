@@ -2,15 +2,16 @@
 
 import statistics
 from collections.abc import Callable
-from functools import wraps
 
+from gpucheck.domains.cublas.probes import CUBLAS_WORK
 from gpucheck.domains.cuda import checks as cuda
 from gpucheck.domains.driver.remedies import BARE_WORK, no_nvidia_work
-from gpucheck.domains.facts import Facts, Gpu, Probe
+from gpucheck.domains.facts import EACH_GPU, Gpu, LoadFacts
 from gpucheck.domains.gpu.inventory import HARDWARE
 from gpucheck.domains.load.facts import GpuLoad, Measure, PcieLink, Spared
-from gpucheck.engine.check import gpu_check
-from gpucheck.engine.results import SITE, Remedy, Result, fail, no_answer, passed, seen, skip, tell_staff, warn
+from gpucheck.domains.load.probes import COPIES, GEMM, MEMORY_TEST
+from gpucheck.engine.check import check
+from gpucheck.engine.results import SITE, Remedy, Result, ask_staff, fail, no_answer, passed, seen, skip, warn
 from gpucheck.process.steps import Task
 from gpucheck.wording import size
 
@@ -39,12 +40,12 @@ def shown(measure: Measure, rate: float) -> str:
     return f"{rate / 1e12:.1f} TFLOP/s" if measure == "gemm" else f"{rate / 1e9:.1f} GB/s"
 
 
-def loaded(judge: Callable[[Facts, Gpu, GpuLoad], Result]) -> Callable[[Facts, Gpu], Result]:
-    @wraps(judge)
-    def if_loaded(facts: Facts, gpu: Gpu) -> Result:
+def loaded(judge: Callable[[LoadFacts, Gpu, GpuLoad], Result]) -> Callable[[LoadFacts, Gpu], Result]:
+    def if_loaded(facts: LoadFacts, gpu: Gpu) -> Result:
         load = facts.load.gpus.get(gpu.id) or GpuLoad(gpu.name)
         return skip(SPARED[load.spared]) if load.spared else judge(facts, gpu, load)
 
+    if_loaded.__doc__ = judge.__doc__
     return if_loaded
 
 
@@ -61,20 +62,21 @@ def trouble(gpu: Gpu, task: Task, doing: str, own_id: str) -> Result:
         result = no_answer(doing, step, task)  # says nothing of the hardware
     else:
         where = [f"{gpu.name} at {gpu.device.bus_id}, {gpu.id}"] if gpu.device else []
-        result = fail(f"{doing} {HOW.get(step.state, 'fails')}.", tell_staff(DIAGNOSE), *seen(step, task), *where)
+        result = fail(f"{doing} {HOW.get(step.state, 'fails')}.", ask_staff(DIAGNOSE), *seen(step, task), *where)
     return result.following(*causes)
 
 
-@gpu_check(
+@check(
     "gpu.memory_test",
     "Most of each GPU's free memory holds what is written to it",
-    needs=[Probe.LOAD],
+    needs=[MEMORY_TEST],
     after=[cuda.kernel],
-    unless=no_nvidia_work,
+    unless=[no_nvidia_work],
     deep=True,
+    scope=EACH_GPU,
 )
 @loaded
-def memory_test(facts: Facts, gpu: Gpu, load: GpuLoad) -> Result:
+def memory_test(facts: LoadFacts, gpu: Gpu, load: GpuLoad) -> Result:
     """Writes and reads six patterns over 90% of the free memory: half on a GPU that drives a display, and at most
     1 GiB where the memory is the host's. Undecided if it cannot allocate that. A GPU that other work uses is skipped,
     here and in the other checks under load."""
@@ -92,16 +94,17 @@ def memory_test(facts: Facts, gpu: Gpu, load: GpuLoad) -> Result:
     return passed(summary, f"read at {shown('memory', load.rates.get('memory', 0))}", brief="memory test")
 
 
-@gpu_check(
+@check(
     "gpu.gemm",
     "Large matrix products stay right under load",
-    needs=[Probe.LOAD, Probe.CUBLAS],
+    needs=[GEMM, CUBLAS_WORK],
     after=[cuda.memory],
-    unless=no_nvidia_work,
+    unless=[no_nvidia_work],
     deep=True,
+    scope=EACH_GPU,
 )
 @loaded
-def gemm(facts: Facts, gpu: Gpu, load: GpuLoad) -> Result:
+def gemm(facts: LoadFacts, gpu: Gpu, load: GpuLoad) -> Result:
     """Multiplies 4096x4096 single-precision matrices in bare cuBLAS for two seconds, checks every entry four times,
     and records the rate. Tensor cores are not used. Skipped without a working cuBLAS."""
     if not gpu.cublas.product.ok:
@@ -111,16 +114,17 @@ def gemm(facts: Facts, gpu: Gpu, load: GpuLoad) -> Result:
     return passed(f"The products are right, at {shown('gemm', load.rates.get('gemm', 0))}.", brief="load")
 
 
-@gpu_check(
+@check(
     "gpu.copies",
     "Large copies to each GPU and back arrive intact",
-    needs=[Probe.LOAD],
+    needs=[COPIES],
     after=[cuda.memory],
-    unless=no_nvidia_work,
+    unless=[no_nvidia_work],
     deep=True,
+    scope=EACH_GPU,
 )
 @loaded
-def copies(facts: Facts, gpu: Gpu, load: GpuLoad) -> Result:
+def copies(facts: LoadFacts, gpu: Gpu, load: GpuLoad) -> Result:
     """Times 64 MiB copies from and to pinned host memory, one GPU at a time, and compares the data."""
     rates = load.copies.bandwidth.value
     if rates is None:
@@ -129,7 +133,7 @@ def copies(facts: Facts, gpu: Gpu, load: GpuLoad) -> Result:
     return passed(f"Copies arrive intact, at {there} to the GPU and {back} back.")
 
 
-def siblings(facts: Facts, load: GpuLoad) -> list[GpuLoad]:
+def siblings(facts: LoadFacts, load: GpuLoad) -> list[GpuLoad]:
     return [other for other in facts.load.gpus.values() if other is not load and other.model == load.model]
 
 
@@ -138,7 +142,7 @@ def has_made_up_slot(link: PcieLink) -> bool:
     return (link.slot_width or 0) > 16
 
 
-def best_link(facts: Facts, load: GpuLoad, link: PcieLink) -> tuple[int, int]:
+def best_link(facts: LoadFacts, load: GpuLoad, link: PcieLink) -> tuple[int, int]:
     """Where the slot is hidden, as in a virtual machine, only a sibling can show that more lanes are to be had."""
     links = [link, *filter(None, (other.copies.link.value for other in siblings(facts, load)))]
     if has_made_up_slot(link):
@@ -147,9 +151,11 @@ def best_link(facts: Facts, load: GpuLoad, link: PcieLink) -> tuple[int, int]:
     return min(link.max_generation, link.slot_generation or link.max_generation), min(link.max_width, width)
 
 
-@gpu_check("gpu.pcie", "Each GPU's PCIe link is at full speed and width under load", after=[copies], deep=True)
+@check(
+    "gpu.pcie", "Each GPU's PCIe link is at full speed and width under load", after=[copies], deep=True, scope=EACH_GPU
+)
 @loaded
-def pcie(facts: Facts, gpu: Gpu, load: GpuLoad) -> Result:
+def pcie(facts: LoadFacts, gpu: Gpu, load: GpuLoad) -> Result:
     """Reads the link while copies run, since an idle one slows down by design, and compares it with what both the GPU
     and its slot can do. Skipped where the GPU reaches the host by another way (Jetson, Grace, Power9), or where the
     link cannot be read or is not the real one, as in some virtual machines."""
@@ -180,9 +186,16 @@ def way_to_host(load: GpuLoad) -> tuple[object, ...]:
     return load.copies.path.value, link and (link.generation, link.width)
 
 
-@gpu_check("gpu.lag", "No GPU is much slower than its siblings", needs=[Probe.CUBLAS], after=[copies], deep=True)
+@check(
+    "gpu.lag",
+    "No GPU is much slower than its siblings",
+    needs=[GEMM, MEMORY_TEST, CUBLAS_WORK],
+    after=[copies],
+    deep=True,
+    scope=EACH_GPU,
+)
 @loaded
-def lag(facts: Facts, gpu: Gpu, load: GpuLoad) -> Result:
+def lag(facts: LoadFacts, gpu: Gpu, load: GpuLoad) -> Result:
     """Compares the rates of products, memory reads and host copies with the median of the job's other GPUs of the same
     model. Copies are compared only between GPUs with the same link that are equally near the job's cores."""
     limits, compared, behind = facts.policy.load, [], []

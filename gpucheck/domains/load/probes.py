@@ -1,16 +1,33 @@
 """Puts a few seconds of load on each GPU that the job has to itself: memory patterns, products, host copies."""
 
-from typing import Any, TypeVar
+import asyncio
 
+from gpucheck.domains.cublas.probes import which_cublas
 from gpucheck.domains.facts import Facts, Gpu
 from gpucheck.domains.load.facts import CopyTest, GemmTest, GpuLoad, MemoryTest, Spared
-from gpucheck.domains.session import Session
-from gpucheck.process.steps import Task
-
-T = TypeVar("T", bound=Task)
+from gpucheck.domains.session import Session, collects
+from gpucheck.engine.probe_spec import ProbeSpec
 
 # More than a display server and the driver's own reserve take.
 IDLE_BYTES, IDLE_SHARE = 2 << 30, 0.1
+
+MEMORY_TEST = ProbeSpec(
+    "nvidia.memtest:sweep",
+    MemoryTest,
+    lambda facts: {"share": facts.policy.load.memory_share},
+    per_gpu="index",
+    needs_gpu=True,
+    alone="last",
+)
+GEMM = ProbeSpec(
+    "nvidia.gemm:measure_rate",
+    GemmTest,
+    lambda facts: {"which_cublas": which_cublas(facts), "seconds": facts.policy.load.seconds},
+    per_gpu="index",
+    needs_gpu=True,
+    alone="last",
+)
+COPIES = ProbeSpec("nvidia.transfer:measure_copies", CopyTest, per_gpu="index", needs_gpu=True, alone="last")
 
 
 def is_shared(facts: Facts, gpu: Gpu) -> bool:
@@ -40,35 +57,27 @@ def hung_with_others(facts: Facts, gpu: Gpu) -> bool:
 
 
 async def reason_to_spare(session: Session, gpu: Gpu) -> Spared | None:
-    if not await session.usable(gpu) or hung_with_others(session.facts, gpu):
+    if not await session.gpus.usable(gpu) or hung_with_others(session.facts, gpu):
         return "hung"
     return "shared" if is_shared(session.facts, gpu) else None
 
 
-async def collect(session: Session) -> None:
-    facts, limits = session.facts, session.facts.policy.load
+@collects(MEMORY_TEST, GEMM, COPIES)
+async def _put_under_load(session: Session) -> None:
+    facts = session.facts
     for gpu in facts.gpus:
         if gpu.device and gpu.cuda.memory.ok:
             model = f"{gpu.name}, {gpu.device.multiprocessors} multiprocessors"
             facts.load.gpus[gpu.id] = GpuLoad(model, await reason_to_spare(session, gpu))
-    loads = {gpu_id: load for gpu_id, load in facts.load.gpus.items() if not load.spared}
-    if not loads:
-        return
-    probe, library = session.in_target(), facts.cublas.library.value
+    loaded = [(gpu, load) for gpu in facts.gpus if (load := facts.load.gpus.get(gpu.id)) and not load.spared]
 
-    async def run(gpu: Gpu, kind: type[T], function: str, **arguments: Any) -> T:
-        return await session.on_gpu(gpu, lambda: probe.fork(kind, function, index=gpu.index, **arguments)) or kind()
+    async def on_its_own(gpu: Gpu, load: GpuLoad) -> None:
+        if session.wants(MEMORY_TEST) and gpu.cuda.kernel.ok:
+            load.memory = await session.run_on(gpu, MEMORY_TEST)
+        if session.wants(GEMM) and gpu.cublas.product.ok:
+            load.gemm = await session.run_on(gpu, GEMM)
 
-    async def on_its_own(gpu: Gpu) -> None:
-        if load := loads.get(gpu.id):
-            if gpu.cuda.kernel.ok:
-                load.memory = await run(gpu, MemoryTest, "nvidia.memtest:sweep", share=limits.memory_share)
-            if library and gpu.cublas.product.ok:
-                load.gemm = await run(
-                    gpu, GemmTest, "nvidia.gemm:measure_rate", path=library.path, seconds=limits.seconds
-                )
-
-    await session.each_gpu(on_its_own)
-    for gpu in facts.gpus:  # in turn, since GPUs behind one switch share its bandwidth
-        if gpu.device and gpu.id in loads:
-            loads[gpu.id].copies = await run(gpu, CopyTest, "nvidia.transfer:measure_copies", bus_id=gpu.device.bus_id)
+    await asyncio.gather(*(on_its_own(gpu, load) for gpu, load in loaded))
+    if session.wants(COPIES):
+        for gpu, load in loaded:  # in turn, since GPUs behind one switch share its bandwidth
+            load.copies = await session.run_on(gpu, COPIES)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from gpucheck.domains.facts import Facts, Probe
+from gpucheck.domains.facts import NetworkFacts
+from gpucheck.domains.host.probes import LIMITS
 from gpucheck.domains.network.facts import Port
 from gpucheck.domains.network.fast_ports import WAITING_STATES, Card, gigabits, lost_ports, main_cards, slow_ports
 from gpucheck.domains.network.interfaces import (
@@ -16,9 +17,10 @@ from gpucheck.domains.network.interfaces import (
     several_nodes,
     verbs_disabled,
 )
+from gpucheck.domains.network.probes import FABRIC, OWN_NAME, RENDEZVOUS
 from gpucheck.domains.network.rendezvous import JUDGES, first_problem, yields_to_rpc
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, skip, tell_staff, warn
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail, no_answer, passed, skip, warn
 from gpucheck.wording import count, listed, quote
 
 SLOW = "traffic between nodes will go over ordinary sockets, many times slower"
@@ -29,37 +31,46 @@ def or_its_cause(result: Result, *causes: str) -> Result:
     return result.following(*causes, *["job.python"] * (result.status == "unknown"))
 
 
-def shared_with_rpc(facts: Facts, check_id: str) -> Result:
+def shared_with_rpc(facts: NetworkFacts, check_id: str) -> Result:
     result = JUDGES[check_id](facts)
     same_problem = first_problem(facts) == (check_id, result)
     return or_its_cause(result, "rpc.rendezvous") if same_problem and yields_to_rpc(result) else or_its_cause(result)
 
 
-@check("network.hostname", "This node's own name resolves to an address that others can reach", needs=[Probe.NETWORK])
-def hostname(facts: Facts) -> Result:
+@check(
+    "network.hostname",
+    "This node's own name resolves to an address that others can reach",
+    needs=[OWN_NAME, RENDEZVOUS],
+)
+def hostname(facts: NetworkFacts) -> Result:
     """Gloo and TensorPipe listen on the address of the node's name, unless they are given an interface. Loopback,
     such as Debian's 127.0.1.1, is a problem only across nodes. Not looked up for one process on one GPU."""
     return shared_with_rpc(facts, "network.hostname")
 
 
-@check("network.master", "MASTER_ADDR resolves, and not to loopback in a job of several nodes", needs=[Probe.NETWORK])
-def master(facts: Facts) -> Result:
+@check("network.master", "MASTER_ADDR resolves, and not to loopback in a job of several nodes", needs=[RENDEZVOUS])
+def master(facts: NetworkFacts) -> Result:
     """Looks the name up, for ten seconds in a job of several ranks, and does not connect. Fails there under a batch
     scheduler, or if it cannot be a host's name. Where the name may yet appear, as in Kubernetes, or the variable may
     be a leftover, it is a warning, which rpc.rendezvous gives if that runs."""
     return shared_with_rpc(facts, "network.master")
 
 
-@check("network.port", "MASTER_PORT is free where rank 0 will open it", needs=[Probe.NETWORK])
-def port(facts: Facts) -> Result:
+@check(
+    "network.port",
+    "MASTER_PORT is free where rank 0 will open it",
+    needs=[RENDEZVOUS],
+    reproduced_by=lambda facts: [RENDEZVOUS, FABRIC],
+)
+def port(facts: NetworkFacts) -> Result:
     """Binds the port for an instant without listening, on rank 0 only, and not inside torchrun, which holds it
     already. A job of several GPUs that sets no port is warned when 29500, the usual default, is taken, unless it has
     one node and a torchrun that picks a free port."""
     return shared_with_rpc(facts, "network.port")
 
 
-@check("network.interfaces", "NCCL_, GLOO_ and TP_SOCKET_IFNAME match an interface", needs=[Probe.NETWORK])
-def interfaces(facts: Facts) -> Iterator[Result]:
+@check("network.interfaces", "NCCL_, GLOO_ and TP_SOCKET_IFNAME match an interface", needs=[FABRIC, RENDEZVOUS])
+def interfaces(facts: NetworkFacts) -> Iterator[Result]:
     """NCCL takes prefixes, = for whole names and ^ to exclude, also from ~/.nccl.conf and /etc/nccl.conf. Gloo
     takes a list of whole names, and TensorPipe one; rpc.interfaces reports those two if it runs. Across nodes,
     loopback does not count."""
@@ -77,7 +88,7 @@ def described(ports: list[Port]) -> list[str]:
     return [f"{one.device}:{one.number} {one.kind} {one.state}" + f", {one.rate}" * bool(one.rate) for one in ports]
 
 
-def named_ports_that_are_down(facts: Facts, chosen: list[Port]) -> list[Port]:
+def named_ports_that_are_down(facts: NetworkFacts, chosen: list[Port]) -> list[Port]:
     """A port that is down is usually just not cabled. These are known to be meant for use."""
     choice = nccl_setting(facts, "NCCL_IB_HCA")
     named = {name for name, _ in choice.entries} if choice and not choice.value.startswith("^") else set()
@@ -85,7 +96,7 @@ def named_ports_that_are_down(facts: Facts, chosen: list[Port]) -> list[Port]:
     return [one for one in chosen if one.device not in alive and (one.device in named or one.kind == "Slingshot")]
 
 
-def why_unused(facts: Facts, ports: list[Port], chosen: list[Port]) -> tuple[str, Remedy] | None:
+def why_unused(facts: NetworkFacts, ports: list[Port], chosen: list[Port]) -> tuple[str, Remedy] | None:
     """Why the job can use no port at all. None if the node is simply built that way."""
     up = [one for one in ports if one.up and one.kind in NCCL_VERBS]
     choice, disabled = nccl_setting(facts, "NCCL_IB_HCA"), verbs_disabled(facts)
@@ -99,7 +110,7 @@ def why_unused(facts: Facts, ports: list[Port], chosen: list[Port]) -> tuple[str
         if facts.target.via or facts.host.limits.container.value:
             remedy = Remedy(ENVIRONMENT, "Pass /dev/infiniband (Slingshot: /dev/cxi*) into the container.")
         else:
-            remedy = tell_staff("check this one's /dev/infiniband or /dev/cxi files")
+            remedy = ask_staff("check this one's /dev/infiniband or /dev/cxi files")
         return "The fabric is up, but this job cannot open its device files", remedy
     if choice and up:
         best = [one for one in up if one.kind == "InfiniBand"] or up
@@ -107,11 +118,11 @@ def why_unused(facts: Facts, ports: list[Port], chosen: list[Port]) -> tuple[str
         remedy = Remedy(ENVIRONMENT, "Name ports that are up, such as:", [f"export NCCL_IB_HCA={quote(names)}"])
         return f"{choice} matches no port that is up", remedy
     if down := [one for one in chosen if one.kind != "RoCE" or choice]:
-        return f"No {down[0].kind} port is up", tell_staff("check this one's links")
+        return f"No {down[0].kind} port is up", ask_staff("check this one's links")
     return None
 
 
-def uneven_ports(facts: Facts, chosen: list[Port], cards: list[Card]) -> tuple[str, str] | None:
+def uneven_ports(facts: NetworkFacts, chosen: list[Port], cards: list[Card]) -> tuple[str, str] | None:
     """Say which ports fall short of the node's others, as a clause and in brief."""
 
     def names(ports: list[Port]) -> str:
@@ -125,8 +136,8 @@ def uneven_ports(facts: Facts, chosen: list[Port], cards: list[Card]) -> tuple[s
     return None
 
 
-@check("network.fabric", "InfiniBand, RoCE, EFA or Slingshot ports are up", needs=[Probe.FABRIC, Probe.HOST])
-def fabric(facts: Facts) -> Result:
+@check("network.fabric", "InfiniBand, RoCE, EFA or Slingshot ports are up", needs=[FABRIC, LIMITS])
+def fabric(facts: NetworkFacts) -> Result:
     """Warns when some of the node's like fast ports are down, stuck in INIT or slower than the rest, and when a job of
     several nodes cannot use the fabric at all: every port is down, NCCL_IB_HCA or NCCL_IB_DISABLE rules it out, or a
     container lacks its device files. Management ports and uncabled second ports do not count, and a scheduler's job
@@ -145,7 +156,7 @@ def fabric(facts: Facts) -> Result:
     needed = several_nodes(facts) and facts.job.gpus
     # Outside a job, it is the node itself that is being checked.
     matters = needed or (facts.job.gpus and (facts.job.passive or not facts.job.scheduler))
-    cards, check_links = main_cards(chosen), tell_staff("check this one's links")
+    cards, check_links = main_cards(chosen), ask_staff("check this one's links")
     main = [port for card in cards for port in card]
     all_down = main and main[0].kind != "RoCE" and not any(port.up for port in main)
     if all_down and ((needed and usable) or (matters and not needed and len(cards) > 1)):

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import HostFacts, NetworkFacts
 from gpucheck.domains.network.facts import Port
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, warn
 from gpucheck.wording import listed, quote
@@ -14,12 +14,12 @@ NCCL_VERBS = ("InfiniBand", "RoCE")  # what NCCL drives without a plugin
 LOCAL_ONLY = re.compile(r"lo(:|$)|docker|virbr|veth|br-|cni|podman|lxc|lxd|usb|idrac|bmc")
 
 
-def variables_of(facts: Facts) -> dict[str, str]:
+def variables_of(facts: HostFacts) -> dict[str, str]:
     seen_by_job = facts.fabric.variables.value
     return facts.job.variables if seen_by_job is None else seen_by_job
 
 
-def several_nodes(facts: Facts) -> bool:
+def several_nodes(facts: HostFacts) -> bool:
     master = facts.rpc.network.master.value
     return facts.job.nodes > 1 or bool(master and not master.local)
 
@@ -28,12 +28,12 @@ def is_loopback(interface: str) -> bool:
     return interface.partition(":")[0] == "lo"
 
 
-def best_interface(facts: Facts) -> str | None:
+def best_interface(facts: NetworkFacts) -> str | None:
     names = [one.name for one in facts.fabric.adapters.value or [] if one.running and not LOCAL_ONLY.match(one.name)]
     return min(names, key=lambda name: not name.startswith(("ib", "hsn")), default=None)
 
 
-def name_an_interface(facts: Facts, *variables: str) -> Remedy:
+def name_an_interface(facts: NetworkFacts, *variables: str) -> Remedy:
     best = best_interface(facts)
     fix = "Name an interface that reaches the job's other nodes, such as:" if best else "For a job on one node:"
     value = f"={best or 'lo'}" if NCCL in variables else best or "lo"
@@ -69,19 +69,19 @@ def leading_number(text: str) -> int:
     return int(match[0]) if (match := re.match(r"[0-9]{1,9}", text)) else 0
 
 
-def nccl_setting(facts: Facts, name: str) -> NcclSetting | None:
+def nccl_setting(facts: NetworkFacts, name: str) -> NcclSetting | None:
     if name in variables_of(facts):
         return NcclSetting(name, variables_of(facts)[name])
     from_file = (facts.fabric.nccl_files.value or {}).get(name)
     return NcclSetting(name, from_file.value, from_file.file) if from_file else None
 
 
-def verbs_disabled(facts: Facts) -> NcclSetting | None:
+def verbs_disabled(facts: NetworkFacts) -> NcclSetting | None:
     setting = nccl_setting(facts, "NCCL_IB_DISABLE")
     return setting if setting and leading_number(setting.value) else None
 
 
-def chosen_ports(facts: Facts) -> list[Port]:
+def chosen_ports(facts: HostFacts) -> list[Port]:
     """Those that NCCL's settings leave to the job, up or not."""
     choice, disabled = nccl_setting(facts, "NCCL_IB_HCA"), verbs_disabled(facts)
     return [
@@ -91,7 +91,7 @@ def chosen_ports(facts: Facts) -> list[Port]:
     ]
 
 
-def nccl_interface(facts: Facts) -> Result | None:
+def nccl_interface(facts: NetworkFacts) -> Result | None:
     setting, step = nccl_setting(facts, NCCL), facts.fabric.adapters
     if setting is None or len(setting.value) < 2:  # NCCL ignores so short a value
         return None
@@ -119,7 +119,7 @@ def nccl_interface(facts: Facts) -> Result | None:
     return passed(f"{setting} matches {listed(running)}.", brief=f"NCCL on {running[0]}")
 
 
-def exact_interface(facts: Facts, variable: str) -> Result | None:
+def exact_interface(facts: NetworkFacts, variable: str) -> Result | None:
     """Gloo takes a list of whole names, and TensorPipe one."""
     value, step = variables_of(facts).get(variable, ""), facts.rpc.network.interfaces
     if not value:

@@ -1,30 +1,29 @@
-"""Collects what the job's rendezvous and transports would meet on this node."""
+"""Looks at what the job's rendezvous and transports would meet on this node."""
 
 import asyncio
 
-from gpucheck.domains.facts import Probe
-from gpucheck.domains.host.probes import observer
 from gpucheck.domains.network.facts import HOST_NAME, Fabric, Network, OwnName
-from gpucheck.domains.session import Session
+from gpucheck.domains.session import Session, collects
+from gpucheck.engine.probe_spec import ProbeSpec
 
-WAIT_FOR_MASTER = 10.0
+_WAIT_FOR_MASTER = 10.0
+
+RENDEZVOUS = ProbeSpec("host.network:observe", Network)
+FABRIC = ProbeSpec("host.network:transports", Fabric, passive=True)
+OWN_NAME = ProbeSpec("host.network:own_name", OwnName)
 
 
-async def collect(session: Session) -> None:
-    facts, probe = session.facts, await observer(session)
-    rendezvous = Probe.NETWORK in session.wanted
-
-    async def transports() -> None:
-        facts.fabric = await probe.fork(Fabric, "host.network:transports", try_ports=rendezvous)
+@collects(RENDEZVOUS, FABRIC, OWN_NAME)
+async def _observe(session: Session) -> None:
+    facts, job, rendezvous = session.facts, session.facts.job, session.wants(RENDEZVOUS)
 
     async def settings() -> None:
-        may_come_late = facts.job.distributed and HOST_NAME.fullmatch(facts.job.variables.get("MASTER_ADDR", ""))
-        patience = min(WAIT_FOR_MASTER, session.budget / 4) if may_come_late else 0
-        facts.rpc.network = await probe.fork(Network, "host.network:observe", patience=patience)
+        may_come_late = job.distributed and HOST_NAME.fullmatch(job.variables.get("MASTER_ADDR", ""))
+        patience = min(_WAIT_FOR_MASTER, session.budget / 4) if may_come_late else 0
+        facts.rpc.network = await session.run_if(rendezvous, RENDEZVOUS, patience=patience)
 
-    async def own_name() -> None:
-        # A lone process never needs the name, so it is not worth a lookup that may be slow.
-        if facts.job.distributed or facts.job.gpus > 1 or "MASTER_ADDR" in facts.job.variables:
-            facts.rpc.own_name = await probe.fork(OwnName, "host.network:own_name")
-
-    await asyncio.gather(transports(), *([settings(), own_name()] if rendezvous else []))
+    # A lone process never needs its host's name, so that is not worth a lookup that may be slow.
+    needs_name = rendezvous and (job.distributed or job.gpus > 1 or "MASTER_ADDR" in job.variables)
+    facts.fabric, facts.rpc.own_name, _ = await asyncio.gather(
+        session.run(FABRIC, try_ports=rendezvous), session.run_if(needs_name, OWN_NAME), settings()
+    )

@@ -1,6 +1,6 @@
 """Whether the job's ranks can find each other. Both the network and the rpc group report these judgements."""
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import NetworkFacts
 from gpucheck.domains.network.facts import HOST_NAME
 from gpucheck.domains.network.interfaces import (
     GLOO,
@@ -28,7 +28,7 @@ def only_loopback(addresses: list[str]) -> bool:
     return all(address.startswith(near) or address in ("::1", "::", "0.0.0.0") for address in addresses)
 
 
-def name_the_first_node(facts: Facts) -> Remedy:
+def name_the_first_node(facts: NetworkFacts) -> Remedy:
     if first := FIRST_NODE.get(facts.job.scheduler or ""):
         return Remedy(ENVIRONMENT, "Name the node of rank 0, in the job script:", [f"export MASTER_ADDR={first}"])
     if several_nodes(facts):
@@ -36,7 +36,7 @@ def name_the_first_node(facts: Facts) -> Remedy:
     return Remedy(ENVIRONMENT, "Name the node of rank 0. For a job on one node:", ["export MASTER_ADDR=127.0.0.1"])
 
 
-def master_address(facts: Facts) -> Result:
+def master_address(facts: NetworkFacts) -> Result:
     job, address, step = facts.job, variables_of(facts).get("MASTER_ADDR"), facts.rpc.network.master
     if not address:
         return passed("MASTER_ADDR is not set, so there is no address to get wrong.")
@@ -65,7 +65,7 @@ def master_address(facts: Facts) -> Result:
     return passed(f"MASTER_ADDR={address} resolves.", found, brief="MASTER_ADDR resolves")
 
 
-def master_port(facts: Facts) -> Result:
+def master_port(facts: NetworkFacts) -> Result:
     job, port, master = facts.job, variables_of(facts).get("MASTER_PORT"), facts.rpc.network.master.value
     states = facts.fabric.tcp_ports.value or {}
     remedy = Remedy(ENVIRONMENT, "Choose another port in the job script, the same for all ranks:", [ANOTHER_PORT])
@@ -97,7 +97,7 @@ def master_port(facts: Facts) -> Result:
     return passed(f"Port {port} is free." if port else "MASTER_PORT is not set.", note)
 
 
-def host_name(facts: Facts) -> Result:
+def host_name(facts: NetworkFacts) -> Result:
     step, name = facts.rpc.own_name.addresses, facts.fabric.host_name.value
     subject = f"This node's name, {name}," if name else "This node's name"
     if step.state == "not_run":
@@ -128,7 +128,7 @@ def host_name(facts: Facts) -> Result:
 JUDGES = {"network.master": master_address, "network.port": master_port, "network.hostname": host_name}
 
 
-def first_problem(facts: Facts) -> tuple[str, Result] | None:
+def first_problem(facts: NetworkFacts) -> tuple[str, Result] | None:
     """The one that rpc.rendezvous reports, and the network check that sees it too."""
     results = ((check_id, judge(facts)) for check_id, judge in JUDGES.items())
     return next((pair for pair in results if pair[1].status in ("fail", "unknown")), None)

@@ -1,24 +1,27 @@
 """Whether something else is using this job's GPUs."""
 
 from gpucheck.domains.cuda import checks as cuda
+from gpucheck.domains.cuda.probes import DEVICES
 from gpucheck.domains.driver.remedies import no_nvidia_work
-from gpucheck.domains.facts import Facts, Gpu, Probe
+from gpucheck.domains.facts import EACH_GPU, DriverFacts, Gpu
 from gpucheck.domains.gpu.facts import Usage
 from gpucheck.domains.gpu.inventory import job_gpu, number_of, unread
+from gpucheck.domains.gpu.probes import OCCUPANCY
 from gpucheck.domains.occupancy.occupants import listed_memory, listed_processes
 from gpucheck.domains.occupancy.usage import failed_for_lack_of_room, judge_use
-from gpucheck.engine.check import gpu_check
+from gpucheck.engine.check import check
 from gpucheck.engine.results import Result
 
 
-@gpu_check(
+@check(
     "gpu.occupancy",
     "No other process has a GPU's memory or compute",
-    needs=[Probe.DEVICES, Probe.OCCUPANCY],
+    needs=[OCCUPANCY, DEVICES],
     after=[cuda.init],
-    unless=no_nvidia_work,
+    unless=[no_nvidia_work],
+    scope=EACH_GPU,
 )
-def occupancy(facts: Facts, gpu: Gpu) -> Result:
+def occupancy(facts: DriverFacts, gpu: Gpu) -> Result:
     """Read before gpucheck makes a context, and judged by the memory in use, so a process need not be visible.
     Fails when next to no memory is left or an exclusive GPU is taken, and otherwise warns. The job's own ranks, a
     display server, the page cache and sharing by MPS or Slurm shards do not count."""

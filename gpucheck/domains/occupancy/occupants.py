@@ -1,7 +1,7 @@
 """Who else has a GPU, and whose problem that is."""
 
 from gpucheck.domains.cuda.facts import Memory
-from gpucheck.domains.facts import Facts, Gpu
+from gpucheck.domains.facts import DriverFacts, Gpu
 from gpucheck.domains.gpu.facts import GpuProcess
 from gpucheck.domains.gpu.inventory import instance_of
 from gpucheck.engine.results import ENVIRONMENT, SITE, Remedy, Result, fail
@@ -11,41 +11,41 @@ from gpucheck.wording import size
 LOW_MEMORY = 1 << 30
 
 
-def listed_memory(facts: Facts, gpu: Gpu) -> Memory | None:
+def listed_memory(facts: DriverFacts, gpu: Gpu) -> Memory | None:
     if instance := instance_of(facts, gpu):
         return instance.memory
     telemetry = facts.telemetry(gpu)
     return telemetry.memory.value if telemetry else None
 
 
-def listed_processes(facts: Facts, gpu: Gpu) -> list[GpuProcess] | None:
+def listed_processes(facts: DriverFacts, gpu: Gpu) -> list[GpuProcess] | None:
     """The largest first. An empty list does not prove an idle GPU: a container may hide them."""
     instance, telemetry = instance_of(facts, gpu), facts.telemetry(gpu)
     processes = instance.processes if instance else telemetry.processes.value if telemetry else None
     return None if processes is None else sorted(processes, key=lambda process: -(process.bytes or 0))
 
 
-def only_this_job_is_listed(facts: Facts, gpu: Gpu) -> bool:
+def only_this_job_is_listed(facts: DriverFacts, gpu: Gpu) -> bool:
     return all(process.role == "job" for process in listed_processes(facts, gpu) or [])
 
 
-def under_mps(facts: Facts, gpu: Gpu) -> bool:
+def under_mps(facts: DriverFacts, gpu: Gpu) -> bool:
     server = any(process.role == "mps" for process in listed_processes(facts, gpu) or [])
     return server or "CUDA_MPS_PIPE_DIRECTORY" in facts.job.variables
 
 
-def memory_before_us(facts: Facts, gpu: Gpu) -> Memory | None:
+def memory_before_us(facts: DriverFacts, gpu: Gpu) -> Memory | None:
     """The tighter of two readings: NVML's, and CUDA's in a fresh context."""
     readings = filter(None, (listed_memory(facts, gpu), gpu.cuda.context.value))
     return min(readings, key=lambda memory: memory.free, default=None)
 
 
-def memory_is_short(facts: Facts, gpu: Gpu) -> bool:
+def memory_is_short(facts: DriverFacts, gpu: Gpu) -> bool:
     memory = memory_before_us(facts, gpu)
     return bool(memory and memory.free < min(LOW_MEMORY, memory.total // 2))
 
 
-def was_mostly_free(facts: Facts, gpu: Gpu) -> bool:
+def was_mostly_free(facts: DriverFacts, gpu: Gpu) -> bool:
     memory = memory_before_us(facts, gpu)
     return bool(memory and memory.free >= max(LOW_MEMORY, memory.total / 2))
 
@@ -55,7 +55,7 @@ def describe(process: GpuProcess) -> str:
     return f"process {process.pid} ({who})" + (f" holds {size(process.bytes)}" if process.bytes else "")
 
 
-def occupied(facts: Facts, gpu: Gpu, summary: str, *evidence: str) -> Result:
+def occupied(facts: DriverFacts, gpu: Gpu, summary: str, *evidence: str) -> Result:
     memory = listed_memory(facts, gpu) or gpu.cuda.context.value
     everyone = listed_processes(facts, gpu) or []
     processes = [process for process in everyone if process.role != "job"] or everyone

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gpucheck.domains.cuda.checks import OUT_OF_MEMORY, UNAVAILABLE
 from gpucheck.domains.cuda.facts import EXCLUSIVE_MODE, Memory
-from gpucheck.domains.facts import Facts, Gpu
+from gpucheck.domains.facts import DriverFacts, Gpu
 from gpucheck.domains.frameworks.failures import is_taken
 from gpucheck.domains.gpu.facts import Usage
 from gpucheck.domains.occupancy.occupants import (
@@ -23,7 +23,7 @@ SMALLEST_CONTEXT = 64 << 20
 FRAMEWORK_WORK = ("torch.device", "torch.matmul", "torch.conv", "torch.backward", "tensorflow.op")
 
 
-def failed_for_lack_of_room(facts: Facts, gpu: Gpu) -> list[str]:
+def failed_for_lack_of_room(facts: DriverFacts, gpu: Gpu) -> list[str]:
     """The checks whose own failure would already say that something else has the GPU."""
     bare = any(step.code in (OUT_OF_MEMORY, UNAVAILABLE) for step in gpu.cuda.steps)
     framework = any(
@@ -36,7 +36,7 @@ def failed_for_lack_of_room(facts: Facts, gpu: Gpu) -> list[str]:
     )
 
 
-def shared_on_purpose(facts: Facts, gpu: Gpu, usage: Usage) -> str | None:
+def shared_on_purpose(facts: DriverFacts, gpu: Gpu, usage: Usage) -> str | None:
     node = facts.system.node.value
     reasons = {
         "the site's policy says so": facts.policy.gpu.shared,
@@ -47,7 +47,7 @@ def shared_on_purpose(facts: Facts, gpu: Gpu, usage: Usage) -> str | None:
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def judge_use(facts: Facts, gpu: Gpu, usage: Usage) -> Result:
+def judge_use(facts: DriverFacts, gpu: Gpu, usage: Usage) -> Result:
     limits, processes = facts.policy.gpu, listed_processes(facts, gpu) or []
     others = [process for process in processes if process.role != "job"]
     own = sum(process.bytes or 0 for process in processes if process.role == "job")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.packages.changes import Change, name_in
 from gpucheck.domains.packages.facts import DamagedPackage, Dependencies, Diagnosis, KnownError
 from gpucheck.domains.packages.install import change_packages, reinstall_packages
@@ -39,13 +39,13 @@ def is_met(requirement_text: str, version: str | None, markers: dict[str, str]) 
     return any(requirement.specifier.contains(one, prereleases=True) for one in versions)
 
 
-def show_whole_error(facts: Facts, code: str) -> Remedy:
+def show_whole_error(facts: FrameworkFacts, code: str) -> Remedy:
     """For a failure with no known cause."""
     fix = "gpucheck found no cause for this error. This shows all of it:"
     return Remedy(ENVIRONMENT, fix, [f"{quote(facts.target.path)} -X faulthandler -c {quote(code)}"])
 
 
-def _damage(facts: Facts, framework: str, damaged: Sequence[DamagedPackage]) -> Cause | None:
+def _damage(facts: FrameworkFacts, framework: str, damaged: Sequence[DamagedPackage]) -> Cause | None:
     if not damaged:
         return None
     names = listed([one.name for one in damaged])
@@ -63,7 +63,9 @@ def _unmet_and_named(dependencies: Dependencies, error: str) -> Iterator[str]:
             yield requirement.partition(";")[0].replace("(", "").replace(")", "").replace(" ", "")
 
 
-def _unmet_dependency(facts: Facts, framework: str, dependencies: Dependencies | None, error: str) -> Cause | None:
+def _unmet_dependency(
+    facts: FrameworkFacts, framework: str, dependencies: Dependencies | None, error: str
+) -> Cause | None:
     unmet = list(_unmet_and_named(dependencies, error)) if dependencies else []
     if not dependencies or not unmet:
         return None
@@ -72,7 +74,7 @@ def _unmet_dependency(facts: Facts, framework: str, dependencies: Dependencies |
     return Cause(change_packages(facts, framework, "Install what it requires.", *changes), evidence[:MOST_SHOWN])
 
 
-def _known(facts: Facts, framework: str, known: KnownError, cpu_lacks: list[str]) -> Cause | None:
+def _known(facts: FrameworkFacts, framework: str, known: KnownError, cpu_lacks: list[str]) -> Cause | None:
     if known.id == ILLEGAL_INSTRUCTION and cpu_lacks:
         fix = f"Request a node whose CPU has {listed(cpu_lacks)}, or use a build made for this CPU."
         return Cause(Remedy(ENVIRONMENT, fix), [f"this node's CPU lacks {listed(cpu_lacks)}"])
@@ -84,18 +86,18 @@ def _known(facts: Facts, framework: str, known: KnownError, cpu_lacks: list[str]
     return Cause(Remedy(ENVIRONMENT, known.fix, known.commands), [known.summary])
 
 
-def proven_cause(facts: Facts, framework: str, diagnosis: Diagnosis, error: str) -> Cause | None:
+def proven_cause(facts: FrameworkFacts, framework: str, diagnosis: Diagnosis, error: str) -> Cause | None:
     """A damaged file or an unmet requirement that the error itself names."""
     named = [one for one in diagnosis.damaged if one.named]
     return _damage(facts, framework, named) or _unmet_dependency(facts, framework, diagnosis.dependencies, error)
 
 
-def known_cause(facts: Facts, framework: str, diagnosis: Diagnosis) -> Cause | None:
+def known_cause(facts: FrameworkFacts, framework: str, diagnosis: Diagnosis) -> Cause | None:
     """What a log signature says of the error."""
     return _known(facts, framework, diagnosis.known, diagnosis.cpu_lacks) if diagnosis.known else None
 
 
-def likeliest_cause(facts: Facts, framework: str, diagnosis: Diagnosis, error: str) -> Cause | None:
+def likeliest_cause(facts: FrameworkFacts, framework: str, diagnosis: Diagnosis, error: str) -> Cause | None:
     """Damage that the error does not name comes last, since images are often stripped of files that nothing uses."""
     return (
         proven_cause(facts, framework, diagnosis, error)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import FrameworkFacts
 
 CONDA_NAMES = {"torch": "pytorch", "torch-scatter": "pytorch_scatter", "torch-sparse": "pytorch_sparse"}
 TORCH_INDEX = "https://download.pytorch.org/whl/"
@@ -35,19 +35,19 @@ def conda_name(name: str) -> str:
     return CONDA_NAMES.get(name, name)
 
 
-def is_from_conda(facts: Facts, name: str) -> bool:
+def is_from_conda(facts: FrameworkFacts, name: str) -> bool:
     """conda's record stays behind when pip installs over its package, so a wheel outranks it."""
     installer, package = facts.target.installer, facts.package(name)
     distribution = (package and package.distribution) or name
     return conda_name(name) in installer.conda_packages and distribution not in installer.wheels
 
 
-def is_for_conda(facts: Facts, change: Change) -> bool:
+def is_for_conda(facts: FrameworkFacts, change: Change) -> bool:
     """conda changes what came from it, except that only pip builds from source."""
     return is_from_conda(facts, change.follows or change.package) and not change.build_variables
 
 
-def installed_version(facts: Facts, name: str) -> str | None:
+def installed_version(facts: FrameworkFacts, name: str) -> str | None:
     installer = facts.target.installer
     return installer.wheels.get(name) or installer.conda_packages.get(conda_name(name))
 
@@ -58,7 +58,7 @@ def index_of(version: str) -> str | None:
     return TORCH_INDEX + label if TORCH_LABEL.fullmatch(label) else None
 
 
-def uses_wheelhouse(facts: Facts) -> bool:
+def uses_wheelhouse(facts: FrameworkFacts) -> bool:
     """pip is kept to a folder of wheels, or the packages came from one whose builds carry the site's own label."""
     installer = facts.target.installer
     if installer.uv_project or installer.pixi_project:

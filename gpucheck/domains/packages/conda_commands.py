@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpucheck.domains.driver.remedies import cuda_version
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.packages.changes import Change, name_in
 from gpucheck.domains.packages.facts import DamagedPackage
 from gpucheck.domains.packages.pip_commands import uninstall
@@ -12,36 +12,36 @@ from gpucheck.wording import quote, quote_all
 TOOLS = ("conda", "mamba", "micromamba")
 
 
-def _tool(facts: Facts) -> str | None:
+def _tool(facts: FrameworkFacts) -> str | None:
     found = facts.target.installer.tools
     return next((found[name] for name in TOOLS if name in found), None)
 
 
-def missing_conda_note(facts: Facts) -> str:
+def missing_conda_note(facts: FrameworkFacts) -> str:
     return "" if _tool(facts) else " No conda was found here: load its module, or install Miniforge."
 
 
-def _in_environment(facts: Facts, action: str) -> str:
+def _in_environment(facts: FrameworkFacts, action: str) -> str:
     """The start of a conda command for the job's environment."""
     environment = facts.target.survey.environment.value
     assert environment
     return f"{quote(_tool(facts) or 'conda')} {action} --prefix {quote(environment.prefix)}"
 
 
-def create_command(facts: Facts, quoted_prefix: str, specs: Sequence[str]) -> str:
+def create_command(facts: FrameworkFacts, quoted_prefix: str, specs: Sequence[str]) -> str:
     """Makes a new environment from conda-forge, for tools or libraries that the job borrows."""
     start = f"{assume_driver(facts)}{quote(_tool(facts) or 'conda')} create --yes"
     return f"{start} --prefix {quoted_prefix} -c conda-forge {quote_all(specs)}"
 
 
-def assume_driver(facts: Facts, cuda: str | None = None) -> str:
+def assume_driver(facts: FrameworkFacts, cuda: str | None = None) -> str:
     """On a login node conda and pixi see no driver, and would refuse a CUDA build or swap it for the CPU one."""
     if cuda is None and facts.cuda.version.value:
         cuda = cuda_version(facts.cuda.version.value)
     return f"CONDA_OVERRIDE_CUDA={quote(cuda)} " if cuda else ""
 
 
-def change_commands(facts: Facts, change: Change) -> list[str]:
+def change_commands(facts: FrameworkFacts, change: Change) -> list[str]:
     # conda does not know of wheels, and would mix its files with theirs.
     commands = uninstall(facts, [*change.remove, *map(name_in, change.requirements)])
     if in_the_way := [name for name in change.remove if name in facts.target.installer.conda_packages]:
@@ -51,7 +51,7 @@ def change_commands(facts: Facts, change: Change) -> list[str]:
     return [*commands, f"{assume_driver(facts, change.cuda)}{_in_environment(facts, 'install --yes')} {specs}"]
 
 
-def reinstall_commands(facts: Facts, damaged: Sequence[DamagedPackage]) -> list[str]:
+def reinstall_commands(facts: FrameworkFacts, damaged: Sequence[DamagedPackage]) -> list[str]:
     """By address, so that nothing is solved. micromamba's --force-reinstall cannot download, and loses the package."""
     names, urls = [one.name for one in damaged], [one.conda_url or "" for one in damaged]
     return [

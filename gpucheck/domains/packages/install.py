@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.packages import conda_commands, pip_commands, pixi_commands, uv_commands
 from gpucheck.domains.packages.changes import Change, index_of, is_for_conda, uses_wheelhouse
 from gpucheck.domains.packages.facts import DamagedPackage
@@ -10,25 +10,25 @@ from gpucheck.domains.python.facts import Package
 from gpucheck.engine.results import ENVIRONMENT, Remedy
 
 
-def in_container(facts: Facts) -> bool:
+def in_container(facts: FrameworkFacts) -> bool:
     node = facts.system.node.value
     return bool(node and node.container)
 
 
-def login_node_note(facts: Facts) -> str:
+def login_node_note(facts: FrameworkFacts) -> str:
     return " Run this on a login node if compute nodes have no internet." if facts.job.scheduler else ""
 
 
-def missing_pip_note(facts: Facts) -> str:
+def missing_pip_note(facts: FrameworkFacts) -> str:
     lacks_both = pip_commands.uses_uv(facts) and "uv" not in facts.target.installer.tools
     return " This Python has no pip, so install uv first." if lacks_both else ""
 
 
-def _is_on_python_path(facts: Facts, package: Package) -> bool:
+def _is_on_python_path(facts: FrameworkFacts, package: Package) -> bool:
     return package.folder.rpartition("/")[0] in facts.target.installer.python_path
 
 
-def _can_change(facts: Facts, package: Package) -> bool:
+def _can_change(facts: FrameworkFacts, package: Package) -> bool:
     """Whether the user may install into the environment, and what is installed there would be imported."""
     installer = facts.target.installer
     if installer.externally_managed or _is_on_python_path(facts, package):
@@ -36,7 +36,7 @@ def _can_change(facts: Facts, package: Package) -> bool:
     return package.writable or installer.writable
 
 
-def _commands(facts: Facts, framework: str, changes: Sequence[Change]) -> list[str]:
+def _commands(facts: FrameworkFacts, framework: str, changes: Sequence[Change]) -> list[str]:
     installer = facts.target.installer
     if installer.pixi_project:
         return pixi_commands.change_commands(facts, installer.pixi_project, changes)
@@ -51,7 +51,7 @@ def _commands(facts: Facts, framework: str, changes: Sequence[Change]) -> list[s
     return commands
 
 
-def _notes(facts: Facts, by_conda: bool) -> str:
+def _notes(facts: FrameworkFacts, by_conda: bool) -> str:
     """What the user must know to run the commands."""
     installer = facts.target.installer
     notes = " Run this inside the --via command." if facts.target.via else ""
@@ -66,7 +66,7 @@ def _notes(facts: Facts, by_conda: bool) -> str:
     return notes + missing_pip_note(facts) + login_node_note(facts)
 
 
-def _beside_environment(facts: Facts, framework: str, advice: str, changes: Sequence[Change]) -> Remedy:
+def _beside_environment(facts: FrameworkFacts, framework: str, advice: str, changes: Sequence[Change]) -> Remedy:
     advice += " You cannot change the installed packages."
     if "LOADEDMODULES" in facts.job.variables:
         advice += " If a module provides them, look for another first (module avail)."
@@ -75,7 +75,7 @@ def _beside_environment(facts: Facts, framework: str, advice: str, changes: Sequ
     return Remedy(ENVIRONMENT, advice + missing_pip_note(facts) + login_node_note(facts), commands)
 
 
-def change_packages(facts: Facts, framework: str, advice: str, *changes: Change) -> Remedy:
+def change_packages(facts: FrameworkFacts, framework: str, advice: str, *changes: Change) -> Remedy:
     """The remedy that makes these changes, for the sake of `framework`."""
     package, installer, main = facts.package(framework), facts.target.installer, changes[0]
     assert package
@@ -96,7 +96,7 @@ def change_packages(facts: Facts, framework: str, advice: str, *changes: Change)
     return Remedy(ENVIRONMENT, advice + _notes(facts, by_conda), _commands(facts, framework, changes))
 
 
-def _reinstall_commands(facts: Facts, damaged: Sequence[DamagedPackage]) -> list[str]:
+def _reinstall_commands(facts: FrameworkFacts, damaged: Sequence[DamagedPackage]) -> list[str]:
     installer, names = facts.target.installer, [one.name for one in damaged]
     if installer.pixi_project:
         return [pixi_commands.reinstall_command(facts, installer.pixi_project, names)]
@@ -112,7 +112,7 @@ def _reinstall_commands(facts: Facts, damaged: Sequence[DamagedPackage]) -> list
     return commands
 
 
-def reinstall_packages(facts: Facts, framework: str, advice: str, damaged: Sequence[DamagedPackage]) -> Remedy:
+def reinstall_packages(facts: FrameworkFacts, framework: str, advice: str, damaged: Sequence[DamagedPackage]) -> Remedy:
     """Puts the same builds back, and changes no other package."""
     package = facts.package(framework)
     assert package

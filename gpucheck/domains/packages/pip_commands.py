@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.libs.shadowing import prepend_to_path
 from gpucheck.domains.packages.changes import Change, index_of, installed_version, name_in, uses_wheelhouse
 from gpucheck.wording import quote, quote_all
@@ -11,14 +11,14 @@ from gpucheck.wording import quote, quote_all
 HELD_BACK = {"torch": ("numpy",), "jax": ("numpy",), "tensorflow": ("numpy", "protobuf")}
 
 
-def uses_uv(facts: Facts) -> bool:
+def uses_uv(facts: FrameworkFacts) -> bool:
     installer = facts.target.installer
     if installer.has_pip:
         return False
     return not installer.pip_wheel or (installer.made_by_uv and "uv" in installer.tools)
 
 
-def pip(facts: Facts, action: str) -> str:
+def pip(facts: FrameworkFacts, action: str) -> str:
     """The start of a pip command for the job's Python, whether or not that has pip."""
     installer, python = facts.target.installer, quote(facts.target.path)
     if installer.externally_managed:  # such a Python is changed only in an image's recipe, or with --target
@@ -30,7 +30,7 @@ def pip(facts: Facts, action: str) -> str:
     return f"{python} -m pip {action}"
 
 
-def uninstall(facts: Facts, names: Sequence[str]) -> list[str]:
+def uninstall(facts: FrameworkFacts, names: Sequence[str]) -> list[str]:
     installed = [name for name in names if name in facts.target.installer.wheels]
     if not installed:
         return []
@@ -38,7 +38,7 @@ def uninstall(facts: Facts, names: Sequence[str]) -> list[str]:
     return [f"{command} {quote_all(installed)}"]
 
 
-def _sources(facts: Facts, index: str | None) -> list[str]:
+def _sources(facts: FrameworkFacts, index: str | None) -> list[str]:
     if not uses_wheelhouse(facts):
         return ["--index-url", index] if index else []
     if not uses_uv(facts):
@@ -47,12 +47,12 @@ def _sources(facts: Facts, index: str | None) -> list[str]:
     return ["--no-index", *(f"--find-links={folder}" for folder in facts.target.installer.find_links)]
 
 
-def _install(facts: Facts, change: Change, options: Sequence[str], requirements: Sequence[str]) -> str:
+def _install(facts: FrameworkFacts, change: Change, options: Sequence[str], requirements: Sequence[str]) -> str:
     words = [*options, *change.pip_options, *requirements, *_sources(facts, change.index)]
     return " ".join([*change.build_variables, pip(facts, "install"), quote_all(words)])
 
 
-def _framework_pin(facts: Facts, framework: str, change: Change) -> list[str]:
+def _framework_pin(facts: FrameworkFacts, framework: str, change: Change) -> list[str]:
     """Naming the installed framework keeps it, and makes pip choose what goes with it."""
     package = facts.package(framework)
     if not (package and package.distribution and package.version):
@@ -62,7 +62,7 @@ def _framework_pin(facts: Facts, framework: str, change: Change) -> list[str]:
     return [f"{package.distribution}=={package.version.partition('+')[0]}"]
 
 
-def change_commands(facts: Facts, framework: str, change: Change) -> list[str]:
+def change_commands(facts: FrameworkFacts, framework: str, change: Change) -> list[str]:
     commands = uninstall(facts, change.remove)
     if change.replace:
         # With dependencies, --force-reinstall would move every one of them to its newest release.
@@ -72,14 +72,14 @@ def change_commands(facts: Facts, framework: str, change: Change) -> list[str]:
     return commands
 
 
-def reinstall_command(facts: Facts, pin: str, index: str | None) -> str:
+def reinstall_command(facts: FrameworkFacts, pin: str, index: str | None) -> str:
     # uv links files to its cache, so that is damaged too.
     no_cache = ["--no-cache"] if uses_uv(facts) else []
     words = ["--force-reinstall", "--no-deps", *no_cache, pin, *_sources(facts, index)]
     return f"{pip(facts, 'install')} {quote_all(words)}"
 
 
-def _overlay_requirements(facts: Facts, framework: str, changes: Sequence[Change]) -> list[str]:
+def _overlay_requirements(facts: FrameworkFacts, framework: str, changes: Sequence[Change]) -> list[str]:
     """--target ignores what is installed, so whatever must keep its version is named."""
     main, package = changes[0], facts.package(framework)
     words = [requirement for change in changes for requirement in change.requirements]
@@ -93,7 +93,7 @@ def _overlay_requirements(facts: Facts, framework: str, changes: Sequence[Change
     return words
 
 
-def overlay_commands(facts: Facts, framework: str, changes: Sequence[Change]) -> list[str]:
+def overlay_commands(facts: FrameworkFacts, framework: str, changes: Sequence[Change]) -> list[str]:
     """Installs into a folder of the user's that comes first on Python's path, and leaves the environment as it is."""
     main, package = changes[0], facts.package(framework)
     folder = f'"$HOME"/.local/share/{framework}-overrides'

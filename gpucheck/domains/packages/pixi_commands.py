@@ -3,18 +3,18 @@
 import re
 from collections.abc import Sequence
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.packages.changes import Change, conda_name, is_for_conda, name_in
 from gpucheck.domains.packages.conda_commands import assume_driver
 from gpucheck.domains.packages.facts import Project
 from gpucheck.wording import quote, quote_all
 
 
-def _in_project(facts: Facts, project: Project, action: str) -> str:
+def _in_project(facts: FrameworkFacts, project: Project, action: str) -> str:
     return f"{quote(facts.target.installer.tools.get('pixi', 'pixi'))} {action} -m {quote(project.manifest)}"
 
 
-def _platform(facts: Facts) -> str:
+def _platform(facts: FrameworkFacts) -> str:
     """Changes are made for this platform alone: the project's others may have no CUDA builds."""
     environment = facts.target.survey.environment.value
     assert environment
@@ -42,13 +42,13 @@ def _place(feature: str | None, platform: str | None) -> list[str]:
     return [*words, "--platform", platform] if platform else words
 
 
-def _remove(facts: Facts, project: Project, name: str, table: str) -> str:
+def _remove(facts: FrameworkFacts, project: Project, name: str, table: str) -> str:
     words = ["--pypi"] if table == "project" or "pypi-dependencies" in table else []
     words += [*_place(_part_after("feature", table), _part_after("target", table)), name]
     return f"{_in_project(facts, project, 'remove --frozen --no-install')} {quote_all(words)}"
 
 
-def _removal(facts: Facts, project: Project, change: Change, feature: str | None) -> list[str]:
+def _removal(facts: FrameworkFacts, project: Project, change: Change, feature: str | None) -> list[str]:
     commands = []
     for name in change.remove:
         for table in project.declared.get(name, []):
@@ -57,7 +57,7 @@ def _removal(facts: Facts, project: Project, change: Change, feature: str | None
     return commands
 
 
-def _add_from_index(facts: Facts, project: Project, change: Change, feature: str | None) -> list[str]:
+def _add_from_index(facts: FrameworkFacts, project: Project, change: Change, feature: str | None) -> list[str]:
     """`pixi add` cannot name an index, so each package's table is appended to the manifest."""
     parents = ["tool", "pixi"] if project.manifest.endswith("pyproject.toml") else []
     parents += ["feature", feature] if feature else []
@@ -73,7 +73,7 @@ def _add_from_index(facts: Facts, project: Project, change: Change, feature: str
     return commands
 
 
-def _edits(facts: Facts, project: Project, change: Change) -> list[str]:
+def _edits(facts: FrameworkFacts, project: Project, change: Change) -> list[str]:
     feature = _feature(project, change)
     commands = _removal(facts, project, change, feature)
     add, place = _in_project(facts, project, "add --frozen --no-install"), _place(feature, _platform(facts))
@@ -87,21 +87,21 @@ def _edits(facts: Facts, project: Project, change: Change) -> list[str]:
     return [*commands, f"{add} {quote_all([*place, '--pypi', *change.requirements])}"]
 
 
-def change_commands(facts: Facts, project: Project, changes: Sequence[Change]) -> list[str]:
+def change_commands(facts: FrameworkFacts, project: Project, changes: Sequence[Change]) -> list[str]:
     """Edits first and resolves once, since one change may not resolve without the other."""
     commands = [command for change in changes for command in _edits(facts, project, change)]
     install = f"{_in_project(facts, project, 'install')} -e {quote(project.environment)}"
     return [*commands, assume_driver(facts, changes[0].cuda) + install]
 
 
-def reinstall_command(facts: Facts, project: Project, names: Sequence[str]) -> str:
+def reinstall_command(facts: FrameworkFacts, project: Project, names: Sequence[str]) -> str:
     # pixi links files to its cache, so that is damaged too.
     fresh_cache = 'PIXI_CACHE_DIR="$(mktemp -d)" '
     words = quote_all(["-e", project.environment, *names])
     return f"{fresh_cache}{assume_driver(facts)}{_in_project(facts, project, 'reinstall')} {words}"
 
 
-def add_tools_command(facts: Facts, project: Project, names: Sequence[str]) -> str:
+def add_tools_command(facts: FrameworkFacts, project: Project, names: Sequence[str]) -> str:
     feature = _feature(project, Change("torch", names))
     words = quote_all([*_place(feature, _platform(facts)), *names])
     return f"{assume_driver(facts)}{_in_project(facts, project, 'add')} {words}"

@@ -1,9 +1,20 @@
-"""After a framework has failed: matches its error against the log signatures, and examines its packages."""
+"""Learns how the environment was made, and examines a failed framework's error and packages."""
 
-from gpucheck.domains.packages.facts import Diagnosis, Examination, KnownError
+from gpucheck.domains.packages.facts import Diagnosis, Examination, Installer, InstallerSurvey, KnownError
 from gpucheck.domains.python.facts import Package
-from gpucheck.domains.session import Session
+from gpucheck.domains.session import Session, collects
+from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.wording import quote
+
+INSTALLER = ProbeSpec("environment.installers:describe", InstallerSurvey, passive=True)
+_EXAMINE = ProbeSpec("environment.examination:examine", Examination)
+
+
+@collects(INSTALLER)
+async def _describe_installer(session: Session) -> None:
+    """No verdict rests on it: without an answer, fixes are worded for pip."""
+    if session.target and not session.facts.job.passive:
+        session.facts.target.installer = (await session.run(INSTALLER)).installer.value or Installer()
 
 
 def _known_error(error: str) -> KnownError | None:
@@ -26,13 +37,7 @@ def _known_error(error: str) -> KnownError | None:
 
 
 async def diagnose(session: Session, package: Package, error: str) -> Diagnosis:
-    found = await session.in_target().call(
-        Examination,
-        "environment.examination:examine",
-        folder=package.folder,
-        distribution=package.distribution,
-        error=error,
-    )
+    found = await session.run(_EXAMINE, folder=package.folder, distribution=package.distribution, error=error)
     return Diagnosis(
         known=_known_error(error),
         dependencies=found.dependencies.value,

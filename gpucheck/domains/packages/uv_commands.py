@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.packages.changes import Change, name_in
 from gpucheck.domains.packages.facts import Project
 from gpucheck.wording import quote, quote_all
 
 
-def _tool(facts: Facts) -> str:
+def _tool(facts: FrameworkFacts) -> str:
     return quote(facts.target.installer.tools.get("uv", "uv"))
 
 
-def _in_project(facts: Facts, project: Project, action: str) -> str:
+def _in_project(facts: FrameworkFacts, project: Project, action: str) -> str:
     environment, folder = facts.target.survey.environment.value, project.manifest.rpartition("/")[0]
     assert environment
     command = f"{_tool(facts)} {action} --project {quote(folder)}"
@@ -28,7 +28,7 @@ def _declare_index(project: Project, name: str, url: str) -> str:
     return f"grep -qF {quote(name_line)} {manifest} || printf '%s\\n' {table} >>{manifest}"
 
 
-def _removal(facts: Facts, project: Project, change: Change) -> list[str]:
+def _removal(facts: FrameworkFacts, project: Project, change: Change) -> list[str]:
     in_the_way = [name for name in change.remove if name in facts.target.installer.wheels]
     if not in_the_way:
         return []
@@ -40,7 +40,7 @@ def _removal(facts: Facts, project: Project, change: Change) -> list[str]:
     return commands
 
 
-def _add(facts: Facts, project: Project, change: Change) -> list[str]:
+def _add(facts: FrameworkFacts, project: Project, change: Change) -> list[str]:
     add = f"{_in_project(facts, project, 'add --frozen')} {quote_all(change.requirements)}"
     if not change.index:
         return [add]
@@ -50,7 +50,7 @@ def _add(facts: Facts, project: Project, change: Change) -> list[str]:
     return [_declare_index(project, name, change.index), only_this_index]
 
 
-def change_commands(facts: Facts, project: Project, changes: Sequence[Change]) -> list[str]:
+def change_commands(facts: FrameworkFacts, project: Project, changes: Sequence[Change]) -> list[str]:
     """Edits first and resolves once, since one change may not resolve without the other."""
     commands, replaced = [], []
     for change in changes:
@@ -61,7 +61,7 @@ def change_commands(facts: Facts, project: Project, changes: Sequence[Change]) -
     return [*commands, " ".join([_in_project(facts, project, "sync --inexact"), *replaced])]
 
 
-def reinstall_command(facts: Facts, project: Project, names: Sequence[str]) -> str:
+def reinstall_command(facts: FrameworkFacts, project: Project, names: Sequence[str]) -> str:
     # uv links files to its cache, so that is damaged too.
     words = ["--no-cache", *(f"--reinstall-package={name}" for name in names)]
     return f"{_in_project(facts, project, 'sync --inexact')} {quote_all(words)}"

@@ -1,8 +1,10 @@
 """The job's own set-up."""
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import JobFacts
 from gpucheck.domains.libs.shadowing import prepend_to_path
+from gpucheck.domains.packages.probes import INSTALLER
 from gpucheck.domains.python.facts import Target
+from gpucheck.domains.python.probes import SURVEY
 from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed
 from gpucheck.wording import quote
@@ -35,8 +37,8 @@ def _does_not_start(target: Target, failure: str) -> Result:
     return fail(f"{target.path}, the Python on PATH, does not start.", CHOOSE_THE_JOBS_PYTHON, failure)
 
 
-@check("job.python", "The job's Python starts and can be probed", quiet=True)
-def python(facts: Facts) -> Result:
+@check("job.python", "The job's Python starts and can be probed", quiet=True, needs=[SURVEY, INSTALLER])
+def python(facts: JobFacts) -> Result:
     """Frameworks are probed under the job's own interpreter, which must be Python 3.6 or later.
     When it is not, gpucheck's own Python still checks the node. A Python that cannot load its libpython is started
     again with its own installation's copy."""

@@ -6,11 +6,15 @@ import shlex
 
 from gpucheck.domains.python.choose import command_for, library_folder
 from gpucheck.domains.python.facts import Inside, Survey, Target
-from gpucheck.domains.session import Session
+from gpucheck.domains.session import Session, collects
+from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.errors import UsageError
 from gpucheck.process.probe_process import ProbeProcess
-from gpucheck.process.unfinished import why_unfinished
+from gpucheck.process.python import PythonProcess
 from gpucheck.schedulers.current import RECORDED
+
+SURVEY = ProbeSpec("environment.survey:survey", Survey, passive=True)
+_LOOK_INSIDE = ProbeSpec("environment.inside:describe", Inside)
 
 STDIN_HINT = "It must pass standard input on: docker and podman need -i, and conda run needs --no-capture-output"
 MISSING_LIBRARY = re.compile(r"error while loading shared libraries: ([^:/\s]+): cannot open")
@@ -27,10 +31,10 @@ def candidates(target: Target) -> list[str]:
 async def look_inside(session: Session, probe: ProbeProcess) -> None:
     """A container or wrapper changes the variables that shape the job, and finds its own Python."""
     facts = session.facts
-    inside = await probe.call(Inside, "environment.inside:describe", recorded=RECORDED.pattern)
+    inside = await probe.call(_LOOK_INSIDE, recorded=RECORDED.pattern)
     facts.target.path = inside.executable.value or facts.target.path
-    if why_unfinished(inside):
-        facts.target.survey.log = inside.log
+    if inside.unfinished:
+        facts.target.survey.log, facts.target.survey.unfinished = inside.log, inside.unfinished
     if inside.variables.value is not None:
         facts.job.variables = inside.variables.value
 
@@ -54,37 +58,39 @@ async def _try_with_library(session: Session, library: str) -> None:
     if folder is None:
         return
     path = ":".join(filter(None, [folder, session.facts.job.variables.get("LD_LIBRARY_PATH")]))
-    probe = session.start(command_for(target, {"LD_LIBRARY_PATH": path}))
-    if (await probe.call(Survey, "environment.survey:survey")).environment.ok:
+    probe = session.start_python(command_for(target, {"LD_LIBRARY_PATH": path}))
+    if (await probe.call(SURVEY)).environment.ok:
         target.library_path_that_works = folder
     await probe.close()
 
 
-def _refuse_what_is_no_python(target: Target, failures: list[tuple[str, str]]) -> None:
+def _refuse_what_is_no_python(target: Target, failures: dict[str, PythonProcess]) -> None:
     """A mistake in --via or --python is a usage error. A Python that is broken is job.python's finding."""
     if target.via:
-        name, failure = next((one for one in failures if "did not run" in one[1]), failures[0])
-        hint = f". {STDIN_HINT}" if "did not run" in failure else ""
+        name = max(failures, key=lambda name: failures[name].ignored_input)
+        failure, hint = failures[name].start_failure, f". {STDIN_HINT}" if failures[name].ignored_input else ""
         raise UsageError(f"--via: `{shlex.join([*target.via, name])}` gives no working Python: {failure}{hint}")
     if target.chosen_by == "--python" and not _is_python(target.path):
         raise UsageError(f"--python {target.path} is not a working Python: {target.start_failure}")
 
 
+@collects(SURVEY)
 async def survey_target(session: Session) -> None:
-    target, failures = session.facts.target, []
+    target = session.facts.target
+    failures: dict[str, PythonProcess] = {}
     if target.launcher is not None:
         return
     for path in candidates(target):
         target.path = path
-        probe = session.start(command_for(target, {}))
-        target.survey = await probe.call(Survey, "environment.survey:survey")
+        probe = session.start_python(command_for(target, {}))
+        target.survey = await probe.call(SURVEY)
         target.too_old, target.start_failure = probe.too_old, probe.start_failure
         if not target.start_failure:
             break
         target.missing_library = _missing_library(target, probe.log())
         if target.missing_library:
             break
-        failures.append((target.path, target.start_failure))
+        failures[path] = probe
     if target.via and target.survey.environment.ok:
         await look_inside(session, probe)
     # Even if it has ended since: gpucheck's own Python would fail to import what this one has.

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gpucheck.domains.facts import Facts, Probe
+from gpucheck.domains.facts import RpcFacts
 from gpucheck.domains.host.checks import FEW_OPEN_FILES
 from gpucheck.domains.network.interfaces import GLOO, TENSORPIPE, exact_interface, variables_of
+from gpucheck.domains.network.probes import RENDEZVOUS
 from gpucheck.domains.network.rendezvous import first_problem, yields_to_rpc
 from gpucheck.domains.rpc.facts import RpcWorker
+from gpucheck.domains.rpc.probes import RPC, RPC_OPTIMIZER
 from gpucheck.domains.torch import checks as torch
 from gpucheck.engine.check import check
 from gpucheck.engine.results import (
@@ -16,24 +18,24 @@ from gpucheck.engine.results import (
     SITE,
     Remedy,
     Result,
+    ask_staff,
     fail,
     no_answer,
     passed,
     seen,
     skip,
-    tell_staff,
 )
 from gpucheck.process.steps import Step
 
 
-def no_rpc(facts: Facts) -> Result | None:
+def no_rpc(facts: RpcFacts) -> Result | None:
     build = facts.torch.imported.build.value
     return torch.absent(facts) or (
         skip("This torch is built without RPC.", "not in this torch build") if build and not build.has_rpc else None
     )
 
 
-def named_cause(facts: Facts, step: Step[Any]) -> tuple[str, Remedy]:
+def named_cause(facts: RpcFacts, step: Step[Any]) -> tuple[str, Remedy]:
     limits = facts.rpc.network.open_files.value
     if "requires_grad not set on root" in step.message:
         fix = "Something that runs when Python starts turns gradients off: look at sitecustomize and .pth files."
@@ -48,7 +50,7 @@ def named_cause(facts: Facts, step: Step[Any]) -> tuple[str, Remedy]:
     return "", Remedy(ENVIRONMENT, "If the job uses torch RPC, try another torch build. Otherwise add --skip rpc.")
 
 
-def judge(facts: Facts, name: str, doing: str, success: Result) -> Result:
+def judge(facts: RpcFacts, name: str, doing: str, success: Result) -> Result:
     workers: list[RpcWorker] = [facts.rpc.leader, facts.rpc.peer]
     step: Step[Any] = getattr(workers[0], name)
     if step.ok and (name != "shutdown" or workers[1].shutdown.ok):
@@ -61,7 +63,7 @@ def judge(facts: Facts, name: str, doing: str, success: Result) -> Result:
     how = {"hung": "hangs", "crashed": "crashes a worker", "wrong": "gives a wrong result"}.get(step.state, "fails")
     reason, remedy = named_cause(facts, step)
     if step is worker.driver:
-        reason, remedy = "this torch calls the GPU driver even for CPU workers", tell_staff("check this one's driver")
+        reason, remedy = "this torch calls the GPU driver even for CPU workers", ask_staff("check this one's driver")
     summary = f"{doing} {how}" + (f": {reason}." if reason else ".")
     result = fail(summary, remedy, *seen(step, worker)).softened(step.state != "wrong")
     return result.following("host.open_files") if reason.endswith("open at once") else result
@@ -70,12 +72,12 @@ def judge(facts: Facts, name: str, doing: str, success: Result) -> Result:
 @check(
     "rpc.start",
     "Two RPC workers find each other",
-    needs=[Probe.RPC, Probe.NETWORK],
+    needs=[RPC, RENDEZVOUS],
     after=[torch.imports],
-    unless=no_rpc,
+    unless=[no_rpc],
     soft=True,
 )
-def start(facts: Facts) -> Result:
+def start(facts: RpcFacts) -> Result:
     """Runs init_rpc in two processes, on loopback only and with no GPU. Launchers' variables are set aside,
     so it works inside torchrun."""
     if facts.rpc.network.loopback_down:
@@ -88,13 +90,13 @@ def start(facts: Facts) -> Result:
 
 
 @check("rpc.call", "A remote call and an RRef return the right values", after=[start], soft=True)
-def call(facts: Facts) -> Result:
+def call(facts: RpcFacts) -> Result:
     """One worker adds tensors on the other, and fetches a tensor through a remote reference."""
     return judge(facts, "call", "A remote call", passed("A remote call and an RRef gave the right values."))
 
 
 @check("rpc.autograd", "Distributed autograd gives the right gradients", after=[call], soft=True)
-def autograd(facts: Facts) -> Result:
+def autograd(facts: RpcFacts) -> Result:
     """Runs a backward pass across both workers and checks the gradient on each. If this passes and the job says
     "requires_grad not set on root", the job's loss is detached from the graph."""
     hint = 'If the job says "requires_grad not set on root", its own loss is detached; the installation is fine.'
@@ -105,12 +107,12 @@ def autograd(facts: Facts) -> Result:
 @check(
     "rpc.optimizer",
     "DistributedOptimizer updates a remote parameter",
-    needs=[Probe.RPC_OPTIMIZER],
+    needs=[RPC_OPTIMIZER],
     after=[autograd],
     soft=True,
     deep=True,
 )
-def optimizer(facts: Facts) -> Result:
+def optimizer(facts: RpcFacts) -> Result:
     """Takes one SGD step on the other worker's parameter and checks its new value."""
     return judge(
         facts, "optimizer", "DistributedOptimizer", passed("The parameter was updated.", brief="optimizer steps")
@@ -118,7 +120,7 @@ def optimizer(facts: Facts) -> Result:
 
 
 @check("rpc.shutdown", "The workers shut down cleanly", after=[autograd], soft=True)
-def shutdown(facts: Facts) -> Result:
+def shutdown(facts: RpcFacts) -> Result:
     """A job that hangs here keeps its allocation until the time limit."""
     return judge(facts, "shutdown", "rpc.shutdown", passed("Both workers shut down.")).following("rpc.optimizer")
 
@@ -126,12 +128,12 @@ def shutdown(facts: Facts) -> Result:
 @check(
     "rpc.interfaces",
     "GLOO_SOCKET_IFNAME and TP_SOCKET_IFNAME name usable interfaces",
-    needs=[Probe.NETWORK],
+    needs=[RENDEZVOUS],
     after=[torch.imports],
-    unless=no_rpc,
+    unless=[no_rpc],
     soft=True,
 )
-def interfaces(facts: Facts) -> Iterator[Result]:
+def interfaces(facts: RpcFacts) -> Iterator[Result]:
     """gpucheck's own workers use loopback, so the job's settings are validated apart. Gloo takes a list of exact
     names and stops at a bad one. TensorPipe takes one name and falls back to loopback, which works on one node only."""
     results = [result for name in (GLOO, TENSORPIPE) if (result := exact_interface(facts, name))]
@@ -141,12 +143,12 @@ def interfaces(facts: Facts) -> Iterator[Result]:
 @check(
     "rpc.rendezvous",
     "The job's own rendezvous address can work",
-    needs=[Probe.NETWORK],
+    needs=[RENDEZVOUS],
     after=[torch.imports],
-    unless=no_rpc,
+    unless=[no_rpc],
     soft=True,
 )
-def rendezvous(facts: Facts) -> Result:
+def rendezvous(facts: RpcFacts) -> Result:
     """MASTER_ADDR resolves, MASTER_PORT is free where rank 0 will bind it, and in a job of several nodes this
     host's own name resolves. Each of these makes init_rpc hang, whatever its timeout says. What is certain to stop
     a distributed job is reported by the network group instead, when that runs."""

@@ -2,10 +2,12 @@
 
 import re
 
+from gpucheck.domains.cublas.probes import CUBLAS_WORK
 from gpucheck.domains.cuda import checks as cuda
+from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.driver import checks as driver
 from gpucheck.domains.driver.remedies import BARE_WORK, gpu_is_used, no_nvidia_work, too_new_for_driver
-from gpucheck.domains.facts import Facts, Gpu, Probe
+from gpucheck.domains.facts import EACH_GPU, FrameworkFacts, Gpu
 from gpucheck.domains.frameworks.failures import explained, import_failure, work_failure
 from gpucheck.domains.libs.shadowing import prepend_to_path
 from gpucheck.domains.packages.changes import uses_wheelhouse
@@ -13,9 +15,10 @@ from gpucheck.domains.packages.conda_commands import create_command, missing_con
 from gpucheck.domains.packages.install import login_node_note
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.python.facts import Package
+from gpucheck.domains.tensorflow.probes import TENSORFLOW_IMPORT, TENSORFLOW_WORK
 from gpucheck.domains.tensorflow.wheels import FIRST_WITH_CUDA_EXTRA, install_gpu_build, version_of
 from gpucheck.domains.torch.wheels import pair
-from gpucheck.engine.check import check, gpu_check
+from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, seen, skip, warn
 from gpucheck.process.steps import Task
 from gpucheck.wording import listed, quote
@@ -25,18 +28,18 @@ FIRST_THAT_NEEDS_NVML = (2, 21)
 MIN_MULTIPROCESSORS = 8
 
 
-def package_of(facts: Facts) -> Package:
+def package_of(facts: FrameworkFacts) -> Package:
     package = facts.package("tensorflow")
     assert package
     return package
 
 
-def absent(facts: Facts) -> Result | None:
+def absent(facts: FrameworkFacts) -> Result | None:
     missing = facts.target.survey.environment.ok and not facts.package("tensorflow")
     return skip("TensorFlow is not installed.", "not installed") if missing else None
 
 
-def bad_xla_flags(facts: Facts, task: Task) -> Result | None:
+def bad_xla_flags(facts: FrameworkFacts, task: Task) -> Result | None:
     """XLA ends the process over an option that it does not know."""
     for line in task.log:
         if match := re.search(r"Unknown flags? in ((?:TF_)?XLA_FLAGS).*", line):
@@ -47,8 +50,8 @@ def bad_xla_flags(facts: Facts, task: Task) -> Result | None:
     return None
 
 
-@check("tensorflow.import", "TensorFlow imports", needs=[Probe.TENSORFLOW], after=[job.python], unless=absent)
-def imports(facts: Facts) -> Result:
+@check("tensorflow.import", "TensorFlow imports", needs=[TENSORFLOW_IMPORT], after=[job.python], unless=[absent])
+def imports(facts: FrameworkFacts) -> Result:
     """Imports TensorFlow under the job's interpreter, with memory growth on so that it never fills a GPU."""
     task = facts.tensorflow.imported
     if task.build.value:
@@ -60,10 +63,10 @@ def imports(facts: Facts) -> Result:
     "tensorflow.build",
     "This TensorFlow is built for CUDA",
     after=[imports, cuda.init],
-    needs=[Probe.TENSORFLOW_GPU, Probe.CUDA],
-    unless=lambda facts: absent(facts) or no_nvidia_work(facts),
+    needs=[TENSORFLOW_WORK, CUDA_WORK],
+    unless=[absent, no_nvidia_work],
 )
-def build(facts: Facts) -> Result:
+def build(facts: FrameworkFacts) -> Result:
     """Fails for a CPU-only build, which is a warning beside a framework that works on the GPU."""
     found, package = facts.tensorflow.imported.build.value, package_of(facts)
     if found and found.cuda:
@@ -73,7 +76,7 @@ def build(facts: Facts) -> Result:
     return fail(summary, remedy, brief=f"{version_of(facts)} is CPU-only").softened(gpu_is_used(facts))
 
 
-def supply_libraries(facts: Facts, gpu: Gpu, missing: list[str]) -> Remedy:
+def supply_libraries(facts: FrameworkFacts, gpu: Gpu, missing: list[str]) -> Remedy:
     package, in_wheels = package_of(facts), gpu.tensorflow.wheel_libraries.value or {}
     if all(name in in_wheels for name in missing):
         folders = ":".join(dict.fromkeys(in_wheels[name] for name in missing))
@@ -92,7 +95,7 @@ def supply_libraries(facts: Facts, gpu: Gpu, missing: list[str]) -> Remedy:
     return Remedy(ENVIRONMENT, fix, [create, prepend_to_path("LD_LIBRARY_PATH", f"{prefix}/lib")])
 
 
-def not_listed(facts: Facts, gpu: Gpu, listed_types: list[str]) -> Result:
+def not_listed(facts: FrameworkFacts, gpu: Gpu, listed_types: list[str]) -> Result:
     log = facts.tensorflow.imported.log + gpu.tensorflow.log
     names = NOT_LOADED.findall("\n".join(log))
     missing = [name for name in dict.fromkeys(names) if not name.startswith(("libcupti", "libcuda.so"))]
@@ -119,8 +122,8 @@ def not_listed(facts: Facts, gpu: Gpu, listed_types: list[str]) -> Result:
     return fail(f"{summary}.{no_cure}", remedy, *complaints, brief=brief)
 
 
-@gpu_check("tensorflow.devices", "TensorFlow lists each GPU", after=[build, cuda.context])
-def devices(facts: Facts, gpu: Gpu) -> Result:
+@check("tensorflow.devices", "TensorFlow lists each GPU", after=[build, cuda.context], scope=EACH_GPU)
+def devices(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """Names the CUDA libraries that would not load when a GPU is missing from the list, or appears only as XLA_GPU."""
     task = gpu.tensorflow
     if task.devices.broke:
@@ -143,10 +146,14 @@ def devices(facts: Facts, gpu: Gpu) -> Result:
     return passed(f"TensorFlow lists {listed(task.devices.value)}.")
 
 
-@gpu_check(
-    "tensorflow.op", "A TensorFlow op runs on each GPU, with the right result", needs=[Probe.CUBLAS], after=[devices]
+@check(
+    "tensorflow.op",
+    "A TensorFlow op runs on each GPU, with the right result",
+    needs=[TENSORFLOW_WORK, CUBLAS_WORK],
+    after=[devices],
+    scope=EACH_GPU,
 )
-def op(facts: Facts, gpu: Gpu) -> Result:
+def op(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """Multiplies matrices with soft placement off, and reads the executed graph to prove that the GPU did it."""
     task = gpu.tensorflow
     if task.op.ok:

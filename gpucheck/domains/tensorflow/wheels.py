@@ -3,7 +3,7 @@
 import re
 
 from gpucheck.domains.driver.remedies import cuda_version, driver_major
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.packages.changes import Change, is_from_conda, uses_wheelhouse
 from gpucheck.domains.packages.install import change_packages
 from gpucheck.domains.torch.wheels import Pair, pair
@@ -29,7 +29,7 @@ LIBRARIES_OF_2_14 = (
 )
 
 
-def version_of(facts: Facts) -> str:
+def version_of(facts: FrameworkFacts) -> str:
     build, package = facts.tensorflow.imported.build.value, facts.package("tensorflow")
     assert package
     return build.version if build else package.version or ""
@@ -49,7 +49,7 @@ def gpu_requirements(version: str, python: Pair) -> list[str]:
     return [f"tensorflow[and-cuda]=={version}"]
 
 
-def install_gpu_build(facts: Facts, advice: str) -> Remedy:
+def install_gpu_build(facts: FrameworkFacts, advice: str) -> Remedy:
     """The installed release if the driver can run its GPU build, or else the last one that it can."""
     version, environment = version_of(facts).partition("+")[0], facts.target.survey.environment.value
     build, package = facts.tensorflow.imported.build.value, facts.package("tensorflow")

@@ -3,23 +3,26 @@
 from dataclasses import replace
 from typing import Any
 
+from gpucheck.domains.cublas.probes import CUBLAS_WORK
 from gpucheck.domains.cuda import checks as cuda
+from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.driver.remedies import BARE_WORK, capability, gpu_is_used, no_gpu_needed, too_new_for_driver
-from gpucheck.domains.facts import Facts, Gpu, Probe
+from gpucheck.domains.facts import EACH_GPU, FrameworkFacts, Gpu, JobFacts
 from gpucheck.domains.frameworks.failures import explained, import_failure, work_failure
 from gpucheck.domains.packages.changes import Change
 from gpucheck.domains.packages.install import change_packages
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.torch.facts import TorchBuild
+from gpucheck.domains.torch.probes import TORCH_IMPORT, TORCH_WORK
 from gpucheck.domains.torch.wheels import covers, fitting_torch, pair
-from gpucheck.engine.check import check, gpu_check
+from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, seen, skip, warn
 from gpucheck.process.steps import Step
 
 NOT_INSTALLED = skip("torch is not installed.", "not installed")
 
 
-def build_of(facts: Facts) -> TorchBuild:
+def build_of(facts: FrameworkFacts) -> TorchBuild:
     assert facts.torch.imported.build.value
     return facts.torch.imported.build.value
 
@@ -29,16 +32,16 @@ def label(build: TorchBuild) -> str:
     return f"{build.version.partition('+')[0]} ({kind})"
 
 
-def architectures(facts: Facts) -> str:
+def architectures(facts: FrameworkFacts) -> str:
     return " ".join(facts.torch.fork.architectures.value or [])
 
 
-def absent(facts: Facts) -> Result | None:
+def absent(facts: JobFacts) -> Result | None:
     return NOT_INSTALLED if facts.target.survey.environment.ok and not facts.package("torch") else None
 
 
-@check("torch.import", "torch imports", needs=[Probe.TORCH], after=[job.python], unless=absent)
-def imports(facts: Facts) -> Result:
+@check("torch.import", "torch imports", needs=[TORCH_IMPORT], after=[job.python], unless=[absent])
+def imports(facts: FrameworkFacts) -> Result:
     """Imports torch under the job's interpreter. An import that is only slow is undecided, not failed."""
     task = facts.torch.imported
     if task.build.value:
@@ -46,7 +49,7 @@ def imports(facts: Facts) -> Result:
     return import_failure(facts, "torch", task.build, task)
 
 
-def on_amd(facts: Facts, build: TorchBuild) -> Result:
+def on_amd(facts: FrameworkFacts, build: TorchBuild) -> Result:
     step = facts.torch.rocm.count
     if not build.rocm:
         remedy = Remedy(ENVIRONMENT, "Install a ROCm build of torch for this node's ROCm version (see pytorch.org).")
@@ -65,11 +68,11 @@ def on_amd(facts: Facts, build: TorchBuild) -> Result:
 @check(
     "torch.build",
     "This torch build can use this node's driver",
-    needs=[Probe.TORCH_GPU, Probe.CUDA],
+    needs=[TORCH_WORK, CUDA_WORK],
     after=[imports, cuda.init],
-    unless=lambda facts: absent(facts) or no_gpu_needed(facts),
+    unless=[absent, no_gpu_needed],
 )
-def build(facts: Facts) -> Result:
+def build(facts: FrameworkFacts) -> Result:
     """Fails for a CPU-only build (a warning beside a framework that works on the GPU), and for a build for a newer
     CUDA than the driver's. The install command fits the driver, the GPU and the Python version."""
     found = build_of(facts)
@@ -88,7 +91,7 @@ def build(facts: Facts) -> Result:
     return passed("This is a CUDA build that the driver can run.", *filter(None, [architectures(facts)]))
 
 
-def remedy_for(facts: Facts, gpu: Gpu) -> Remedy:
+def remedy_for(facts: FrameworkFacts, gpu: Gpu) -> Remedy:
     found = build_of(facts)
     turing = gpu.device and gpu.device.capability == (7, 5)
     if found.version.partition("+")[0] == "1.8.0" and found.cuda == "10.2" and turing:
@@ -104,7 +107,7 @@ def remedy_for(facts: Facts, gpu: Gpu) -> Remedy:
     return fitting_torch(facts, "Try another build of torch that fits this driver and GPU.")
 
 
-def judge_work(facts: Facts, gpu: Gpu, step: Step[Any], what: str, brief: str) -> Result:
+def judge_work(facts: FrameworkFacts, gpu: Gpu, step: Step[Any], what: str, brief: str) -> Result:
     if step.ok:
         return passed(f"torch can {what}, and agrees with the CPU.", brief=brief)
     found, built_for = build_of(facts), architectures(facts)
@@ -118,20 +121,26 @@ def judge_work(facts: Facts, gpu: Gpu, step: Step[Any], what: str, brief: str) -
     return replace(result, brief=f"{label(found)} {result.brief}") if result.owner == ENVIRONMENT else result
 
 
-@gpu_check("torch.device", "torch runs a kernel on each GPU", needs=[Probe.CUBLAS], after=[build, cuda.context])
-def device(facts: Facts, gpu: Gpu) -> Result:
+@check(
+    "torch.device",
+    "torch runs a kernel on each GPU",
+    needs=[TORCH_WORK, CUBLAS_WORK],
+    after=[build, cuda.context],
+    scope=EACH_GPU,
+)
+def device(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """torch.cuda.is_available() is true even for a GPU that the build has no kernels for, so this runs one."""
     return judge_work(facts, gpu, gpu.torch.device, "run a kernel", "kernel")
 
 
-@gpu_check("torch.matmul", "torch multiplies matrices correctly on each GPU", after=[device])
-def matmul(facts: Facts, gpu: Gpu) -> Result:
+@check("torch.matmul", "torch multiplies matrices correctly on each GPU", after=[device], scope=EACH_GPU)
+def matmul(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """In float32 and float16. If this fails where bare CUDA or cuBLAS works, the environment is at fault."""
     return judge_work(facts, gpu, gpu.torch.matmul, "multiply matrices", "matmul")
 
 
-@gpu_check("torch.conv", "torch convolves correctly on each GPU", after=[device])
-def conv(facts: Facts, gpu: Gpu) -> Result:
+@check("torch.conv", "torch convolves correctly on each GPU", after=[device], scope=EACH_GPU)
+def conv(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """A 2-D convolution, which loads cuDNN, compared with the CPU's."""
     if gpu.torch.conv.ok and gpu.torch.cudnn.state == "error":
         summary = "Convolution works, but torch objects to its cuDNN, which stops recurrent layers and version queries."
@@ -141,7 +150,7 @@ def conv(facts: Facts, gpu: Gpu) -> Result:
     return result.following(*result.follows, "torch.matmul")
 
 
-@gpu_check("torch.backward", "torch computes correct gradients on each GPU", after=[matmul, conv])
-def backward(facts: Facts, gpu: Gpu) -> Result:
+@check("torch.backward", "torch computes correct gradients on each GPU", after=[matmul, conv], scope=EACH_GPU)
+def backward(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """A backward pass through a convolution and a linear layer, compared with the CPU's."""
     return judge_work(facts, gpu, gpu.torch.backward, "run a backward pass", "backward")

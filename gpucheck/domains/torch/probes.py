@@ -1,76 +1,76 @@
-"""Collects the facts about torch and its RPC, from one import."""
+"""Imports torch once, and forks its work on the GPUs from that."""
 
 import asyncio
 
-from gpucheck.domains.facts import Gpu, Probe
-from gpucheck.domains.frameworks.imported import Framework, wants_work
+from gpucheck.domains.cuda.probes import listed_gpus
+from gpucheck.domains.facts import Facts, Gpu
+from gpucheck.domains.frameworks.probes import Framework, inspect_libraries
 from gpucheck.domains.frameworks.retry import follow_up
-from gpucheck.domains.rpc.facts import RpcWorker
-from gpucheck.domains.session import Session
-from gpucheck.domains.torch.facts import DeviceCount, TorchFork, TorchGpu, TorchImport
+from gpucheck.domains.libs.facts import Inspection
+from gpucheck.domains.session import Session, collects
+from gpucheck.domains.torch.facts import DeviceCount, TorchBuild, TorchFork, TorchGpu, TorchImport
+from gpucheck.engine.probe_spec import ProbeSpec
 
-PEER_GRACE = 2.0
+TORCH_IMPORT = ProbeSpec("frameworks.pytorch:load", TorchImport, framework="torch")
+TORCH_WORK = ProbeSpec(
+    "frameworks.pytorch:exercise",
+    TorchGpu,
+    per_gpu="index",
+    needs_gpu=True,
+    forked_from=TORCH_IMPORT,
+    shares_context=True,
+)
+COUNT_AMD_GPUS = ProbeSpec(
+    "frameworks.pytorch:count_devices",
+    DeviceCount,
+    forked_from=TORCH_IMPORT,
+    expects=("values['count']", "torch sees no GPU"),
+)
+_TRY_FORK = ProbeSpec("frameworks.pytorch:inspect_fork", TorchFork, forked_from=TORCH_IMPORT)
+_INSPECT = ProbeSpec("frameworks.pytorch:inspect_libraries", Inspection, forked_from=TORCH_IMPORT)
+TORCH = Framework("torch", TORCH_IMPORT, _INSPECT, TORCH_WORK)
 
 
-async def imported_torch(session: Session) -> Framework | None:
-    """The one process that has imported torch, for every collector to fork from. None if there is no such torch."""
+async def import_torch(session: Session) -> TorchBuild | None:
+    """Import torch for whichever collector asks first. None if it is not installed, or does not import."""
+    facts = session.facts
 
-    async def load() -> Framework | None:
-        facts = session.facts
-        if not facts.package("torch"):
-            return None
-        framework = Framework(session, "pytorch")
-        facts.torch.imported = await framework.probe.call(TorchImport, "frameworks.pytorch:load")
+    async def load() -> None:
+        facts.torch.imported = await session.run_and_keep(TORCH_IMPORT)
         build = facts.torch.imported.build.value
         if build and (build.cuda or build.rocm) and facts.job.gpus:
-            facts.torch.fork = await framework.probe.fork(TorchFork, "frameworks.pytorch:inspect_fork")
-            framework.forkable = not build.started_cuda and facts.torch.fork.may_use_cuda.value is not False
-        return framework if build else None
+            facts.torch.fork = await session.run(_TRY_FORK)
+            if build.started_cuda or facts.torch.fork.may_use_cuda.value is False:
+                session.started_cuda.add(TORCH_IMPORT)
 
-    return await session.once("torch", load)
+    if facts.package("torch"):
+        await session.once(TORCH, load)
+    return facts.torch.imported.build.value
 
 
-async def torch(session: Session) -> None:
-    facts, framework = session.facts, await imported_torch(session)
-    build = facts.torch.imported.build.value
-    if framework is None or build is None:
-        return await follow_up(session, "torch", None, facts.torch.imported)
+def fits_the_gpus(facts: Facts, build: TorchBuild) -> bool:
+    return bool(build.rocm if facts.amd_node else build.cuda)
 
+
+async def _work_on_gpus(session: Session, build: TorchBuild) -> None:
     async def exercise(gpu: Gpu) -> None:
-        gpu.torch = await framework.on_gpu(gpu, TorchGpu, "frameworks.pytorch:exercise", index=gpu.index)
+        gpu.torch = await session.run_on(gpu, TORCH_WORK)
 
-    async def on_gpus() -> None:
-        await session.gpus_counted.wait()
-        if facts.amd_node and build.rocm:
-            facts.torch.rocm = await framework.probe.fork(DeviceCount, "frameworks.pytorch:count_devices")
-            facts.gpus = [Gpu(index) for index in range(facts.torch.rocm.count.value or 0)]
-        if build.rocm if facts.amd_node else build.cuda:
-            await session.each_gpu(exercise)
-
-    work = [framework.inspect("frameworks.pytorch:inspect_libraries")]
-    work += [on_gpus()] if wants_work(session, Probe.TORCH_GPU) else []
-    work += [rpc(session, framework, bool(build.cuda))] if Probe.RPC in session.wanted and build.has_rpc else []
-    await asyncio.gather(*work)
-    facts.libs.numpy = framework.inspection.numpy
-    return await follow_up(session, "torch", framework, facts.torch.imported)
-
-
-async def rpc(session: Session, framework: Framework, cuda_build: bool) -> None:
     facts = session.facts
-    if cuda_build:  # its workers call cuInit even with no GPU visible
-        await session.gpus_counted.wait()
-        if facts.cuda.init.state in ("hung", "timed_out", "crashed"):
-            return
-    if facts.rpc.network.loopback_down:
+    if not session.wants(TORCH_WORK):
         return
-    stop = asyncio.Event()
+    await listed_gpus(session)
+    if facts.amd_node and build.rocm:
+        facts.torch.rocm = await session.run(COUNT_AMD_GPUS)
+        facts.gpus = [Gpu(index) for index in range(facts.torch.rocm.count.value or 0)]
+    if fits_the_gpus(facts, build):
+        await asyncio.gather(*map(exercise, facts.gpus))
 
-    async def worker(rank: int) -> RpcWorker:
-        deep = Probe.RPC_OPTIMIZER in session.wanted
-        task = await framework.probe.fork(RpcWorker, "frameworks.rpc:worker", stop, rank=rank, deep=deep)
-        # A worker whose peer is gone waits for ever.
-        asyncio.get_running_loop().call_later(PEER_GRACE * (5 if task.shutdown.ok else 0.25), stop.set)
-        return task
 
-    with session.doing("rpc"):
-        facts.rpc.leader, facts.rpc.peer = await asyncio.gather(worker(0), worker(1))
+@collects(TORCH_IMPORT, TORCH_WORK)
+async def _try_torch(session: Session) -> None:
+    facts, inspection = session.facts, Inspection()
+    if build := await import_torch(session):
+        inspection, _ = await asyncio.gather(inspect_libraries(session, TORCH), _work_on_gpus(session, build))
+        facts.libs.numpy = inspection.numpy
+    await follow_up(session, TORCH, facts.torch.imported, inspection)

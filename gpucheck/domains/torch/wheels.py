@@ -6,7 +6,7 @@ The tables follow PyTorch's release compatibility matrix. They only ever explain
 import re
 from collections.abc import Iterator, Sequence
 
-from gpucheck.domains.facts import Facts
+from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.packages.changes import TORCH_INDEX, Change, installed_version, uses_wheelhouse
 from gpucheck.domains.packages.install import change_packages
 from gpucheck.engine.results import ENVIRONMENT, Remedy
@@ -93,7 +93,7 @@ def companion_for(name: str, torch: Pair) -> str:
     return "torchaudio=={}.{}.*".format(*min(torch, LAST_TORCHAUDIO)) if major == 2 else f"torchaudio==0.{minor}.*"
 
 
-def _switch_to(facts: Facts, release: Pair, cuda: int, oldest: Pair) -> list[Change]:
+def _switch_to(facts: FrameworkFacts, release: Pair, cuda: int, oldest: Pair) -> list[Change]:
     """conda and a wheelhouse have other builds than PyTorch's index, so they may go back as far as `oldest`."""
     companions = [name for name in COMPANIONS if facts.package(name)]
     has_numpy_2 = pair(installed_version(facts, "numpy") or "") >= (2, 0)
@@ -123,7 +123,7 @@ def _switch_to(facts: Facts, release: Pair, cuda: int, oldest: Pair) -> list[Cha
     return [change]
 
 
-def fitting_torch(facts: Facts, advice: str = "Install a build that fits this driver and GPU.") -> Remedy:
+def fitting_torch(facts: FrameworkFacts, advice: str = "Install a build that fits this driver and GPU.") -> Remedy:
     """Another build than the installed one, of the same release if there is one that fits."""
     environment, build = facts.target.survey.environment.value, facts.torch.imported.build.value
     package = facts.package("torch")

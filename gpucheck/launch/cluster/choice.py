@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gpucheck.domains.catalogue import CLUSTER
+from gpucheck.domains.catalogue import CLUSTER, of_cluster, parse_names
 from gpucheck.domains.cluster.findings import ALL_REDUCE, ANSWER, REACH, TRANSPORT
 from gpucheck.domains.policy import Policy
-from gpucheck.engine.selection import covered, of_cluster, parse_names
+from gpucheck.engine.selection import covered
 from gpucheck.errors import UsageError
 from gpucheck.node.request import Request
 from gpucheck.report.model import Finding

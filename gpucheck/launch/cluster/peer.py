@@ -8,10 +8,12 @@ import msgspec
 
 from gpucheck import clock
 from gpucheck.domains.facts import VERSION, Facts
-from gpucheck.domains.frameworks.collectors import imported_torch
-from gpucheck.domains.links.facts import NcclLog, NcclLogs, Rank, Scratch
+from gpucheck.domains.links.facts import NcclLog, NcclLogs, Rank
+from gpucheck.domains.links.probes import MAKE_FOLDER, READ_NCCL_LOGS
 from gpucheck.domains.python.probes import survey_target
 from gpucheck.domains.session import Session
+from gpucheck.domains.torch.probes import TORCH_IMPORT, import_torch
+from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.launch.cluster import wire
 from gpucheck.node.check import target_for
 from gpucheck.node.request import Request
@@ -38,9 +40,19 @@ class Connections(Task):
     errors: Step[dict[str, str | None]] = NOT_RUN
 
 
+_SURVEY = ProbeSpec("frameworks.crossnode:survey", Backend, forked_from=TORCH_IMPORT)
+_LISTEN = ProbeSpec("frameworks.crossnode:listen", Port)
+_SPARE_PORT = ProbeSpec("frameworks.crossnode:spare_port", Port)
+_REACH = ProbeSpec("frameworks.crossnode:reach", Connections)
+_STOP_LISTENING = ProbeSpec("frameworks.crossnode:stop_listening", Task)
+_TAKE_PART = ProbeSpec("frameworks.crossnode:take_part", Rank)
+
+
 def not_ready(task: Task) -> wire.Ready:
     step = next((step for step in task.steps if not step.ok), NOT_RUN)
-    return wire.Ready(trouble=step.message or "".join(task.log[-1:]) or "torch was not found", broke=step.broke)
+    return wire.Ready(
+        trouble=step.message or "".join(task.log[-1:]) or task.unfinished or "torch was not found", broke=step.broke
+    )
 
 
 class Peer:
@@ -56,43 +68,41 @@ class Peer:
         session = self.session
         await survey_target(session)
         if not session.facts.package("torch"):
-            self.probe = session.in_target()
+            self.probe = await session.parent_of(_LISTEN)
             return await self.listen("Not tried: it needs torch.")
-        framework = await imported_torch(session)
-        if framework is None:
+        if not await import_torch(session):
             return not_ready(session.facts.torch.imported)
         # An import that has started CUDA is of no use to a fork: then each rank imports torch itself.
-        self.probe = framework.probe if framework.forkable else session.in_target()
-        survey = await framework.probe.fork(Backend, "frameworks.crossnode:survey", backend=self.backend)
+        self.probe = await session.parent_of(_LISTEN if session.started_cuda else _SURVEY)
+        survey = await session.run(_SURVEY, backend=self.backend)
         if not survey.backend.ok:
             return not_ready(survey)
         return await self.listen(None if survey.backend.value else f"This torch is built without {self.backend}.")
 
     async def listen(self, cannot_sum: str | None) -> wire.Ready:
-        opened = await self.probe.call(Port, "frameworks.crossnode:listen")
+        opened = await self.probe.call(_LISTEN)
         if not (opened.host.value and opened.port.value):
             return not_ready(opened)
         return wire.Ready(opened.host.value, opened.port.value, await self.spare_port(), self.ranks, cannot_sum)
 
     async def spare_port(self) -> int:
-        return (await self.probe.fork(Port, "frameworks.crossnode:spare_port")).port.value or 0
+        return (await self.probe.fork(_SPARE_PORT)).port.value or 0
 
     async def reach(self, order: wire.Reach) -> wire.Reached:
         peers = {peer: order.addresses[peer] for peer in wire.peers_of(self.node, list(order.addresses))}
-        tried = await self.probe.fork(Connections, "frameworks.crossnode:reach", peers=peers, seconds=order.seconds)
+        tried = await self.probe.fork(_REACH, peers=peers, seconds=order.seconds)
         return wire.Reached(order.turn, tried.errors.value or {})
 
     async def reduce(self, order: wire.Reduce, team: wire.Team) -> wire.Reduced:
         stop, loop = self.stop, asyncio.get_running_loop()
         loop.call_later(order.seconds, stop.set)
-        await self.probe.call(Task, "frameworks.crossnode:stop_listening")
-        folder = (await self.probe.fork(Scratch, "frameworks.allreduce:make_folder")).folder.value
+        await self.probe.call(_STOP_LISTENING)
+        folder = (await self.probe.fork(MAKE_FOLDER)).folder.value
         first = sum(list(team.ranks.values())[: list(team.ranks).index(self.node)])
 
         async def run_rank(number: int) -> Rank:
             rank = await self.probe.fork(
-                Rank,
-                "frameworks.crossnode:take_part",
+                _TAKE_PART,
                 stop,
                 backend=self.backend,
                 rank=first + number,
@@ -107,9 +117,7 @@ class Peer:
             return msgspec.structs.replace(rank, log=rank.log[-LOG_LINES:])
 
         ranks = await asyncio.gather(*map(run_rank, range(team.ranks[self.node])))
-        logs = (
-            await self.probe.fork(NcclLogs, "frameworks.allreduce:read_logs", folder=folder) if folder else NcclLogs()
-        )
+        logs = await self.probe.fork(READ_NCCL_LOGS, folder=folder) if folder else NcclLogs()
         return wire.Reduced(order.turn, await self.spare_port(), ranks, logs.nccl.value or NcclLog())
 
     async def obey(self, orders: asyncio.StreamReader, send: Callable[[wire.Reply], None]) -> None:

@@ -1,0 +1,33 @@
+"""Measures the CPU, before gpucheck's own load distorts it."""
+
+from dataclasses import replace
+
+from gpucheck.domains.cpu.facts import Cpu
+from gpucheck.domains.facts import Facts
+from gpucheck.domains.python.probes import SURVEY
+from gpucheck.domains.session import Session, collects
+from gpucheck.engine.probe_spec import Arguments, ProbeSpec
+
+_QUIET_WAIT = 3.0
+
+
+def _granted(facts: Facts) -> Arguments:
+    job = facts.job
+    return {"granted": job.granted_cores and max(1, job.granted_cores // job.local_ranks)}
+
+
+CORES = ProbeSpec(
+    "host.cpu:measure", Cpu, lambda facts: {**_granted(facts), "contention": False}, python="own", alone="first"
+)
+CONTENTION = replace(
+    CORES,
+    arguments=lambda facts: {**_granted(facts), "contention": True},
+    expects=("values['windows'][-1]['share'] >= {facts.policy.cpu.min_share}", "the cores are shared with other work"),
+)
+
+
+@collects(CORES, CONTENTION)
+async def _measure(session: Session) -> None:
+    await session.parent_of(CORES)  # its imports overlap the start of the job's Python
+    await session.head_start(session.after(SURVEY), _QUIET_WAIT)
+    session.facts.cpu = await session.run(CONTENTION if session.wants(CONTENTION) else CORES)

@@ -1,0 +1,55 @@
+"""Identifies each GPU that CUDA lists, and works on it through the driver alone."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from gpucheck.domains.cuda.facts import CudaGpu
+from gpucheck.domains.driver.probes import CUDA_START, NODE
+from gpucheck.domains.facts import Gpu
+from gpucheck.domains.gpu.probes import NVML_GPUS
+from gpucheck.domains.session import Session, collects
+from gpucheck.engine.probe_spec import ProbeSpec
+
+_OCCUPANCY_WAIT = 10.0
+
+DEVICES = ProbeSpec(
+    "nvidia.cuda:recognise",
+    CudaGpu,
+    python="job_if_ready",
+    per_gpu="index",
+    needs_gpu=True,
+    passive=True,
+    after=[CUDA_START, NODE],
+)
+CUDA_WORK = replace(DEVICES, entry="nvidia.cuda:exercise", passive=False, shares_context=True)
+
+
+@collects(DEVICES, CUDA_WORK)
+async def _try_gpus(session: Session) -> None:
+    """DEVICES counts as collected once the GPUs are listed, so that a hang on one holds up no work on another."""
+
+    async def try_gpu(gpu: Gpu) -> None:
+        if session.wants(CUDA_WORK):  # our own context must not count as an occupant
+            await session.head_start(session.after(NVML_GPUS), _OCCUPANCY_WAIT)
+        gpu.cuda = await session.run_in_context(gpu, CUDA_WORK if session.wants(CUDA_WORK) else DEVICES)
+        await session.gpus.make_room(gpu)
+
+    facts = session.facts
+    facts.gpus = [Gpu(index) for index in range(facts.cuda.init.value or 0)]
+    session.gpus.bare_work = {gpu.index: asyncio.ensure_future(try_gpu(gpu)) for gpu in facts.gpus}
+    session.mark_collected(DEVICES)
+    await asyncio.gather(*session.gpus.bare_work.values())
+
+
+async def listed_gpus(session: Session) -> list[Gpu]:
+    """The job's GPUs, as soon as CUDA has listed them."""
+    await session.after(DEVICES)
+    return session.facts.gpus
+
+
+async def sound_gpus(session: Session) -> AsyncIterator[Gpu]:
+    """Those that have made a context and kept their memory, each as soon as that is known."""
+    for gpu in await listed_gpus(session):
+        if await session.gpus.usable(gpu) and (gpu.cuda.memory.ok or session.facts.amd_node):
+            yield gpu

@@ -1,0 +1,39 @@
+"""Hands one node's facts to the engine."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from gpucheck.domains.facts import Facts
+from gpucheck.domains.gpu.inventory import job_gpus
+from gpucheck.engine.evaluate import evaluate
+from gpucheck.engine.selection import Selection
+from gpucheck.engine.unanswered import UnfinishedTask
+from gpucheck.process.steps import Task
+from gpucheck.report.model import Finding
+
+
+def _unfinished_tasks(part: object, place: str) -> Iterator[UnfinishedTask]:
+    if isinstance(part, Task):
+        if part.unfinished:
+            yield place, part
+    elif isinstance(part, Struct):
+        yield from _unfinished_tasks(asdict(part), place)
+    elif isinstance(part, dict | list):
+        for name, inner in part.items() if isinstance(part, dict) else enumerate(part):
+            yield from _unfinished_tasks(inner, f"{place}.{name}".lstrip("."))
+
+
+def _tasks_that_matter(facts: Facts) -> Iterator[UnfinishedTask]:
+    """The unfinished tasks, but for those of other jobs' GPUs, and of a Python that was too old to be asked."""
+    sections = asdict(facts)
+    del sections["readings"]  # the engine looks at each as it hands it to its check
+    if facts.target.too_old:
+        del sections["target"]
+    sections["nvml_gpus"] = {gpu.number: gpu.nvml for gpu in job_gpus(facts)}
+    yield from _unfinished_tasks(sections, "")
+
+
+def judge_node(facts: Facts, selection: Selection) -> list[Finding]:
+    return evaluate(facts, selection, facts.policy.advice, _tasks_that_matter(facts))
