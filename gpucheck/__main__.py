@@ -3,44 +3,43 @@
 import os
 import sys
 
-INTERRUPTED = 130
-SHOW_CURSOR = "\r\x1b[K\x1b[?25h"  # the progress line hides it
+_INTERRUPTED = 130
+_SHOW_CURSOR = "\r\x1b[K\x1b[?25h"  # the progress line hides it
 
 
-def prefer_own_packages() -> None:
-    """A loaded module's PYTHONPATH may hold another Python's psutil or typer. The variable itself stays as it is."""
+def _prefer_own_packages() -> None:
+    """Move PYTHONPATH's entries last in sys.path: a loaded module's may hold another Python's psutil or typer."""
     home = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     try:
         here = os.getcwd()
     except OSError:
         here = ""
-    foreign = {
-        os.path.normpath(os.path.join(here, entry)) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    }
+    python_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    foreign = {os.path.normpath(os.path.join(here, entry)) for entry in python_path}
     entries = [entry for entry in sys.path if entry and (entry != here or "site-packages" in entry)]
     # Moved last rather than dropped: a site's module may supply gpucheck's own dependencies this way.
     sys.path[:] = sorted(entries, key=lambda entry: (entry in foreign, entry in foreign and entry != home))
 
 
-def fill_closed_streams() -> None:
-    """Or a pipe or a socket would get that number, and our messages. A job's command still finds them closed."""
+def _fill_closed_streams() -> None:
+    """Open /dev/null on any closed descriptor 0-2, so that a later pipe cannot take it and receive our output."""
     for descriptor in (0, 1, 2):
         try:
             os.fstat(descriptor)
         except OSError:
-            os.open(os.devnull, os.O_RDWR)
+            os.open(os.devnull, os.O_RDWR)  # not inherited, so a job's command still finds it closed
 
 
-def say_stopped(name: str) -> None:
+def _say_stopped(name: str) -> None:
     import contextlib
 
     with contextlib.suppress(OSError):
-        tidy = SHOW_CURSOR if os.isatty(2) and os.environ.get("TERM") != "dumb" else ""
+        tidy = _SHOW_CURSOR if os.isatty(2) and os.environ.get("TERM") != "dumb" else ""
         os.write(2, f"{tidy}gpucheck: stopped by {name}\n".encode())
 
 
-def leave(status: int) -> None:
-    """Without tearing down the modules, which takes as long as a small run's probes."""
+def _exit_now(status: int) -> None:
+    """Flush and exit without tearing down the modules, which takes as long as a small run's probes."""
     import contextlib
 
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -50,19 +49,19 @@ def leave(status: int) -> None:
 
 
 def main() -> None:
-    prefer_own_packages()
-    fill_closed_streams()
+    _prefer_own_packages()
+    _fill_closed_streams()
     import gc
     import signal
 
     import gpucheck.clock  # noqa: F401 (starts it)
 
     def terminated(number: int, frame: object) -> None:
-        """Dies at once. The probes notice, and clean up after themselves."""
-        say_stopped("SIGTERM")
+        """Die of the signal at once. The probes notice, and clean up after themselves."""
+        _say_stopped("SIGTERM")
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
-        os._exit(128 + number)  # a container's first process is deaf to that
+        os._exit(128 + number)  # a container's first process ignores that signal
 
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, terminated)
@@ -72,10 +71,10 @@ def main() -> None:
 
         status = run()
     except KeyboardInterrupt:
-        status = INTERRUPTED
-    if status == INTERRUPTED:
-        say_stopped("SIGINT")
-    leave(status)
+        status = _INTERRUPTED
+    if status == _INTERRUPTED:
+        _say_stopped("SIGINT")
+    _exit_now(status)
 
 
 if __name__ == "__main__":

@@ -4,17 +4,20 @@ import json
 import subprocess
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from gpucheck.bundle import archive
-from gpucheck.bundle.recorded import facts_of
+from gpucheck.domains.saved_facts import facts_of, read_facts
 from gpucheck.engine.selection import known_name
 from gpucheck.node.policy_files import load_policy
+from gpucheck.report import files
 from tests.report.holding import holds
 from tests.standin.node import GPUCHECK
 
 RELEASED = Path(__file__).parent / "fixtures/released"
 REPORTS = ["node-1.json", "log-1.json", "cluster-1.json"]
+WITH_FACTS = ["node-1.json", "cluster-1.json", "bundle-1.tar.gz"]
 
 
 def gpucheck(*words):
@@ -36,6 +39,55 @@ def test_a_bundle_opens_with_its_ticket_report_and_facts():
     assert (saved.report.verdict, saved.diagnosis.verdict) == ("fail", "fail")
     assert facts_of(saved.report).nvml.driver_version.value == "535.161.08"
     assert "What I ask of you" in gpucheck("show", "-v", RELEASED / "bundle-1.tar.gz")
+
+
+def node_reports(name):
+    saved = archive.open_saved(str(RELEASED / name))
+    return list(saved.cluster.nodes.values()) if saved.cluster else [files.packed(saved.report)]
+
+
+def dropped(read, written, path="facts"):
+    """The paths of what was written that the facts as read lack, or hold with another value."""
+    if isinstance(read, msgspec.Struct):
+        read = {field.encode_name: getattr(read, field.name) for field in msgspec.structs.fields(read)}
+    if isinstance(written, list) and isinstance(read, list | tuple) and len(read) == len(written):
+        read, written = dict(enumerate(read)), dict(enumerate(written))
+    if not (isinstance(written, dict) and isinstance(read, dict)):
+        return [] if read == written else [path]
+    return [lost for key in written for lost in dropped(read.get(key, ...), written[key], f"{path}.{key}")]
+
+
+@pytest.mark.parametrize("name", WITH_FACTS)
+def test_every_fact_is_read(name):
+    for packed in node_reports(name):
+        report = files.unpacked(packed)
+        assert report.facts
+        for saved in (read_facts(packed), read_facts(report)):
+            assert saved.lost == []
+            assert dropped(saved.facts, report.facts) == []
+
+
+def test_a_renamed_step_would_be_noticed():
+    report = files.unpacked(node_reports("node-1.json")[0])
+    report.facts["nvml"]["old_name"] = report.facts["nvml"].pop("driver_version")
+    assert dropped(facts_of(report), report.facts) == ["facts.nvml.old_name"]
+
+
+@pytest.mark.parametrize("name", WITH_FACTS)
+def test_diff_compares_the_facts(name, tmp_path):
+    report = files.unpacked(node_reports(name)[0])
+    facts = report.facts
+    facts["nvml"]["driver_version"]["value"] = "999.1"
+    facts["gpus"][0]["cuda"]["device"]["value"]["major"] = 99
+    facts["cuda"]["library"]["value"]["real_path"] = "/other/libcuda.so"
+    facts["target"]["path"] = "/other/python"
+    facts["target"]["survey"]["environment"]["value"]["packages"]["jax"] = {"folder": "/other", "version": "99"}
+    facts["job"].setdefault("variables", {})["NCCL_OTHER"] = "1"
+    files.save(report, str(tmp_path / "other.json"))
+    difference = json.loads(gpucheck("diff", "--json", RELEASED / name, tmp_path / "other.json"))
+    sections = {change["section"] for change in difference["changes"]}
+    assert sections >= {"driver", "gpu", "libraries", "python", "packages", "variables"}
+    assert "cannot read" not in " ".join(difference["notes"])
 
 
 def test_a_policy_with_every_key_loads():

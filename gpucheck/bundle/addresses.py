@@ -8,23 +8,23 @@ ADDRESS = (
     r"|(?<![\w:])(?:[0-9A-Fa-f]{2}:){5,19}[0-9A-Fa-f]{2}(?![\w:])"
     r"|(?<![\w.])[0-9A-Fa-f]{4}:(?:[0-9A-Fa-f]{0,4}:){1,6}[0-9A-Fa-f]{1,4}(?![\w]|\.\d)"
 )
-HARDWARE = re.compile(r"(?:[0-9A-Fa-f]{2}:){5,19}[0-9A-Fa-f]{2}")
-BEFORE_AN_ADDRESS = re.compile(
+_HARDWARE = re.compile(r"(?:[0-9A-Fa-f]{2}:){5,19}[0-9A-Fa-f]{2}")
+_BEFORE_AN_ADDRESS = re.compile(
     r"(?i)(?:://|@|(?:addr|address|host|hostname|endpoint|server|peer|inet|\bip|connect\w* to)\W{1,4})$"
 )
-AFTER_AN_ADDRESS = re.compile(r"\]?:\d{2,5}\b|<\d+>|['\"], \d+\)| port \d")
-BEFORE_A_VERSION = re.compile(
+_AFTER_AN_ADDRESS = re.compile(r"\]?:\d{2,5}\b|<\d+>|['\"], \d+\)| port \d")
+_BEFORE_A_VERSION = re.compile(
     r"(?i)(?:[=<>~!]=|\b(?:version|release|v)\W{0,40}"
     r"|(?:\b(?:lib)?(?:cu(?:blas|dnn|fft|rand|solver|sparse|pti|file|tensor|da)|nv|npp)|nccl|tensorrt|\btrt|opencv)"
     r"[\w.+-]*[ \t=/:(\"'-]{0,40})$"
 )
-LARGEST_MAJOR = 13  # NVIDIA's libraries have four-part versions, and curand's start with 10
+_LARGEST_MAJOR = 13  # NVIDIA's libraries have four-part versions, and curand's start with 10
 
 
 def is_address(text: str, start: int, end: int, known_version: bool = False) -> bool:
-    """For a match of ADDRESS. Loopback and the like tell nothing about the site, and much about the fault."""
+    """Whether a match of ADDRESS identifies a machine. Versions do not, nor loopback, which helps a diagnosis."""
     found, before = text[start:end], text[max(0, start - 80) : start].rpartition("\n")[2]
-    if HARDWARE.fullmatch(found):
+    if _HARDWARE.fullmatch(found):
         return True
     try:
         address = ipaddress.ip_address(found)
@@ -32,9 +32,9 @@ def is_address(text: str, start: int, end: int, known_version: bool = False) -> 
         return False
     if address.is_loopback or address.is_unspecified or found.startswith("255."):
         return False
-    if address.version == 6 or AFTER_AN_ADDRESS.match(text, end) or BEFORE_AN_ADDRESS.search(before):
+    if address.version == 6 or _AFTER_AN_ADDRESS.match(text, end) or _BEFORE_AN_ADDRESS.search(before):
         return True
     first = address.packed[0]
-    return not (known_version or before.endswith("==")) and (
-        first > LARGEST_MAJOR or (first == 10 and not BEFORE_A_VERSION.search(before))
-    )
+    if known_version or before.endswith("=="):
+        return False
+    return first > _LARGEST_MAJOR or (first == 10 and not _BEFORE_A_VERSION.search(before))

@@ -6,8 +6,8 @@ import json
 import tarfile
 import time
 import zlib
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -19,12 +19,12 @@ from gpucheck.report.model import ClusterReport, LogReport, Owner, Report
 FORMAT = 1
 MANIFEST, TICKET, REPORT, DIAGNOSIS = "manifest.json", "ticket.md", "report.json", "diagnosis.json"
 PACKAGES, VARIABLES, REPRODUCE = "packages.txt", "variables.txt", "reproduce.py"
-GZIP_MAGIC = b"\x1f\x8b"
-LARGEST_CONTENT, MOST_MEMBERS = 64 << 20, 1000
+_GZIP_MAGIC = b"\x1f\x8b"
+_LARGEST_CONTENT, _MOST_MEMBERS = 64 << 20, 1000
 
 
 class Manifest(Struct, kw_only=True):
-    """A public format: add to it, never rename or remove."""
+    """What a bundle holds. Its fields are a public format: add to them, never rename or remove."""
 
     format: int
     kind: Literal["bundle"]
@@ -55,14 +55,6 @@ class Saved:
     def text(self, name: str) -> str | None:
         return self.members[name].decode("utf-8", "replace") if name in self.members else None
 
-    def take(self, report: files.AnyReport) -> None:
-        if isinstance(report, Report):
-            self.report = report
-        elif isinstance(report, ClusterReport):
-            self.cluster = report
-        else:
-            self.diagnosis = report
-
 
 def pack(folder: str, members: dict[str, str]) -> bytes:
     buffer = io.BytesIO()
@@ -75,18 +67,18 @@ def pack(folder: str, members: dict[str, str]) -> bytes:
     return gzip.compress(buffer.getvalue())
 
 
-def regular_members(data: bytes | bytearray, path: str) -> dict[str, bytes]:
-    """By their names below the top folder. Links and sparse files are passed over."""
+def _regular_members(data: bytes | bytearray, path: str) -> dict[str, bytes]:
+    """Read the regular files, by their names below the top folder. Links and sparse files are passed over."""
     too_large = UsageError(f"{path} is not a gpucheck bundle: it unpacks to more than any bundle holds")
     members: dict[str, bytes] = {}
     try:
         with gzip.open(io.BytesIO(data)) as stream:
-            content = stream.read(LARGEST_CONTENT + 1)
-        if len(content) > LARGEST_CONTENT:
+            content = stream.read(_LARGEST_CONTENT + 1)
+        if len(content) > _LARGEST_CONTENT:
             raise too_large
         with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as archive:
             for number, entry in enumerate(archive):
-                if number >= MOST_MEMBERS or not 0 <= entry.size <= LARGEST_CONTENT:
+                if number >= _MOST_MEMBERS or not 0 <= entry.size <= _LARGEST_CONTENT:
                     raise too_large
                 if entry.isreg() and not entry.issparse() and (file := archive.extractfile(entry)):
                     members[entry.name.removeprefix("./").split("/", 1)[-1]] = file.read()
@@ -97,7 +89,7 @@ def regular_members(data: bytes | bytearray, path: str) -> dict[str, bytes]:
     return members
 
 
-def parse_manifest(data: bytes, path: str) -> Manifest:
+def _parse_manifest(data: bytes, path: str) -> Manifest:
     try:
         document = json.loads(data)
         version = document.get("format") if isinstance(document, dict) else None
@@ -108,21 +100,22 @@ def parse_manifest(data: bytes, path: str) -> Manifest:
         raise UsageError(f"{path} is not a gpucheck bundle: it has no {MANIFEST} that gpucheck wrote") from None
 
 
+def _saved_from(reports: list[files.AnyReport]) -> Saved:
+    by_kind: dict[str, Any] = {report.kind: report for report in reports}
+    return Saved(report=by_kind.get("node"), diagnosis=by_kind.get("log"), cluster=by_kind.get("cluster"))
+
+
 def open_saved(path: str) -> Saved:
     return parse_saved(files.read(path), path)
 
 
 def parse_saved(data: bytes | bytearray, path: str) -> Saved:
-    saved = Saved()
-    if not data.startswith(GZIP_MAGIC):
-        saved.take(files.parse(data, path))
-        return saved
-    saved.members = regular_members(data, path)
-    saved.manifest = parse_manifest(saved.members.get(MANIFEST, b""), path)
+    if not data.startswith(_GZIP_MAGIC):
+        return _saved_from([files.parse(data, path)])
+    members = _regular_members(data, path)
+    manifest = _parse_manifest(members.get(MANIFEST, b""), path)
     # Other members may be gone because the sender took them out.
-    if REPORT not in saved.members:
+    if REPORT not in members:
         raise UsageError(f"{path} is not a whole gpucheck bundle: it has no {REPORT}")
-    for name in (DIAGNOSIS, REPORT):
-        if name in saved.members:
-            saved.take(files.parse(saved.members[name], f"{name} in {path}"))
-    return saved
+    reports = [files.parse(members[name], f"{name} in {path}") for name in (DIAGNOSIS, REPORT) if name in members]
+    return replace(_saved_from(reports), manifest=manifest, members=members)

@@ -22,25 +22,25 @@ class Bundle:
     members: dict[str, str]
 
 
-def safe_to_cat(text: str) -> str:
+def _escape_lines(text: str) -> str:
     lines = re.split(r"\r*\n|\r", text)
     return "\n".join("\t".join(map(harmless, line.split("\t"))) for line in lines)
 
 
-def file_name(text: str) -> str:
+def _safe_file_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).lstrip(".-")[-80:] or "_"
 
 
-def unused(name: str, taken: dict[str, str]) -> str:
+def _unique_name(name: str, taken: dict[str, str]) -> str:
     folder, slash, base = name.rpartition("/")
-    candidates = (f"{folder}{slash}{f'{n}-' if n > 1 else ''}{file_name(base)}" for n in range(1, len(taken) + 2))
-    return next(candidate for candidate in candidates if candidate not in taken)
+    prefixes = ["", *(f"{number}-" for number in range(2, len(taken) + 2))]
+    return next(one for prefix in prefixes if (one := folder + slash + prefix + _safe_file_name(base)) not in taken)
 
 
 def assemble(case: Case, public: bool, with_node: bool = False) -> Bundle:
-    """`with_node` keeps the names apart when several nodes of one job write a bundle at once."""
-    nothing = LogReport(schema=SCHEMA, kind="log", gpucheck=__version__, verdict="undecided", files=[], findings=[])
-    report = case.whole_cluster or case.report or case.diagnosis or nothing
+    """Build the members. `with_node` puts the node in the bundle's name, for when a job's nodes each write one."""
+    empty = LogReport(schema=SCHEMA, kind="log", gpucheck=__version__, verdict="undecided", files=[], findings=[])
+    report = case.whole_cluster or case.report or case.diagnosis or empty
     script = write_script(replace(case, cluster=None))
     members = {archive.REPORT: files.to_json(report), archive.REPRODUCE: script.text}
     contents = {
@@ -53,8 +53,8 @@ def assemble(case: Case, public: bool, with_node: bool = False) -> Bundle:
     if case.diagnosis:
         members[archive.DIAGNOSIS], contents[archive.DIAGNOSIS] = files.to_json(case.diagnosis), "the logs' diagnosis"
     for attachment in case.attachments:
-        name = unused(attachment.name, members)
-        members[name], contents[name] = safe_to_cat(attachment.text), attachment.about
+        name = _unique_name(attachment.name, members)
+        members[name], contents[name] = _escape_lines(attachment.text), attachment.about
     manifest = archive.Manifest(
         format=archive.FORMAT,
         kind="bundle",
@@ -67,11 +67,9 @@ def assemble(case: Case, public: bool, with_node: bool = False) -> Bundle:
         contents=contents,
         missing=case.missing,
     )
-    first = {
-        archive.TICKET: ticket.write_ticket(case, script, list(members)),
-        archive.MANIFEST: files.to_json(manifest),
-    }
+    text = ticket.write_ticket(case, script, list(members))
+    members = {archive.TICKET: text, archive.MANIFEST: files.to_json(manifest), **members}
     node = hostlist.short(case.nodes[0]) if case.nodes else "log"
     where = f"{case.job_id}-{node}" if case.job_id and with_node else case.job_id or node
-    name = file_name(f"gpucheck-{where[:40]}-{re.sub('[-:Z]', '', case.created)}")
-    return Bundle(name, manifest, report, first | members)
+    name = _safe_file_name(f"gpucheck-{where[:40]}-{re.sub('[-:Z]', '', case.created)}")
+    return Bundle(name, manifest, report, members)

@@ -13,13 +13,13 @@ from gpucheck.errors import UsageError
 from gpucheck.explain import reader
 from gpucheck.wording import count
 
-HEAD, BEFORE, AFTER, TAIL = 30, 40, 20, 60
-MOST_FILES, MOST_PLACES, LONGEST_LINE = 12, 6, 2000
+_HEAD, _BEFORE, _AFTER, _TAIL = 30, 40, 20, 60
+_MOST_FILES, _MOST_PLACES, _LONGEST_LINE = 12, 6, 2000
 
 
 @contextlib.contextmanager
 def rereadable(logs: list[str]) -> Iterator[dict[str, str]]:
-    """Maps paths to the names given. A pipe can be read only once, so it is copied to a file that has no name."""
+    """Map a path that can be read twice to each name given. A pipe is copied to a temporary file for that."""
     with contextlib.ExitStack() as stack:
         paths = {}
         for name in dict.fromkeys(logs):
@@ -36,19 +36,19 @@ def rereadable(logs: list[str]) -> Iterator[dict[str, str]]:
         yield paths
 
 
-def shortened(line: str) -> str:
-    """Cut between words: half a secret is no longer recognised as one."""
-    if len(line) <= LONGEST_LINE:
+def _shortened(line: str) -> str:
+    """Cut the middle out of a long line, between words: half a secret would not be recognised as one."""
+    if len(line) <= _LONGEST_LINE:
         return line
     # The reader keeps the end of a very long line, so its first words may have lost the name that marks them.
-    head = " ".join(line[: LONGEST_LINE // 2].split()[:-1]) if len(line.encode()) < reader.LONGEST_LINE - 4 else ""
-    return f"{head} [...] {' '.join(line[-LONGEST_LINE // 2 :].split()[4:])}".strip()
+    head = " ".join(line[: _LONGEST_LINE // 2].split()[:-1]) if len(line.encode()) < reader.LONGEST_LINE - 4 else ""
+    return f"{head} [...] {' '.join(line[-_LONGEST_LINE // 2 :].split()[4:])}".strip()
 
 
-def excerpt(path: str, places: list[int]) -> str:
-    wanted = set(range(1, HEAD + 1)).union(*(range(at - BEFORE, at + AFTER + 1) for at in places[:MOST_PLACES]))
+def _excerpt(path: str, places: list[int]) -> str:
+    wanted = set(range(1, _HEAD + 1)).union(*(range(at - _BEFORE, at + _AFTER + 1) for at in places[:_MOST_PLACES]))
     kept: dict[int, str] = {}
-    tail: deque[tuple[int, str]] = deque(maxlen=TAIL)
+    tail: deque[tuple[int, str]] = deque(maxlen=_TAIL)
     for numbered in reader.numbered_lines(path):
         tail.append(numbered)
         if numbered[0] in wanted:
@@ -57,13 +57,13 @@ def excerpt(path: str, places: list[int]) -> str:
     for number, line in sorted((kept | dict(tail)).items()):
         if number > previous + 1:
             lines.append(f"[... {count(number - previous - 1, 'line')} left out; line {number} follows ...]")
-        lines.append(shortened(line))
+        lines.append(_shortened(line))
         previous = number
     return "".join(line + "\n" for line in lines)
 
 
 def attach(case: Case, names: dict[str, str]) -> None:
-    """Also gives copied pipes their names back."""
+    """Attach an excerpt of each diagnosed log, and give copied pipes their `names` back in the diagnosis."""
     assert case.diagnosis
     places: dict[str, list[int]] = {}
     for finding in case.diagnosis.findings:
@@ -71,14 +71,14 @@ def attach(case: Case, names: dict[str, str]) -> None:
             places.setdefault(finding.file, []).append(finding.line)
         finding.file = finding.file and names.get(finding.file, finding.file)
     paths = list(dict.fromkeys([*places, *(file.path for file in case.diagnosis.files if os.path.isfile(file.path))]))
-    for path in paths[:MOST_FILES]:
+    for path in paths[:_MOST_FILES]:
         name = "stdin" if names.get(path) == "-" else names.get(path, path)
         try:
-            text = excerpt(path, places.get(path, []))
+            text = _excerpt(path, places.get(path, []))
             case.attach(f"logs/{os.path.basename(name).removesuffix('.gz')}", f"excerpts of {name}", text)
         except UsageError as error:
             case.missing[f"excerpts of {name}"] = str(error)
-    if len(paths) > MOST_FILES:
-        case.missing[f"excerpts of {count(len(paths) - MOST_FILES, 'more log')}"] = "left out, to keep the bundle small"
+    if others := paths[_MOST_FILES:]:
+        case.missing[f"excerpts of {count(len(others), 'more log')}"] = "left out, to keep the bundle small"
     for file in case.diagnosis.files:
         file.path = names.get(file.path, file.path)

@@ -21,7 +21,7 @@ from gpucheck.debug import internal_error
 from gpucheck.errors import CannotStart, UsageError
 from gpucheck.wording import harmless
 
-USAGE, UNDECIDED, INTERRUPTED = 2, 3, 130
+_USAGE, _UNDECIDED, _INTERRUPTED = 2, 3, 130
 
 app = typer.Typer(
     cls=PlainGroup,
@@ -36,19 +36,19 @@ for command in (explain, cluster, bundle, show, diff, checks):
 app.command(hidden=True)(cluster_node)
 
 
-def monitored() -> bool:
-    """Read from the raw arguments, since they may be what is wrong."""
+def _wants_nagios() -> bool:
+    """Whether a check was asked for in Nagios format. The raw arguments are read, since they may not parse."""
     words = " ".join(itertools.takewhile("--".__ne__, sys.argv[1:])).lower()
     asked = re.findall(r"(?<!\S)--(?:format[= ](\S+)|json)", words) or [os.environ.get("GPUCHECK_FORMAT", "").lower()]
     return asked[-1] == "nagios" and (sys.argv[1:] or ["-"])[0].startswith(("-", "cluster"))
 
 
-def complain(message: str, status: int) -> int:
-    if monitored():  # there, status 2 would mean a broken node
+def _report_error(message: str, status: int) -> int:
+    if _wants_nagios():  # there, status 2 would mean a broken node
         from gpucheck.report import nagios
 
         print(nagios.line("undecided", [message]), end="")
-        return nagios.exit_status("undecided")
+        return nagios.EXIT_STATUS["undecided"]
     print(f"gpucheck: {harmless(message)}", file=sys.stderr)
     return status
 
@@ -60,14 +60,14 @@ def run() -> int:
             return check_with_defaults()
         return int(app(prog_name="gpucheck", standalone_mode=False) or 0)
     except UsageError as error:
-        return complain(str(error), USAGE)
+        return _report_error(str(error), _USAGE)
     except CannotStart as error:
-        return complain(str(error), error.status)
+        return _report_error(str(error), error.status)
     except typer.TyperException as error:
         variable = getattr(getattr(error, "param", None), "envvar", None) or ""
         origin = f" ({variable} is {os.environ[variable]!r})" if variable in os.environ else ""
-        return complain(error.format_message() + origin, USAGE)
+        return _report_error(error.format_message() + origin, _USAGE)
     except (typer.Abort, KeyboardInterrupt):
-        return INTERRUPTED
+        return _INTERRUPTED
     except Exception as error:
-        return complain(f"internal error, so nothing is decided: {internal_error(error)}", UNDECIDED)
+        return _report_error(f"internal error, so nothing is decided: {internal_error(error)}", _UNDECIDED)

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from gpucheck.cli import options
-from gpucheck.errors import UsageError
 
 
 def diff(
@@ -19,24 +18,15 @@ def diff(
     """Compare two reports or bundles: findings, driver, GPU, libraries, packages and variables."""
     from gpucheck.bundle import archive
     from gpucheck.cli import output
-    from gpucheck.diff import render as diff_text
+    from gpucheck.diff import render
     from gpucheck.diff.compare import compare
     from gpucheck.report import files
 
-    a, b = archive.open_saved(first), archive.open_saved(second)
-    both_checked = (a.report or a.cluster) and (b.report or b.cluster)
-    if not (both_checked or (a.diagnosis and b.diagnosis)):
-        raise UsageError(f"cannot compare {first} and {second}: one is a check of a node, the other a log's diagnosis")
-    if both_checked and (a.cluster or b.cluster):
-        from gpucheck.diff import clusters as of_clusters
-
-        difference = of_clusters.compare((first, second), a, b)
-    else:
-        difference = compare((first, second), a, b)
+    difference = compare(first, archive.open_saved(first), second, archive.open_saved(second))
     match options.chosen_format(context, output_format, as_json):
         case options.Format.json:
             output.write(files.to_json(difference))
         case options.Format.markdown:
-            output.write(diff_text.as_markdown(difference))
+            output.write(render.as_markdown(difference))
         case _:
-            output.write(diff_text.as_text(difference, output.terminal_style(verbose)))
+            output.write(render.as_text(difference, output.terminal_style(verbose)))

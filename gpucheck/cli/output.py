@@ -1,4 +1,4 @@
-"""Writes to the terminal, or to whatever stands in its place."""
+"""Prints and saves reports, in the format asked for and the style that the terminal allows."""
 
 import contextlib
 import os
@@ -12,21 +12,21 @@ from gpucheck.errors import UsageError
 from gpucheck.report import files, log_markdown, log_text, markdown, nagios, text
 from gpucheck.report.model import EXIT_STATUS, ClusterReport, LogReport, Report, Verdict
 
-LOG_WIDTH, WIDEST = 100, 120
+_LOG_WIDTH, _WIDEST = 100, 120
 
 
 def terminal_style(verbosity: int = 0) -> text.Style:
     if not (sys.stdout and sys.stdout.isatty()):
-        return text.Style(LOG_WIDTH, verbosity=verbosity)
+        return text.Style(_LOG_WIDTH, verbosity=verbosity)
     # Under LANG=C Python switches itself to UTF-8, which says nothing about the terminal.
     unicode = sys.stdout.encoding.lower() == "utf-8" and not (sys.flags.utf8_mode and "PYTHONUTF8" not in os.environ)
     colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    width = min(shutil.get_terminal_size().columns, WIDEST)
+    width = min(shutil.get_terminal_size().columns, _WIDEST)
     return text.Style(width, unicode, colour, verbosity, os.environ.get("HOME"), terminal=True)
 
 
 def write(content: str | Iterable[bytes]) -> None:
-    """A closed pipe, as after `| head`, must not change the exit status."""
+    """Write to stdout. A closed pipe, as after `| head`, is ignored so that it does not change the exit status."""
     if sys.stdout is None:
         return
     try:
@@ -71,14 +71,14 @@ def save_report(report: Report | ClusterReport, path: str) -> None:
 
 def deliver(report: Report | ClusterReport, output_format: Format, verbosity: int, save: str | None) -> None:
     try:
-        write(files.pieces(report) if output_format is Format.json else render(report, output_format, verbosity))
+        write(files.json_chunks(report) if output_format is Format.json else render(report, output_format, verbosity))
     finally:
         if save is not None:
             save_report(report, save)
 
 
 def exit_status(verdict: Verdict, output_format: Format) -> int:
-    return nagios.exit_status(verdict) if output_format is Format.nagios else EXIT_STATUS[verdict]
+    return nagios.EXIT_STATUS[verdict] if output_format is Format.nagios else EXIT_STATUS[verdict]
 
 
 @contextlib.contextmanager

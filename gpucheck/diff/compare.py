@@ -1,27 +1,24 @@
-"""What differs between two reports or bundles, without what differs between any two runs."""
+"""Compares two reports or bundles, each of a node, a cluster or a log."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
+from gpucheck import hostlist
 from gpucheck.bundle.archive import PACKAGES, VARIABLES, Saved
-from gpucheck.bundle.recorded import facts_of, pairs_in
-from gpucheck.domains.facts import Facts
-from gpucheck.process.steps import Step
-from gpucheck.report.digest import WORST_FIRST
-from gpucheck.report.model import SCHEMA, Finding
+from gpucheck.diff import describe
+from gpucheck.domains.cluster.traffic import rate
+from gpucheck.domains.saved_facts import SavedFacts, read_facts
+from gpucheck.errors import UsageError
+from gpucheck.launch.cluster.merge import merge
+from gpucheck.report import cluster_digest, files
+from gpucheck.report.model import SCHEMA, ClusterReport, Report
 from gpucheck.wording import count, listed
 
-VOLATILE = re.compile(
-    r"MASTER_\w+|(LOCAL_)?RANK|TORCHELASTIC_RUN_ID|TMPDIR|SLURM_(PROCID|JOB_ID|JOB_NODELIST|\w+_GPUS)"
-)
-SEARCH_PATH = re.compile(r"\w*PATH|LD_PRELOAD|LOADEDMODULES")
-COMPUTE_MODES = {0: "default", 2: "prohibited", 3: "exclusive"}
-
-Values = dict[str, str | None]  # None: not looked at, and so not compared
+_SEARCH_PATH = re.compile(r"\w*PATH|LD_PRELOAD|LOADEDMODULES")
+_SAME_BANDWIDTH = 0.75  # of the faster; runs differ by less
 
 
 class Change(Struct):
@@ -37,166 +34,144 @@ class Difference(Struct, kw_only=True):
     kind: Literal["diff"]
     a: str
     b: str
-    changes: list[Change]
-    notes: list[str]
+    changes: list[Change] = []
+    notes: list[str] = []
 
 
-def shown(step: Step[Any], form: Callable[[Any], Any] = str) -> str | None:
-    return None if step.state == "not_run" or step.stuck else "none" if step.value is None else str(form(step.value))
+def _changed_values(section: str, a: describe.Values, b: describe.Values) -> list[Change]:
+    """Compare the values that both sides have."""
+    return [Change(section, name, a[name], b[name]) for name in a if a[name] and b.get(name) and a[name] != b[name]]
 
 
-def driver(facts: Facts) -> Values:
-    return {
-        "kernel module": shown(facts.system.node, lambda node: node.module_version or "none"),
-        "version": shown(facts.nvml.driver_version),
-        "CUDA supported": shown(facts.cuda.version, lambda number: f"{number // 1000}.{number % 1000 // 10}"),
-        "container": shown(facts.system.node, lambda node: node.container or "none"),
-    }
-
-
-def gpu(facts: Facts) -> Values:
-    devices = [one.device for one in facts.gpus if one.device]
-
-    def kinds(values: Iterator[str]) -> str | None:
-        return ", ".join(sorted(set(values))) or None
-
-    return {
-        "visible": shown(facts.cuda.init),
-        "model": kinds(device.name for device in devices),
-        "compute capability": kinds(f"{device.major}.{device.minor}" for device in devices),
-        "memory": kinds(f"{device.bytes / (1 << 30):.0f} GiB" for device in devices),
-        "compute mode": kinds(COMPUTE_MODES.get(device.compute_mode, "other") for device in devices),
-        "MIG": kinds("on" if one.mig.value else "off" for one in facts.nvml_gpus if one.mig.ok),
-    }
-
-
-def libraries(facts: Facts) -> Values:
-    values = {
-        "libcuda": shown(facts.cuda.library, lambda library: library.real_path),
-        "NVML": shown(facts.nvml.library, lambda library: library.real_path),
-        "cuBLAS": shown(facts.cublas.version),
-        "cuBLAS file": shown(facts.cublas.library, lambda library: library.path),
-        "torch's cuDNN": next((str(one.torch.conv.value) for one in facts.gpus if one.torch.conv.value), None),
-    }
-    for search in facts.xla.searches.value or []:
-        for name, places in (("libdevice", search.libdevice), ("ptxas", search.ptxas)):
-            found = (f"{one.path} {one.version or ''}".strip() for one in places if one.state == "ok")
-            values[f"{search.framework}'s {name}"] = next(found, "none")
-    return values
-
-
-def python(facts: Facts) -> Values:
-    return {"path": facts.target.path, "version": shown(facts.target.survey.environment, lambda found: found.version)}
-
-
-def frameworks(facts: Facts) -> dict[str, str] | None:
-    environment = facts.target.survey.environment.value
-    if environment is None:
-        return None
-    builds = {name: f"CUDA {one.cuda}" if one.cuda else one.build for name, one in environment.packages.items()}
-    return {
-        name: (package.version or "installed") + (f" ({builds[name]})" if builds[name] else "")
-        for name, package in environment.packages.items()
-    }
-
-
-def steady(variables: dict[str, str], job: str | None) -> dict[str, str]:
-    """Which GPUs the scheduler hands out, and a job's own id in a path, change with every run."""
-    values = {name: value for name, value in variables.items() if not VOLATILE.fullmatch(name)}
-    for name, value in values.items():
-        if name.endswith("_VISIBLE_DEVICES") and re.fullmatch(r"(?:(?:\d+|(?:GPU|MIG)-[\w/-]+)(?:,|$))+", value):
-            values[name] = count(len(value.split(",")), "device")
-        elif job and len(job) > 3:
-            values[name] = re.sub(rf"(?<![\d.]){re.escape(job)}(?!\d)", "JOB", value)
-    return values
-
-
-def changed(section: str, a: dict[str, str], b: dict[str, str]) -> list[Change]:
+def _changed_entries(section: str, a: dict[str, str], b: dict[str, str]) -> list[Change]:
+    """Compare two complete lists, where an entry that one side lacks is a change too."""
     return [Change(section, name, a.get(name), b.get(name)) for name in sorted(a | b) if a.get(name) != b.get(name)]
 
 
-def entries_that_differ(change: Change) -> Change:
-    """A long search path is hard to compare by eye."""
-    if change.a and change.b and SEARCH_PATH.fullmatch(change.name) and ":" in change.a + change.b:
-        a, b = change.a.split(":"), change.b.split(":")
-        only = {"A": [one for one in a if one not in b], "B": [one for one in b if one not in a]}
-        parts = [f"only {side} has {listed(entries)}" for side, entries in only.items() if entries]
-        change.detail = "; ".join(parts) or "the same entries, in another order"
-    return change
-
-
-def outcomes(findings: list[Finding]) -> dict[str, tuple[str, Finding]]:
-    """By check, not by GPU: no two nodes share a UUID."""
-    by_id: dict[str, list[Finding]] = {}
-    for finding in findings:
-        by_id.setdefault(finding.id, []).append(finding)
-    result = {}
-    for check_id, same in by_id.items():
-        worst = min(same, key=lambda finding: WORST_FIRST.index(finding.status))
-        share = sum(finding.status == worst.status for finding in same)
-        partly = f" on {share} of {len(same)} GPUs" if share < len(same) and worst.status != "pass" else ""
-        result[check_id] = worst.status + partly + (f" ({worst.owner})" if worst.owner else ""), worst
-    return result
-
-
-def finding_changes(section: str, a: list[Finding], b: list[Finding], notes: list[str]) -> Iterator[Change]:
-    sides, blocked = {"A": outcomes(a), "B": outcomes(b)}, Counter[str]()
+def _compare_findings(result: Difference, section: str, a: files.AnyReport, b: files.AnyReport) -> None:
+    """Add a change for each check whose outcome differs. Those that a failure merely blocked are only counted."""
+    sides, blocked = {"A": describe.outcomes(a), "B": describe.outcomes(b)}, Counter[str]()
     for check_id in sides["A"] | sides["B"]:
-        found = {side: known[check_id] for side, known in sides.items() if check_id in known}
-        texts = [found[side][0] if side in found else None for side in sides]
-        problems = [f"{side}: {one.summary}" for side, (_, one) in found.items() if one.status not in ("pass", "skip")]
-        causes = [f"{side}, because of {one.caused_by}" for side, (_, one) in found.items() if one.caused_by]
-        if texts[0] == texts[1] or (len(found) == 1 and not problems):
+        worst = {side: outcomes[check_id].worst for side, outcomes in sides.items() if check_id in outcomes}
+        text_a, text_b = (outcomes[check_id].text if check_id in outcomes else None for outcomes in sides.values())
+        problems = [f"{side}: {one.summary}" for side, one in worst.items() if one.is_problem]
+        causes = [f"{side}, because of {one.caused_by}" for side, one in worst.items() if one.caused_by]
+        if text_a == text_b or (len(worst) == 1 and not problems):
             continue
         if causes and not problems:
             blocked.update(causes)
         else:
-            yield Change(section, check_id, texts[0], texts[1], " ".join(problems) or None)
-    notes += [f"{count(number, 'more check')} could not be tried in {why}." for why, number in blocked.items()]
+            result.changes.append(Change(section, check_id, text_a, text_b, " ".join(problems) or None))
+    if section == "findings":
+        result.notes += [f"{count(n, 'more check')} could not be tried in {why}." for why, n in blocked.items()]
+        groups_a, groups_b = ({one.worst.group for one in outcomes.values()} for outcomes in sides.values())
+        if one_sided := (groups_a ^ groups_b) - {"job"}:
+            result.notes.append(f"Only one of the two checked {listed(sorted(one_sided))}.")
 
 
-def fact_changes(saved: tuple[Saved, Saved], facts: tuple[Facts, Facts], notes: list[str]) -> Iterator[Change]:
-    for section, read in (("driver", driver), ("gpu", gpu), ("libraries", libraries), ("python", python)):
-        a, b = map(read, facts)
-        yield from (Change(section, k, a[k], b[k]) for k in a if a[k] and b.get(k) and a[k] != b[k])
-
-    first, second = map(frameworks, facts)
-    named = changed("packages", first, second) if first is not None and second is not None else []
-    yield from named
-    if all(PACKAGES in one.members for one in saved):
-        everything = changed("packages", *(pairs_in(one.text(PACKAGES) or "", "==") for one in saved))
-        yield from (change for change in everything if change.name not in {one.name for one in named})
-    else:
-        notes.append("Of the packages, only the frameworks were compared: it takes two bundles to compare them all.")
-
-    both = all(VARIABLES in one.members for one in saved)
-    variables = [
-        steady(pairs_in(one.text(VARIABLES) or "", "=") if both else known.job.variables, known.job.id)
-        for one, known in zip(saved, facts, strict=True)
-    ]
-    yield from map(entries_that_differ, changed("variables", *variables))
+def _compare_clusters(result: Difference, a: ClusterReport, b: ClusterReport) -> None:
+    """Compare kinds of node rather than nodes, since two allocations need not share any."""
+    result.changes += _changed_values("nodes", describe.nodes(a), describe.nodes(b))
+    _compare_findings(result, "findings", a, b)
+    if a.allreduce and b.allreduce:
+        routes = [f"{one.backend} over {', '.join(one.transports)}" for one in (a.allreduce, b.allreduce)]
+        if routes[0] != routes[1]:
+            result.changes.append(Change("all-reduce", "transport", *routes))
+        speeds = a.allreduce.bandwidth, b.allreduce.bandwidth
+        if min(speeds) < _SAME_BANDWIDTH * max(speeds):
+            result.changes.append(Change("all-reduce", "bandwidth", *map(rate, speeds)))
 
 
-def label(path: str, saved: Saved) -> str:
-    report = saved.report
-    about = [report.host, report.started, f"node check: {report.verdict}"] if report else ["a log's diagnosis"]
-    return f"{path} ({', '.join(about)})"
+def _typical_node(report: ClusterReport, preferred: str | None) -> str | None:
+    """Of the nodes that answered, the preferred one, or else the healthiest."""
+    statuses = cluster_digest.node_statuses(report)
+    answered = [name for name, node in report.nodes.items() if node.findings]
+    return max(answered, key=lambda name: (name == preferred, cluster_digest.RANK[statuses[name]]), default=None)
 
 
-def compare(paths: tuple[str, str], a: Saved, b: Saved) -> Difference:
-    changes: list[Change] = []
-    notes: list[str] = []
-    if a.report and b.report:
-        changes += finding_changes("findings", a.report.findings, b.report.findings, notes)
-        if lone := ({one.group for one in a.report.findings} ^ {one.group for one in b.report.findings}) - {"job"}:
-            notes.append(f"Only one of the two checked {listed(sorted(lone))}.")
+def _typical_reports(result: Difference, a: ClusterReport, b: ClusterReport) -> list[Report | None]:
+    """Choose the node of each side whose facts are compared: the same one, where both sides have it."""
+    lone_node = next((next(iter(one.nodes)) for one in (a, b) if len(one.nodes) == 1), None)
+    node_a = _typical_node(a, lone_node)
+    node_b = _typical_node(b, node_a)
+    if node_a is None or node_b is None:
+        return [None, None]
+    result.notes.append(f"Driver, GPUs, libraries, frameworks and variables are of {node_a} in A and {node_b} in B.")
+    return [files.unpacked(a.nodes[node_a]), files.unpacked(b.nodes[node_b])]
+
+
+def _listings(bundles: list[Saved], member: str, separator: str) -> list[dict[str, str]]:
+    """Each bundle's list of names and values in `member`, or nothing unless both have one."""
+    texts = [text for bundle in bundles if (text := bundle.text(member)) is not None]
+    if len(texts) < 2:
+        return []
+    return [dict(line.split(separator, 1) for line in text.splitlines() if separator in line) for text in texts]
+
+
+def _search_path_detail(change: Change) -> str | None:
+    """Name the entries by which two search paths differ, since long ones are hard to compare by eye."""
+    if not (change.a and change.b and _SEARCH_PATH.fullmatch(change.name) and ":" in change.a + change.b):
+        return None
+    a, b = change.a.split(":"), change.b.split(":")
+    only = {"A": [one for one in a if one not in b], "B": [one for one in b if one not in a]}
+    parts = [f"only {side} has {listed(entries)}" for side, entries in only.items() if entries]
+    return "; ".join(parts) or "the same entries, in another order"
+
+
+def _compare_facts(result: Difference, a: SavedFacts, b: SavedFacts, bundles: list[Saved]) -> None:
+    for side, lost in (("A", a.lost), ("B", b.lost)):
+        if lost:
+            result.notes.append(f"This gpucheck cannot read these facts of {side}: {listed(lost)}.")
+    for section in (describe.driver, describe.gpu, describe.libraries, describe.python):
+        result.changes += _changed_values(section.__name__, section(a.facts), section(b.facts))
+
+    first, second = describe.frameworks(a.facts), describe.frameworks(b.facts)
+    frameworks = _changed_entries("packages", first, second) if first is not None and second is not None else []
+    result.changes += frameworks
+    if packages := _listings(bundles, PACKAGES, "=="):
+        named = {change.name for change in frameworks}
+        result.changes += [change for change in _changed_entries("packages", *packages) if change.name not in named]
+    elif bundles:
+        result.notes.append("Of the packages, only the frameworks were compared: it takes two bundles to compare all.")
+
+    first, second = _listings(bundles, VARIABLES, "=") or (a.variables, b.variables)
+    if first is not None and second is not None:
+        stable = describe.stable_variables(first, a.facts.job.id), describe.stable_variables(second, b.facts.job.id)
+        for change in _changed_entries("variables", *stable):
+            change.detail = _search_path_detail(change)
+            result.changes.append(change)
+
+
+def _label(path: str, saved: Saved) -> str:
+    if cluster := saved.cluster:
+        return f"{path} ({count(len(cluster.nodes), 'node')}, {cluster.started}, check: {cluster.verdict})"
+    if report := saved.report:
+        return f"{path} ({report.host}, {report.started}, node check: {report.verdict})"
+    return f"{path} (a log's diagnosis)"
+
+
+def _as_cluster(report: Report | ClusterReport) -> ClusterReport:
+    return merge({hostlist.short(report.host): files.packed(report)}, []) if isinstance(report, Report) else report
+
+
+def compare(path_a: str, a: Saved, path_b: str, b: Saved) -> Difference:
+    """Compare whatever both sides have. Beside a cluster, a single node counts as a cluster of one."""
+    result = Difference(schema=SCHEMA, kind="diff", a=_label(path_a, a), b=_label(path_b, b))
+    first, second = a.cluster or a.report, b.cluster or b.report
+    reports, bundles = [a.report, b.report], [a, b]
+    if isinstance(first, Report) and isinstance(second, Report):
+        _compare_findings(result, "findings", first, second)
+    elif first and second:
+        clusters = _as_cluster(first), _as_cluster(second)
+        _compare_clusters(result, *clusters)
+        reports, bundles = _typical_reports(result, *clusters), []  # a bundle's lists need not be of those nodes
+    elif not (a.diagnosis and b.diagnosis):
+        raise UsageError(f"cannot compare {path_a} and {path_b}: one is a check of a node, the other a log's diagnosis")
     if a.diagnosis and b.diagnosis:
-        changes += finding_changes("logs", [*a.diagnosis.findings], [*b.diagnosis.findings], [])
-    first, second = facts_of(a.report), facts_of(b.report)
-    if first and second:
-        changes += fact_changes((a, b), (first, second), notes)
+        _compare_findings(result, "logs", a.diagnosis, b.diagnosis)
+    facts = [read_facts(report) for report in reports if report and report.facts]
+    if len(facts) == 2:
+        _compare_facts(result, facts[0], facts[1], bundles)
     else:
-        notes.append("Only findings were compared: one of the two has no facts about a node that can be read here.")
-    return Difference(
-        schema=SCHEMA, kind="diff", a=label(paths[0], a), b=label(paths[1], b), changes=changes, notes=notes
-    )
+        result.notes.append("Only findings were compared: one of the two has no facts about a node.")
+    return result

@@ -3,18 +3,18 @@
 from itertools import groupby
 
 from gpucheck.diff.compare import Difference
-from gpucheck.report.markdown import escape
+from gpucheck.report.markdown import bullets, paragraph, table
 from gpucheck.report.text import BOLD, DIM, Page, Style
 from gpucheck.wording import count
 
-LONGEST_PAIR = 70
+_LONGEST_PAIR = 70
 
 
-def value(text: str | None) -> str:
+def _value_text(text: str | None) -> str:
     return "(absent)" if text is None else text or "(empty)"
 
 
-def closing(difference: Difference) -> str:
+def _closing(difference: Difference) -> str:
     return f"{count(len(difference.changes), 'difference')}." if difference.changes else "No differences."
 
 
@@ -26,12 +26,13 @@ def as_text(difference: Difference, style: Style) -> str:
         page.gap()
         page.add(section, colour=BOLD)
         for change in changes:
-            a, b = value(change.a), value(change.b)
-            if len(a + b) <= LONGEST_PAIR:
+            a, b = _value_text(change.a), _value_text(change.b)
+            if len(a + b) <= _LONGEST_PAIR:
                 page.add(f"{change.name}: {a} {'→' if style.unicode else '->'} {b}", 4, "  ")
             else:
                 page.add(f"{change.name}:", 2)
-                if not change.detail or style.verbosity > 0:
+                is_search_path = change.section == "variables" and change.detail  # whose detail is enough
+                if style.verbosity > 0 or not is_search_path:
                     page.add(a, 7, "    A: ")
                     page.add(b, 7, "    B: ")
             if change.detail:
@@ -39,16 +40,13 @@ def as_text(difference: Difference, style: Style) -> str:
     page.gap()
     for note in difference.notes:
         page.add(note, colour=DIM)
-    page.add(closing(difference), colour=BOLD)
-    return "\n".join(page.lines) + "\n"
+    page.add(_closing(difference), colour=BOLD)
+    return page.text()
 
 
 def as_markdown(difference: Difference) -> str:
-    lines = [f"- A: {escape(difference.a)}", f"- B: {escape(difference.b)}", ""]
-    if difference.changes:
-        lines += ["| Section | Name | A | B | Detail |", "|---|---|---|---|---|"]
-        for change in difference.changes:
-            cells = (change.section, change.name, value(change.a), value(change.b), change.detail or "")
-            lines.append(f"| {' | '.join(map(escape, cells))} |")
-        lines.append("")
-    return "\n".join([*lines, escape(" ".join([closing(difference), *difference.notes])), ""])
+    lines = bullets([f"A: {difference.a}", f"B: {difference.b}"])
+    if changes := difference.changes:
+        rows = [(one.section, one.name, _value_text(one.a), _value_text(one.b), one.detail or "") for one in changes]
+        lines += table(("Section", "Name", "A", "B", "Detail"), rows)
+    return "\n".join(lines + paragraph(_closing(difference), *difference.notes))

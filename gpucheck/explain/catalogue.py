@@ -14,6 +14,8 @@ from gpucheck.report.model import Owner
 Role = Literal["cause", "symptom", "clue", "aftermath", "harmless"]
 STRONGEST_FIRST: tuple[Role, ...] = ("cause", "symptom", "clue", "aftermath", "harmless")
 
+_compiled = functools.cache(re.compile)
+
 
 class Signature(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=True):
     id: str
@@ -29,6 +31,7 @@ class Signature(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=Tru
     explains: list[str] = []
     owner: Owner | None = None
     fix: str | None = None
+    staff_action: str | None = None
     commands: list[str] = []
     install: str | None = None
     alternatives: list[str] = []
@@ -36,12 +39,12 @@ class Signature(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=Tru
     inconclusive: bool = False
 
     def match(self, text: str) -> dict[str, str] | None:
-        """The pattern's groups, for a line that has one of the anchors."""
-        if self.unless and compiled(self.unless).search(text):
+        """Match a line that has one of the anchors: the pattern's groups, or None if it does not fit."""
+        if self.unless and _compiled(self.unless).search(text):
             return None
         if self.when in LINE_CONDITIONS and not LINE_CONDITIONS[self.when](text):
             return None
-        found = compiled(self.pattern or "").search(text)
+        found = _compiled(self.pattern or "").search(text)
         return found.groupdict("") if found else None
 
     def fits(self, context: set[str]) -> bool:
@@ -51,14 +54,8 @@ class Signature(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=Tru
         return other is not self and any(fnmatchcase(other.id, wanted) for wanted in self.explains)
 
 
-class SignatureFile(msgspec.Struct, forbid_unknown_fields=True):
-    signature: list[Signature]
-
-
-compiled = functools.cache(re.compile)
-
-
 @functools.cache
 def signatures() -> list[Signature]:
     files = sorted((Path(__file__).parent / "signatures").glob("*.toml"))
-    return [one for file in files for one in msgspec.toml.decode(file.read_bytes(), type=SignatureFile).signature]
+    layout = dict[Literal["signature"], list[Signature]]
+    return [one for file in files for one in msgspec.toml.decode(file.read_bytes(), type=layout)["signature"]]

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-PREFIX = re.compile(
+_PREFIX = re.compile(
     r"""
       \[?\d{4}[-/]\d\d[-/]\d\d[T\ ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?:?(?:\ std(?:out|err)\ [FP])?\ ?
     | \[\d\d:\d\d:\d\d(?:\.\d+)?\]\ ?
@@ -18,9 +18,9 @@ PREFIX = re.compile(
     """,
     re.VERBOSE,
 )
-NAMED_RANK = re.compile(r"(?:\bRank (?=\d+\])|\) local_rank: )(\d{1,7})")
-NCCL_NODE = re.compile(r"([A-Za-z][\w.-]*):\d+:\d+ \[\d+\]")
-CLOCK = re.compile(r"(?:\d{4}-|\b[IWEF])(\d\d)-?(\d\d)[T ](\d\d:\d\d:\d\d(?:[.,]\d+)?)")
+_NAMED_RANK = re.compile(r"(?:\bRank (?=\d+\])|\) local_rank: )(\d{1,7})")
+_NCCL_NODE = re.compile(r"([A-Za-z][\w.-]*):\d+:\d+ \[\d+\]")
+_CLOCK = re.compile(r"(?:\d{4}-|\b[IWEF])(\d\d)-?(\d\d)[T ](\d\d:\d\d:\d\d(?:[.,]\d+)?)")
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,14 @@ class Line:
 
 
 def parse(raw: bytes) -> Line:
-    whole = raw.decode("utf-8", "replace")
+    full = raw.decode("utf-8", "replace")
     found: dict[str, str] = {}
     position = 0
-    while (match := PREFIX.match(whole, position)) and match.end() > position:
+    while (match := _PREFIX.match(full, position)) and match.end() > position:
         found.update({name: value for name, value in match.groupdict().items() if value})
         position = match.end()
-    text = whole[position:].rstrip()
-    named, nccl, clock = NAMED_RANK.search(text), NCCL_NODE.match(text), CLOCK.search(whole, 0, position + 60)
+    text = full[position:].rstrip()
+    named, nccl, clock = _NAMED_RANK.search(text), _NCCL_NODE.match(text), _CLOCK.search(full, 0, position + 60)
     ranks = (found.get("rank"), named and named[1], found.get("mpi_rank"), found.get("task"), found.get("local_rank"))
     rank = next(filter(None, ranks), None)
     return Line(

@@ -10,9 +10,9 @@ from gpucheck.explain.scan import Scanner, Seen, Sighting
 from gpucheck.explain.tracebacks import RELAYED, Traceback
 
 QUIET_LINES = 1000  # a job that printed this much after an error had survived it
-TIME_LIMIT = "job.time_limit"
-ABOUT_THE_GPU = re.compile(r"cuda|gpu|nvml", re.IGNORECASE)
-LOOKS_FOR_A_GPU = re.compile(r"is_available|device_count|devices\(|get_device|gpus?\[", re.IGNORECASE)
+_TIME_LIMIT = "job.time_limit"
+_ABOUT_THE_GPU = re.compile(r"cuda|gpu|nvml", re.IGNORECASE)
+_LOOKS_FOR_A_GPU = re.compile(r"is_available|device_count|devices\(|get_device|gpus?\[", re.IGNORECASE)
 
 Event = Sighting | Traceback
 
@@ -39,15 +39,15 @@ def role(event: Event) -> str:
     return event.signature.role if isinstance(event, Sighting) else "unknown"
 
 
-def earliest(events: list[Event]) -> Event | None:
-    """Within a file its order holds. Between files only timestamps can tell, where all have one."""
+def _earliest(events: list[Event]) -> Event | None:
+    """The first event: by line within a file, and between files by timestamp, if all have one."""
     firsts = list({event.file: event for event in sorted(events, key=span, reverse=True)}.values())
     timed = all(line_of(event).time for event in firsts)
     return min(firsts, key=lambda event: (line_of(event).time if timed else "", event.file), default=None)
 
 
-def best_reading(rivals: list[Sighting]) -> Sighting:
-    """Of the signatures that matched one line."""
+def _most_specific(rivals: list[Sighting]) -> Sighting:
+    """Choose among the signatures that matched one line."""
 
     def specificity(sighting: Sighting) -> tuple[int, ...]:
         signature = sighting.signature
@@ -61,112 +61,107 @@ def best_reading(rivals: list[Sighting]) -> Sighting:
     return max(rivals, key=specificity)
 
 
-def holds_over_the_logs(sighting: Sighting, seen: Seen) -> bool:
+def _meets_log_condition(sighting: Sighting, seen: Seen) -> bool:
     if sighting.signature.when == PERSISTS:
         return sighting.count >= 3 or seen.lengths[sighting.file] - sighting.last <= 1
     return sighting.signature.when != VALUES_DIFFER or len(seen.values[sighting.signature.id]) > 1
 
 
-def valid_sightings(scanner: Scanner) -> list[Sighting]:
+def _valid_sightings(scanner: Scanner) -> list[Sighting]:
     seen = scanner.seen
     by_line: dict[tuple[int, int, str], list[Sighting]] = {}
     for one in seen.sightings.values():
-        if holds_over_the_logs(one, seen) and one.signature.fits(seen.context):
+        if _meets_log_condition(one, seen) and one.signature.fits(seen.context):
             by_line.setdefault((one.file, one.number, one.line.text), []).append(one)
-    return [best_reading(rivals) for rivals in by_line.values()]
+    return [_most_specific(rivals) for rivals in by_line.values()]
 
 
-def unknown_exceptions(scanner: Scanner) -> list[Traceback]:
+def _unknown_exceptions(scanner: Scanner) -> list[Traceback]:
     seen = scanner.seen
     bare = [one for one in seen.bare_exceptions if one.file not in seen.files_with_tracebacks]
     unknown = []
     wrapped_by_known: set[tuple[int, tuple[str, ...]]] = set()
     for one in reversed(seen.tracebacks + bare):
         process = one.file, one.exception.writer
-        known = process in wrapped_by_known or any(
-            match.fits(seen.context) for match in scanner.matches(one.exception.text)
-        )
-        (wrapped_by_known.add if known and one.wraps_previous else wrapped_by_known.discard)(process)
+        matches = scanner.matches(one.exception.text)
+        known = process in wrapped_by_known or any(match.fits(seen.context) for match in matches)
+        if known and one.wraps_previous:
+            wrapped_by_known.add(process)
+        else:
+            wrapped_by_known.discard(process)
         # A relayed exception counts only where the worker's own traceback is missing.
         if not known and not (RELAYED.search(one.exception.text) and len(seen.tracebacks) > 1):
             unknown.append(one)
     return unknown[::-1]
 
 
-def is_time_limit(event: Event) -> bool:
-    return isinstance(event, Sighting) and event.signature.id == TIME_LIMIT
+def _is_time_limit(event: Event) -> bool:
+    return isinstance(event, Sighting) and event.signature.id == _TIME_LIMIT
 
 
-def was_survived(event: Event, in_file: list[Event]) -> bool:
+def _was_survived(event: Event, in_file: list[Event]) -> bool:
+    """Whether the job went on for long after the event, and then ended of something else."""
     later = [other for other in in_file if span(other)[1] > span(event)[1]]
-    if isinstance(event, Traceback) and event.start == event.end and any(map(is_time_limit, later)):
+    if isinstance(event, Traceback) and event.start == event.end and any(map(_is_time_limit, later)):
         return True  # a script carries on after a command fails
     # A fault that was only warned about leaves the job crawling on the CPU, and so explains its time limit.
     crawls = role(event) == "cause" and "Warning" in line_of(event).text
-    ends_the_job = [one for one in later if role(one) != "aftermath" or (is_time_limit(one) and not crawls)]
+    ends_the_job = [one for one in later if role(one) != "aftermath" or (_is_time_limit(one) and not crawls)]
     return bool(ends_the_job) and min(span(other)[0] for other in later) - span(event)[1] > QUIET_LINES
 
 
-def unexplained(events: list[Event], among: list[Sighting]) -> list[Event]:
-    signatures = {sighting.signature for sighting in among}
-    open_ones = [
-        event
-        for event in events
-        if not (isinstance(event, Sighting) and any(one.accounts_for(event.signature) for one in signatures))
-    ]
-    return open_ones or events
+def _is_explained(event: Event, signatures: set[Signature]) -> bool:
+    return isinstance(event, Sighting) and any(one.accounts_for(event.signature) for one in signatures)
 
 
-def choose_root(failures: list[Event], clues: list[Sighting]) -> Event | None:
-    known = [event for event in failures if isinstance(event, Sighting)]
-    candidates = unexplained(failures, known)
+def _choose_root(failures: list[Event], clues: list[Sighting]) -> Event | None:
+    """Take the earliest failure of the strongest role that no other explains, or the clue that explains it."""
+    present = {event.signature for event in failures if isinstance(event, Sighting)}
+    candidates = [event for event in failures if not _is_explained(event, present)] or failures
     for wanted in ("cause", "symptom", "unknown", "aftermath"):
-        if root := earliest([event for event in candidates if role(event) == wanted]):
+        if root := _earliest([event for event in candidates if role(event) == wanted]):
             break
     else:
         return None
     if isinstance(root, Sighting):
-        return earliest([clue for clue in clues if clue.signature.accounts_for(root.signature)]) or root
-    about_the_gpu = ABOUT_THE_GPU.search(root.exception.text) or LOOKS_FOR_A_GPU.search(root.last_source)
+        return _earliest([clue for clue in clues if clue.signature.accounts_for(root.signature)]) or root
+    about_the_gpu = _ABOUT_THE_GPU.search(root.exception.text) or _LOOKS_FOR_A_GPU.search(root.last_source)
     # Only a clue that can end a job by itself names what it explains.
-    return (earliest([clue for clue in clues if clue.signature.explains]) if about_the_gpu else None) or root
+    return (_earliest([clue for clue in clues if clue.signature.explains]) if about_the_gpu else None) or root
 
 
-def tell_the_same(root: Signature, clue: Signature) -> bool:
+def _report_same_fault(root: Signature, clue: Signature) -> bool:
     return root.accounts_for(clue) or bool(clue.explains and set(clue.explains) <= set(root.explains))
 
 
 def rank(scanner: Scanner) -> Ranking:
-    sightings = valid_sightings(scanner)
+    sightings = _valid_sightings(scanner)
     ranking = Ranking(harmless=[one for one in sightings if role(one) == "harmless"])
     clues = [one for one in sightings if role(one) == "clue"]
-    events: list[Event] = [
-        *(one for one in sightings if role(one) not in ("harmless", "clue")),
-        *unknown_exceptions(scanner),
-    ]
+    events: list[Event] = [one for one in sightings if role(one) not in ("harmless", "clue")]
+    events += _unknown_exceptions(scanner)
     by_file: dict[int, list[Event]] = {}
     for event in events:
         by_file.setdefault(event.file, []).append(event)
-    failures = [event for event in events if not was_survived(event, by_file[event.file])]
+    failures = [event for event in events if not _was_survived(event, by_file[event.file])]
     fatal = {id(event) for event in failures}
     ranking.survived = [event for event in events if isinstance(event, Sighting) and id(event) not in fatal]
 
-    root = ranking.root = choose_root(failures, clues)
+    root = ranking.root = _choose_root(failures, clues)
     for clue in (clue for clue in clues if clue is not root):
-        same_trouble = isinstance(root, Sighting) and tell_the_same(root.signature, clue.signature)
+        same_trouble = isinstance(root, Sighting) and _report_same_fault(root.signature, clue.signature)
         (ranking.consequences if same_trouble else ranking.clues).append(clue)
     if root is None:
         return ranking
     known = [event for event in failures if isinstance(event, Sighting)]
     present = {one.signature for one in (*known, root) if isinstance(one, Sighting)}
     for one in known:
-        independent = role(one) == "cause" and not any(other.accounts_for(one.signature) for other in present)
+        independent = role(one) == "cause" and not _is_explained(one, present)
         (ranking.other_failures if independent else ranking.consequences).append(one)
-    if isinstance(root, Sighting):
+    if isinstance(root, Sighting) and root.line.rank is not None:
         # An unknown exception beside a known one is usually its wrapper, unless another rank raised it first.
-        rivals = [
-            one for one in failures if isinstance(one, Traceback) and one.exception.rank not in (None, root.line.rank)
-        ]
-        first = earliest([*rivals, root])
-        ranking.other_failures += [first] if isinstance(first, Traceback) and root.line.rank is not None else []
+        unknown = [one for one in failures if isinstance(one, Traceback)]
+        first = _earliest([*(one for one in unknown if one.exception.rank not in (None, root.line.rank)), root])
+        if isinstance(first, Traceback):
+            ranking.other_failures.append(first)
     return ranking

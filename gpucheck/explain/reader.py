@@ -18,13 +18,13 @@ from gpucheck.explain.wrapped import unwrap_json
 
 CHUNK = 1 << 20
 LONGEST_LINE = 4000
-STANDARD_INPUT = "-"
-COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
-NO_BREAK_SPACE = "\xa0".encode()
-DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
-UNREADABLE = {b"PK\x03\x04": "a zip archive", b"\x28\xb5\x2f\xfd": "compressed with zstd", b"\x7fELF": "a program"}
+_STANDARD_INPUT = "-"
+_COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+_NO_BREAK_SPACE = "\xa0".encode()
+_DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_UNREADABLE = {b"PK\x03\x04": "a zip archive", b"\x28\xb5\x2f\xfd": "compressed with zstd", b"\x7fELF": "a program"}
 # In a folder, source code that mentions an error must not be taken for a log of it.
-NOT_LOGS = (".py", ".sh", ".sbatch", ".slurm", ".c", ".cpp", ".cu", ".h", ".md", ".rst", ".toml", ".yaml", ".yml")
+_NOT_LOGS = (".py", ".sh", ".sbatch", ".slurm", ".c", ".cpp", ".cu", ".h", ".md", ".rst", ".toml", ".yaml", ".yml")
 
 
 class DamagedLog(Exception):
@@ -35,16 +35,16 @@ class NotALog(UsageError):
     pass
 
 
-def refuse_other_files(path: str, head: bytes) -> None:
-    """A report quotes errors that it has already judged, and with more facts."""
+def _refuse_other_files(path: str, head: bytes) -> None:
+    """Raise for a gpucheck report or bundle, whose quoted errors were already judged with more facts."""
     if re.match(rb'\s*\{\s*"schema": ?\d+,\s*"kind"', head):
         raise NotALog(f"{path} is a gpucheck report, not a log; `gpucheck show` displays it")
     if head[257:262] == b"ustar":
         raise NotALog(f"{path} is a tar archive; `gpucheck show` displays a bundle, and any other needs unpacking")
 
 
-def encoding_of(head: bytes) -> str | None:
-    """None for UTF-8 and the other encodings that keep ASCII as it is."""
+def _encoding_of(head: bytes) -> str | None:
+    """Recognise UTF-16 and UTF-32. None for UTF-8 and the other encodings that keep ASCII as it is."""
     if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return "utf-32"
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -55,39 +55,39 @@ def encoding_of(head: bytes) -> str | None:
     return None
 
 
-def looks_like_a_log(path: str) -> bool:
-    if path.endswith(NOT_LOGS) or not os.path.isfile(path):
+def _looks_like_a_log(path: str) -> bool:
+    if path.endswith(_NOT_LOGS) or not os.path.isfile(path):
         return False
     try:
         with open(path, "rb") as file:
             head = file.read(1024)
     except OSError:
         return True  # reading it will say why not
-    compressed = head.startswith(tuple(DECOMPRESSORS)) and ".tar." not in path
-    return compressed or bool(encoding_of(head)) or b"\0" not in head
+    compressed = head.startswith(tuple(_DECOMPRESSORS)) and ".tar." not in path
+    return compressed or bool(_encoding_of(head)) or b"\0" not in head
 
 
-def in_rank_order(path: str) -> list[tuple[int, str]]:
+def _natural_order(path: str) -> list[tuple[int, str]]:
     return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"([0-9]+)", path)]
 
 
 def expand(paths: Sequence[str]) -> list[str]:
     files = []
     for path in paths:
-        if path != STANDARD_INPUT and os.path.isdir(path):
+        if path != _STANDARD_INPUT and os.path.isdir(path):
             found: list[str] = []
             for folder, subfolders, names in os.walk(path):
                 subfolders[:] = [name for name in subfolders if not name.startswith(".") and name != "site-packages"]
-                found += filter(looks_like_a_log, (os.path.join(folder, name) for name in names))
+                found += filter(_looks_like_a_log, (os.path.join(folder, name) for name in names))
             if not found:
                 raise UsageError(f"{path} holds no log files")
-            files += sorted(found, key=in_rank_order)
+            files += sorted(found, key=_natural_order)
         else:
             files.append(path)
     return list(dict.fromkeys(files))
 
 
-class Replayed(io.RawIOBase):
+class _Replayed(io.RawIOBase):
     """A stream whose first bytes were already read. A pipe cannot seek, and may give fewer when peeked at."""
 
     def __init__(self, head: bytes, rest: Any) -> None:
@@ -103,19 +103,19 @@ class Replayed(io.RawIOBase):
         return len(data)
 
 
-def blocks(path: str) -> Iterator[bytes]:
+def _blocks(path: str) -> Iterator[bytes]:
     try:
-        file = contextlib.nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb")  # noqa: SIM115
+        file = contextlib.nullcontext(sys.stdin.buffer) if path == _STANDARD_INPUT else open(path, "rb")  # noqa: SIM115
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     with file as source:
         pending: list[bytes] = []
         try:
             head = source.read(8)
-            if kind := next((kind for magic, kind in UNREADABLE.items() if head.startswith(magic)), None):
+            if kind := next((kind for magic, kind in _UNREADABLE.items() if head.startswith(magic)), None):
                 raise NotALog(f"{path} is {kind}, not a log; unpack it, or pipe the log to `gpucheck explain -`")
-            opener = next((opener for magic, opener in DECOMPRESSORS.items() if head.startswith(magic)), None)
-            stream: Any = opener(Replayed(head, source)) if opener else source
+            opener = next((opener for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)), None)
+            stream: Any = opener(_Replayed(head, source)) if opener else source
             pending, size = ([] if opener else [head]), 0
             # In small reads, so that damage near the end of an archive loses only the end.
             while data := stream.read1(CHUNK):
@@ -129,38 +129,38 @@ def blocks(path: str) -> Iterator[bytes]:
         yield b"".join(pending)
 
 
-def in_utf8(source: Iterator[bytes]) -> Iterator[bytes]:
+def _in_utf8(source: Iterator[bytes]) -> Iterator[bytes]:
     first = next(source)
-    encoding = encoding_of(first)
+    encoding = _encoding_of(first)
     decoder = codecs.getincrementaldecoder(encoding)("replace") if encoding else None
     yield decoder.decode(first).encode() if decoder else first.removeprefix(codecs.BOM_UTF8)
     for block in source:
         yield decoder.decode(block).encode() if decoder else block
 
 
-def cut_point(data: bytes) -> int:
-    """After the last whole line, unless what follows it is too long to carry."""
+def _cut_point(data: bytes) -> int:
+    """Where to end a chunk: after its last whole line, unless the rest is too long to carry over."""
     end = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
     return end if len(data) - end < CHUNK else len(data)
 
 
 def chunks(path: str) -> Iterator[bytes]:
-    """Each ends with a line, unless that line is longer than a chunk. Line numbers are those of the file."""
+    """Yield the log in whole lines, unless a line is longer than a chunk. The file's line numbers are kept."""
     rest, notebook = b"", None
 
     def tidy(data: bytes) -> bytes:
         data = unwrap_json(data, bool(notebook))
-        if NO_BREAK_SPACE[:1] in data:  # as in a log pasted from a web page or a mail
-            data = data.replace(NO_BREAK_SPACE, b" ")
-        return COLOUR.sub(b"", data) if b"\x1b" in data else data
+        if _NO_BREAK_SPACE[:1] in data:  # as in a log pasted from a web page or a mail
+            data = data.replace(_NO_BREAK_SPACE, b" ")
+        return _COLOUR.sub(b"", data) if b"\x1b" in data else data
 
     try:
-        for block in in_utf8(blocks(path)):
+        for block in _in_utf8(_blocks(path)):
             if notebook is None:
-                refuse_other_files(path, block)
+                _refuse_other_files(path, block)
                 notebook = bool(re.match(rb'\s*\{\s*"(cells|metadata|nbformat)"', block))
             data = rest + block
-            end = cut_point(data)
+            end = _cut_point(data)
             rest = data[end:]
             if end:
                 yield tidy(data[:end])
@@ -172,7 +172,7 @@ def chunks(path: str) -> Iterator[bytes]:
 
 
 def numbered_lines(path: str) -> Iterator[tuple[int, str]]:
-    """Of a very long line, the end: that is where a progress bar's last state and the error are."""
+    """Yield each line and its number. A very long one keeps its end, where an error follows a progress bar."""
     number, carried = 0, b""
     with contextlib.suppress(DamagedLog):
         for chunk in chunks(path):

@@ -15,24 +15,24 @@ from gpucheck.explain.lines import Line
 from gpucheck.explain.reader import LONGEST_LINE
 from gpucheck.explain.tracebacks import EXCEPTION, HEADER, OTHER_ERRORS, QUOTED_SOURCE, Traceback, read_traceback
 
-LOOK_AHEAD = 256 << 10
-TRACEBACK_LINES = 3000
-ENOUGH_HITS = 200  # of one anchor in one file; after that its repeats are only counted
-KEPT_TRACEBACKS = 20  # from each end of a file
-BARE_EXCEPTIONS = ("Error: ", "Exception: ", *OTHER_ERRORS)
-NODE_HINTS = {
+_LOOK_AHEAD = 256 << 10
+_TRACEBACK_LINES = 3000
+_ENOUGH_HITS = 200  # of one anchor in one file; after that its repeats are only counted
+_KEPT_TRACEBACKS = 20  # from each end of a file
+_BARE_EXCEPTIONS = ("Error: ", "Exception: ", *OTHER_ERRORS)
+_NODE_HINTS = {
     "srun: error: ": re.compile(r"srun: error: (?P<node>[\w.-]+): tasks? (?P<tasks>[\d,-]+)"),
     " CANCELLED AT ": re.compile(r" ON (?P<node>[\w.-]+) CANCELLED"),
     "host      : ": re.compile(r"host +: (?P<node>[\w.-]+)"),
     "information for host: ": re.compile(r"for host: (?P<node>[\w.-]+)"),
 }
-IGNORED_TRACEBACK = (b"Exception ignored", b"--- Logging error ---")
-SEGMENT = re.compile(rb"([^\r\n]*)([\r\n]|$)")
+_IGNORED_TRACEBACK = (b"Exception ignored", b"--- Logging error ---")
+_SEGMENT = re.compile(rb"([^\r\n]*)([\r\n]|$)")
 
 
 @dataclass
 class Sighting:
-    """A signature's first line in one file, and how it went on."""
+    """A signature's first line in one file, the number of its last, and how often it appears."""
 
     signature: Signature
     file: int
@@ -45,6 +45,8 @@ class Sighting:
 
 @dataclass
 class Seen:
+    """Everything that was found in all the logs."""
+
     sightings: dict[tuple[str, int], Sighting] = field(default_factory=dict)
     context: set[str] = field(default_factory=set)
     values: dict[str, set[str]] = field(default_factory=dict)
@@ -55,7 +57,7 @@ class Seen:
     nodes: dict[str, str] = field(default_factory=dict)  # and the tasks on each, where srun names them
 
 
-def automaton(words: Sequence[str]) -> BytesAhoCorasick:
+def _automaton(words: Sequence[str]) -> BytesAhoCorasick:
     return BytesAhoCorasick([word.encode() for word in words], implementation=Implementation.DFA)
 
 
@@ -67,8 +69,8 @@ class Scanner:
             for anchor in signature.anchors:
                 self.by_anchor.setdefault(anchor, []).append(signature)
         self.context_words = {word for one in signatures for word in (*one.with_any, *one.without)}
-        self.words = list({*self.by_anchor, *self.context_words, *NODE_HINTS, *BARE_EXCEPTIONS, HEADER})
-        self.everything = automaton(self.words)
+        self.words = list({*self.by_anchor, *self.context_words, *_NODE_HINTS, *_BARE_EXCEPTIONS, HEADER})
+        self.everything = _automaton(self.words)
 
     def anchors_in(self, text: str) -> set[str]:
         found = self.everything.find_matches_as_indexes(text.encode(), overlapping=True)
@@ -88,7 +90,7 @@ class FileScan:
         self.only_counted: dict[str, list[Sighting]] = {}
         self.lines = self.traceback_ends = 0
         self.first_tracebacks: list[Traceback] = []
-        self.last_tracebacks: deque[Traceback] = deque(maxlen=KEPT_TRACEBACKS)
+        self.last_tracebacks: deque[Traceback] = deque(maxlen=_KEPT_TRACEBACKS)
 
     def read(self, chunks: Iterable[bytes]) -> None:
         behind = b""
@@ -105,7 +107,7 @@ class FileScan:
         searched = chunk if chunk.endswith(b"\n") else chunk + following[:200]
         found = [hit for hit in self.finder.find_matches_as_indexes(searched, overlapping=True) if hit[1] < len(chunk)]
         if found:
-            window = behind + chunk + following[:LOOK_AHEAD]
+            window = behind + chunk + following[:_LOOK_AHEAD]
             words, number, counted_to, done_to = self.words, self.lines + 1, 0, -1
             last_header = max((start for index, start, _ in found if words[index] == HEADER), default=-1)
             for index, start, _ in sorted(found, key=lambda hit: hit[1]):
@@ -125,20 +127,15 @@ class FileScan:
     def wants(self, word: str) -> bool:
         if word in self.only_counted:
             return False
-        limited = word == HEADER or word in NODE_HINTS or word in BARE_EXCEPTIONS
-        return word in self.scanner.by_anchor or (limited and self.hits[word] < ENOUGH_HITS)
+        limited = word == HEADER or word in _NODE_HINTS or word in _BARE_EXCEPTIONS
+        return word in self.scanner.by_anchor or (limited and self.hits[word] < _ENOUGH_HITS)
 
     def drop_spent_words(self) -> None:
-        """A word on every line of a huge log would otherwise cost a Python call each time."""
-        kept = [
-            word
-            for word in self.words
-            if word == HEADER
-            or self.wants(word)
-            or (word in self.scanner.context_words and word not in self.seen.context)
-        ]
+        """Stop searching for words seen often enough: one on every line would cost a Python call each time."""
+        unseen_context = self.scanner.context_words - self.seen.context
+        kept = [word for word in self.words if word == HEADER or self.wants(word) or word in unseen_context]
         if len(kept) < len(self.words) and self.lines:  # a log of one chunk is not worth a new automaton
-            self.words, self.finder = kept, automaton(kept)
+            self.words, self.finder = kept, _automaton(kept)
 
     def count_repeats(self, chunk: bytes) -> None:
         repeats: dict[int, tuple[Sighting, int]] = {}
@@ -153,11 +150,11 @@ class FileScan:
             sighting.count += number
 
     def examine(self, window: bytes, position: int, number: int) -> int:
-        """Looks at the line around `position`, and returns where that line ends."""
+        """Record what the line around `position` shows, and return where that line ends."""
         earliest, latest = max(0, position - LONGEST_LINE // 2), position + LONGEST_LINE
         line_start = window.rfind(b"\n", earliest, position) + 1 or earliest
         start = window.rfind(b"\r", line_start, position) + 1 or line_start
-        end = next(SEGMENT.finditer(window, position, latest)).end(1)
+        end = next(_SEGMENT.finditer(window, position, latest)).end(1)
         line = lines.parse(window[start:end])
         if start > line_start and not line.writer:  # a progress bar came between the prefix and the text
             outer = lines.parse(window[line_start:start])
@@ -170,54 +167,51 @@ class FileScan:
         for word in anchors:
             signatures = self.scanner.by_anchor.get(word, [])
             self.hits[word] += bool(matched) or not signatures
-            if signatures and self.hits[word] >= ENOUGH_HITS and self.is_spent(signatures):
+            if signatures and self.hits[word] >= _ENOUGH_HITS and self.is_spent(signatures):
                 self.only_counted[word] = [one for one in sightings if one.signature in signatures]
-            if word in NODE_HINTS and (hint := NODE_HINTS[word].search(line.text)):
+            if word in _NODE_HINTS and (hint := _NODE_HINTS[word].search(line.text)):
                 self.seen.nodes[hint["node"]] = hint.groupdict().get("tasks") or self.seen.nodes.get(hint["node"], "")
         if HEADER in anchors:
             before = window[max(0, line_start - 300) : start]
-            traceback = read_traceback(
-                self.file, number, line, islice(lines_after(window, end, number), TRACEBACK_LINES)
-            )
+            following = islice(_lines_after(window, end, number), _TRACEBACK_LINES)
+            traceback = read_traceback(self.file, number, line, following)
             if traceback:
                 self.traceback_ends = max(self.traceback_ends, traceback.end)
                 self.seen.files_with_tracebacks.add(self.file)
-            if traceback and not any(sign in before.rpartition(HEADER.encode())[2] for sign in IGNORED_TRACEBACK):
+            if traceback and not any(sign in before.rpartition(HEADER.encode())[2] for sign in _IGNORED_TRACEBACK):
                 self.keep(replace(traceback, wraps_previous=b"was the direct cause of" in before))
-        elif len(self.seen.bare_exceptions) < KEPT_TRACEBACKS and is_an_error(line.text, anchors):
+        elif len(self.seen.bare_exceptions) < _KEPT_TRACEBACKS and _is_an_error(line.text, anchors):
             self.seen.bare_exceptions.append(Traceback(self.file, number, number, line))
         # Where a line was cut, anchors in its last part get a look of their own.
         return end if end < latest else end - 200
 
     def is_spent(self, signatures: list[Signature]) -> bool:
-        """Noise that shares an anchor with a failure must not use up the failure's looks."""
+        """Whether an anchor's lines need only be counted now. Noise alone does not settle one that a failure shares."""
         if any(one.when == VALUES_DIFFER for one in signatures):
             return False
         found = [one for one in signatures if (one.id, self.file) in self.seen.sightings]
         return len(found) == len(signatures) or any(one.role in ("cause", "symptom") for one in found)
 
     def record(self, signature: Signature, groups: dict[str, str], line: Line, number: int) -> Sighting:
-        sighting = self.seen.sightings.setdefault(
-            (signature.id, self.file), Sighting(signature, self.file, number, line, groups, number)
-        )
+        first = Sighting(signature, self.file, number, line, groups, number)
+        sighting = self.seen.sightings.setdefault((signature.id, self.file), first)
         sighting.last, sighting.count = number, sighting.count + 1
         if signature.when == VALUES_DIFFER and len(values := self.seen.values.setdefault(signature.id, set())) < 10:
             values.add(groups["value"])
         return sighting
 
     def keep(self, traceback: Traceback) -> None:
-        full = len(self.first_tracebacks) >= KEPT_TRACEBACKS
+        full = len(self.first_tracebacks) >= _KEPT_TRACEBACKS
         (self.last_tracebacks if full else self.first_tracebacks).append(traceback)
 
 
-def lines_after(window: bytes, position: int, number: int) -> Iterator[tuple[int, Line]]:
-    for match in SEGMENT.finditer(window, position):
+def _lines_after(window: bytes, position: int, number: int) -> Iterator[tuple[int, Line]]:
+    for match in _SEGMENT.finditer(window, position):
         if match[1]:
             yield number, lines.parse(match[1][:LONGEST_LINE])
         number += match[2] == b"\n"
 
 
-def is_an_error(text: str, anchors: set[str]) -> bool:
-    return bool(EXCEPTION.match(text)) or any(
-        re.search(OTHER_ERRORS[word], text) for word in anchors & OTHER_ERRORS.keys()
-    )
+def _is_an_error(text: str, anchors: set[str]) -> bool:
+    patterns = [OTHER_ERRORS[word] for word in anchors if word in OTHER_ERRORS]
+    return bool(EXCEPTION.match(text)) or any(re.search(pattern, text) for pattern in patterns)

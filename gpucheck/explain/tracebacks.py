@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from gpucheck.explain.lines import Line
 
 HEADER = "Traceback (most recent call last)"
-FRAME = re.compile(
+_FRAME = re.compile(
     r"""File\ "(?P<file>[^"]+)",\ line\ (?P<line>\d+)(?:,\ in\ (?P<function>\S+))?
     | (?:File\ )?(?P<short_file>[^\s"]+\.py):(?P<short_line>\d+),?(?:\ in\ (?P<short_function>[\w.<>]+))?(?:\(.*|\ *)$
     | (?P<cell>Cell\ In\ ?\[\d+\]|Input\ In\ \[\d+\]|<ipython-input-[\w-]+>|\S+\.py(?=\ in\ ))
@@ -15,7 +15,7 @@ FRAME = re.compile(
     """,
     re.VERBOSE,
 )
-ARROW = re.compile(r"(?:-+>|❱) +(\d+)[ │]*(.*)")
+_ARROW = re.compile(r"(?:-+>|❱) +(\d+)[ │]*(.*)")
 # Source code that a traceback quotes mentions errors that never happened.
 QUOTED_SOURCE = re.compile(r"[ │]*(?:-+> *|❱ *)?\d{1,5} |\s+(?:raise|except|if|assert) |\s+f?[\"']")
 EXCEPTION = re.compile(
@@ -33,7 +33,7 @@ OTHER_ERRORS = {
     ": No such file or directory": r": line \d+: |execve\(\)",
     ": Permission denied": r": line \d+: |execve\(\)",
 }
-LIBRARY = re.compile(
+_LIBRARY = re.compile(
     r"[/\\](?:site|dist)-packages[/\\]|/lib(?:64)?/python\d|^<(?!ipython|stdin)|/torchinductor_|/bin/[\w-]+$"
 )
 # Raised in the parent on a worker's behalf; the worker's own traceback follows.
@@ -63,8 +63,8 @@ class Traceback:
     wraps_previous: bool = False  # raised `from` the exception before it
 
 
-def frame_in(text: str) -> Frame | None:
-    match = FRAME.match(text)
+def _frame_in(text: str) -> Frame | None:
+    match = _FRAME.match(text)
     if match is None:
         return None
     return Frame(
@@ -81,10 +81,10 @@ def read_traceback(file: int, start: int, header: Line, following: Iterable[tupl
         if line.writer != header.writer:
             continue
         text = line.text.strip(" \t│|")
-        if frame := frame_in(text):
+        if frame := _frame_in(text):
             frames.append(frame)
             last_frame = number, replace(line, text=f"{text} (the traceback is cut off after this)")
-        elif frames and (arrow := ARROW.match(text)):
+        elif frames and (arrow := _ARROW.match(text)):
             frames[-1] = replace(frames[-1], line=arrow[1], source=arrow[2].strip()[:200])
         elif EXCEPTION.match(text):
             end, exception = number, replace(line, text=text)
@@ -95,5 +95,5 @@ def read_traceback(file: int, start: int, header: Line, following: Iterable[tupl
         if not frames:
             return None
         end, exception = last_frame
-    own = next((frame for frame in reversed(frames) if not LIBRARY.search(frame.file)), None)
+    own = next((frame for frame in reversed(frames) if not _LIBRARY.search(frame.file)), None)
     return Traceback(file, start, end, exception, own, frames[-1].source if frames else "")

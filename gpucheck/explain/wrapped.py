@@ -7,41 +7,41 @@ from typing import Any
 
 import msgspec
 
-TEXT_KEYS = ("log", "message", "msg", "textPayload", "MESSAGE", "line", "exc_info", "exception", "traceback")
-HAS_TEXT_KEY = re.compile(b'"(?:' + "|".join(TEXT_KEYS).encode() + b')" ?:')
+_TEXT_KEYS = ("log", "message", "msg", "textPayload", "MESSAGE", "line", "exc_info", "exception", "traceback")
+_HAS_TEXT_KEY = re.compile(b'"(?:' + "|".join(_TEXT_KEYS).encode() + b')" ?:')
 
 
-class DockerRecord(msgspec.Struct):
+class _DockerRecord(msgspec.Struct):
     log: str
 
 
-def unwrap_docker(chunk: bytes) -> bytes | None:
-    """The commonest wrapping, many times faster than line by line."""
+def _unwrap_docker(chunk: bytes) -> bytes | None:
+    """Unwrap Docker's records, the commonest wrapping, many times faster than line by line. None if it cannot."""
     with contextlib.suppress(ValueError, RecursionError):
-        records = msgspec.json.Decoder(DockerRecord).decode_lines(chunk)
+        records = msgspec.json.Decoder(_DockerRecord).decode_lines(chunk)
         text = "".join([record.log for record in records]).encode()
         if text.count(b"\n") == len(records) == chunk.count(b"\n"):  # or the lines would be renumbered
             return text
     return None
 
 
-def texts_in(value: Any) -> list[str]:
+def _texts_in(value: Any) -> list[str]:
     if isinstance(value, str):
         return [value]
     if isinstance(value, list):
-        return [text for item in value for text in texts_in(item)]
+        return [text for item in value for text in _texts_in(item)]
     if isinstance(value, dict):
-        keys = (*TEXT_KEYS, "cells", "outputs", "text", "jsonPayload")
-        return [text for key in keys for text in texts_in(value.get(key))]
+        keys = (*_TEXT_KEYS, "cells", "outputs", "text", "jsonPayload")
+        return [text for key in keys for text in _texts_in(value.get(key))]
     return []
 
 
-def unwrap_line(line: bytes) -> bytes:
+def _unwrap_line(line: bytes) -> bytes:
     candidate = line.strip().removesuffix(b",")
     if not candidate.startswith((b"{", b'"')):
         return line
     try:
-        texts = texts_in(json.loads(candidate.decode("utf-8", "replace")))
+        texts = _texts_in(json.loads(candidate.decode("utf-8", "replace")))
     except (ValueError, RecursionError):
         return line
     # A carriage return parts lines without counting as one, so the file's own numbering holds.
@@ -49,8 +49,8 @@ def unwrap_line(line: bytes) -> bytes:
     return inner.encode("utf-8", "replace") if texts else line
 
 
-def without_source_cells(lines: list[bytes]) -> list[bytes]:
-    """A notebook's code may mention an error that never happened."""
+def _without_source_cells(lines: list[bytes]) -> list[bytes]:
+    """Blank a notebook's code, which may mention an error that never happened."""
     kept, in_source = [], False
     for line in lines:
         in_source = line.strip() == b'"source": [' or (in_source and not line.lstrip().startswith(b"]"))
@@ -60,10 +60,10 @@ def without_source_cells(lines: list[bytes]) -> list[bytes]:
 
 def unwrap_json(chunk: bytes, notebook: bool) -> bytes:
     if notebook:
-        return b"\n".join(map(unwrap_line, without_source_cells(chunk.split(b"\n"))))
-    if chunk.startswith(b'{"log":') and (text := unwrap_docker(chunk)):
+        return b"\n".join(map(_unwrap_line, _without_source_cells(chunk.split(b"\n"))))
+    if chunk.startswith(b'{"log":') and (text := _unwrap_docker(chunk)):
         return text
     # One byte is searched for many times faster than two, and most logs have no brace at all.
-    if b"{" in chunk and (chunk.startswith(b"{") or b'\n{"' in chunk) and HAS_TEXT_KEY.search(chunk):
-        return b"\n".join(unwrap_line(line) if line.startswith(b"{") else line for line in chunk.split(b"\n"))
+    if b"{" in chunk and (chunk.startswith(b"{") or b'\n{"' in chunk) and _HAS_TEXT_KEY.search(chunk):
+        return b"\n".join(_unwrap_line(line) if line.startswith(b"{") else line for line in chunk.split(b"\n"))
     return chunk

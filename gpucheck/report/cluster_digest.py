@@ -8,24 +8,20 @@ from msgspec.structs import replace
 
 from gpucheck import hostlist
 from gpucheck.report import digest
-from gpucheck.report.model import ClusterReport, Finding, NodeReport, Status
+from gpucheck.report.model import VERDICT_STATUS, ClusterReport, Finding, NodeReport, Status
 from gpucheck.wording import count
 
-PROBLEMS: tuple[Status, ...] = ("warn", "unknown", "fail")
+PROBLEMS = digest.WORST_LAST
 RANK = {status: rank for rank, status in enumerate(digest.WORST_FIRST)}
 CROSS_NODE = "cluster"
-FIGURES = re.compile(r"(?:GPU|MIG)-[0-9a-f-]+|\b[0-9a-fA-F:]+:[0-9a-fA-F]+\.[0-7]\b|[0-9]+(?:\.[0-9]+)*")
+_FIGURES = re.compile(r"(?:GPU|MIG)-[0-9a-f-]+|\b[0-9a-fA-F:]+:[0-9a-fA-F]+\.[0-7]\b|[0-9]+(?:\.[0-9]+)*")
 
-
-@dataclass
-class Grid:
-    groups: list[str]
-    rows: list[tuple[list[Status | None], list[str]]]  # None: not checked there
+GridRow = tuple[tuple[Status | None, ...], list[str]]  # a status for each group (None: not checked), and the nodes
 
 
 @dataclass
 class Shared:
-    """One finding, standing for its twins on other nodes."""
+    """One finding that stands for the same finding on other nodes."""
 
     finding: Finding
     nodes: dict[str, str] = field(default_factory=dict)  # each with its GPUs, as in "GPUs 0, 1"
@@ -34,80 +30,57 @@ class Shared:
     evidence: dict[str, list[str]] = field(default_factory=dict)
     advice_differs: bool = False
 
-    def add(self, node: str | None, gpus: str, finding: Finding, evidence: list[str]) -> None:
-        self.nodes.update({node: gpus} if node else {})
+    def add(self, node: str | None, folded: digest.Folded) -> None:
+        finding = folded.finding
+        if node:
+            self.nodes[node] = folded.where
+        self.subjects += folded.subjects
         self.advice_differs |= (finding.fix, finding.commands) != (self.finding.fix, self.finding.commands)
         self.summaries.setdefault(finding.summary, []).append(node or "")
-        for line in dict.fromkeys(evidence):
+        for line in dict.fromkeys(folded.evidence):
             self.evidence.setdefault(line, []).append(node or "")
 
     @property
-    def where(self) -> str:
-        gpus = set(self.nodes.values())
-        return " ".join(filter(None, (hostlist.fold(self.nodes), gpus.pop() if len(gpus) == 1 else "")))
-
-    @property
-    def heading(self) -> list[str]:
-        owner = "undecided" if self.finding.status == "unknown" else digest.OWNERS.get(self.finding.owner or "", "")
-        return list(filter(None, (self.finding.id, self.where, owner)))
-
-    @property
     def folded(self) -> digest.Folded:
-        gpus: dict[str, list[str]] = {}
-        for node, which in self.nodes.items():
-            gpus.setdefault(which, []).append(node)
-        said = [*(gpus.items() if len(gpus) > 1 else ()), *(self.summaries.items() if len(self.summaries) > 1 else ())]
+        """As one finding, whose evidence also tells how the nodes' GPUs and summaries differ."""
+        gpus = digest.group_by(self.nodes, lambda node: self.nodes[node])
+        differences = [pair for variants in (gpus, self.summaries) if len(variants) > 1 for pair in variants.items()]
         lines = [
             line if len(on) >= len(self.nodes) else f"{hostlist.fold(on)}: {line}"
-            for line, on in (*said, *self.evidence.items())
+            for line, on in (*differences, *self.evidence.items())
             if line
         ]
         finding = self.finding
         if self.advice_differs:
             finding = replace(finding, fix=f"For {next(iter(self.nodes))}, and likewise the others: {finding.fix}")
-        return digest.Folded(finding, self.subjects, lines)
+        same_gpus = next(iter(gpus)) if len(gpus) == 1 else ""
+        return digest.Folded(finding, self.subjects, lines, f"{hostlist.fold(self.nodes)} {same_gpus}".strip())
 
 
 def fold(report: ClusterReport, statuses: tuple[Status, ...] = PROBLEMS) -> list[Shared]:
-    """In the order of `statuses`. Findings that differ only in their figures and the node's name are twins."""
-    twins: dict[tuple[object, ...], Shared] = {}
-
-    def add(node: str | None, gpus: str, folded: digest.Folded) -> None:
+    """The findings with these statuses, in that order, with those that differ only by node and figures made one."""
+    found: list[tuple[str | None, digest.Folded]]
+    found = [(name, folded) for name, node in report.nodes.items() for folded in digest.fold(node, statuses)]
+    found += [(one.subject, digest.Folded(one, [], one.evidence)) for one in report.findings if one.status in statuses]
+    alike: dict[tuple[object, ...], Shared] = {}
+    for node, folded in found:
         one = folded.finding
         words = "\n".join([one.summary, one.fix or ""])
-        wording = FIGURES.sub("#", words.replace(node, "#") if node else words)
+        wording = _FIGURES.sub("#", words.replace(node, "#") if node else words)
         key = (one.id, one.status, one.owner, node is None, one.summary if one.group == CROSS_NODE else wording)
-        shared = twins.setdefault(key, Shared(one))
-        shared.add(node, gpus, one, folded.evidence)
-        shared.subjects += folded.subjects
-
-    for name, node in report.nodes.items():
-        for folded in digest.fold(node, statuses):
-            add(name, digest.where(node, folded.subjects), folded)
-    for finding in (finding for finding in report.findings if finding.status in statuses):
-        add(finding.subject, "", digest.Folded(finding, [], finding.evidence))
-    return sorted(twins.values(), key=lambda shared: statuses.index(shared.finding.status))
+        alike.setdefault(key, Shared(one)).add(node, folded)
+    return sorted(alike.values(), key=lambda shared: statuses.index(shared.finding.status))
 
 
-def worst_by_group(findings: list[Finding]) -> dict[str, Status]:
-    """Without the groups that do not apply. One that was blocked before any GPU was tried has earned no tick."""
-    worst: dict[str, Status] = {}
-    blocked, worked = set(), set()
-    for finding in findings:
-        group, status = finding.group, finding.status
-        if finding.caused_by:
-            blocked.add(group)
-        elif status == "skip":
-            continue
-        elif finding.subject:
-            worked.add(group)
-        if group not in worst or RANK[status] < RANK[worst[group]]:
-            worst[group] = status
-    return worst | {group: "skip" for group in blocked - worked if worst[group] == "pass"}
+def _group_statuses(node: NodeReport) -> dict[str, Status]:
+    """The status of each group that applies to the node."""
+    applicable = [finding for finding in node.findings if finding.status != "skip" or finding.caused_by]
+    groups = digest.group_by(applicable, lambda finding: finding.group)
+    return {group: digest.group_status(findings) for group, findings in groups.items()}
 
 
-def across_nodes(report: ClusterReport) -> dict[str, Status]:
-    """A problem that could be laid at no node's door marks them all."""
+def _cross_node_statuses(report: ClusterReport) -> dict[str, Status]:
+    """Each node's worst status in the checks across nodes. A problem that names no node counts for all."""
     general: list[Status] = ["pass", *(one.status for one in report.findings if one.subject is None)]
     worst = dict.fromkeys(report.nodes, min(general, key=RANK.__getitem__))
     for finding in report.findings:
@@ -116,25 +89,20 @@ def across_nodes(report: ClusterReport) -> dict[str, Status]:
     return worst
 
 
-def grid(report: ClusterReport) -> Grid:
-    across = across_nodes(report)
-    marks = {name: worst_by_group(node.findings) for name, node in report.nodes.items()}
+def grid(report: ClusterReport) -> tuple[list[str], list[GridRow]]:
+    """The columns' groups, and a row for each set of nodes with the same statuses, the healthiest first."""
+    across = _cross_node_statuses(report)
+    marks = {name: _group_statuses(node) for name, node in report.nodes.items()}
     fullest_first = sorted(marks.values(), key=len, reverse=True)
     groups = list(dict.fromkeys(group for found in fullest_first for group in found))
-    rows: dict[tuple[Status | None, ...], list[str]] = {}
-    for name, found in marks.items():
-        rows.setdefault((*map(found.get, groups), across[name]), []).append(name)
-    healthy_first = sorted(rows.items(), key=lambda row: -min(RANK[status or "pass"] for status in row[0]))
-    return Grid([*groups, CROSS_NODE], [(list(statuses), nodes) for statuses, nodes in healthy_first])
-
-
-def own_status(node: NodeReport) -> Status:
-    return "unknown" if node.verdict == "undecided" else node.verdict
+    rows = digest.group_by(marks, lambda name: (*map(marks[name].get, groups), across[name]))
+    return [*groups, CROSS_NODE], sorted(rows.items(), key=lambda row: -min(RANK[one or "pass"] for one in row[0]))
 
 
 def node_statuses(report: ClusterReport) -> dict[str, Status]:
-    across = across_nodes(report)
-    return {name: min(own_status(node), across[name], key=RANK.__getitem__) for name, node in report.nodes.items()}
+    across = _cross_node_statuses(report)
+    own = {name: VERDICT_STATUS[node.verdict] for name, node in report.nodes.items()}
+    return {name: min(status, across[name], key=RANK.__getitem__) for name, status in own.items()}
 
 
 def tally(report: ClusterReport) -> str:
@@ -144,10 +112,14 @@ def tally(report: ClusterReport) -> str:
     return f"{count(len(report.nodes), 'node')}: {', '.join(parts)}"
 
 
+def closing(report: ClusterReport) -> list[str]:
+    return [tally(report), f"{report.seconds:.1f} s", *report.notes]
+
+
 def title(report: ClusterReport) -> list[str]:
     pythons = Counter(node.python.path for node in report.nodes.values() if node.python)
-    about = (report.job and f"job {report.job}", *(path for path, _ in pythons.most_common(1)))
-    return [f"gpucheck {report.gpucheck}", count(len(report.nodes), "node"), *filter(None, about)]
+    details = (report.job and f"job {report.job}", *(path for path, _ in pythons.most_common(1)))
+    return [f"gpucheck {report.gpucheck}", count(len(report.nodes), "node"), *filter(None, details)]
 
 
 def overview(report: ClusterReport) -> list[tuple[Status, str]]:
@@ -159,12 +131,6 @@ def overview(report: ClusterReport) -> list[tuple[Status, str]]:
 
 
 def exclusion(report: ClusterReport) -> list[str]:
-    """Unfolded, since a shell would take brackets for a pattern."""
+    """The option that avoids the bad nodes, if any. Names are not folded: a shell would expand the brackets."""
     names = ",".join(filter(hostlist.is_name, report.exclude))
     return [f"--exclude={names}"] if names else []
-
-
-def support_line(report: ClusterReport, problems: list[Shared]) -> str | None:
-    if report.support and any(problem.finding.owner == "site" for problem in problems):
-        return f"Cluster staff: {report.support} (--bundle-on-fail DIR writes the ticket)"
-    return None

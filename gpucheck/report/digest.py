@@ -1,12 +1,18 @@
 """Folds a report into what a person reads: a line a group, and each problem once."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
-from gpucheck.report.model import Finding, Outline, Status
-from gpucheck.wording import count, listed, ranges
+from gpucheck.report.model import ClusterReport, Finding, Outline, Status
+from gpucheck.wording import listed, ranges
+
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
 
 WORST_FIRST: tuple[Status, ...] = ("fail", "unknown", "warn", "pass", "skip")
+WORST_LAST: tuple[Status, ...] = ("warn", "unknown", "fail")  # the end of a log is what is read
 OWNERS = {"code": "your code", "environment": "your environment", "site": "cluster staff"}
 
 
@@ -19,105 +25,120 @@ class GroupLine:
 
 @dataclass
 class Folded:
-    """One finding, standing for its twins on other GPUs."""
+    """One finding that stands for the same finding on other GPUs or nodes."""
 
     finding: Finding
     subjects: list[str]
     evidence: list[str]
+    where: str = ""  # as in "GPUs 0-3"
+
+    @property
+    def heading(self) -> list[str]:
+        owner = "undecided" if self.finding.status == "unknown" else OWNERS.get(self.finding.owner or "")
+        return list(filter(None, (self.finding.id, self.where, owner)))
 
 
-def passing_text(passes: list[Finding], gpus: int) -> str:
-    about = list(dict.fromkeys(finding.brief for finding in passes if finding.brief and not finding.subject))
+def worst_of(findings: list[Finding]) -> Finding:
+    return min(findings, key=lambda finding: WORST_FIRST.index(finding.status))
+
+
+def group_by(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def group_status(findings: list[Finding]) -> Status:
+    """The worst status, but `skip` for a group that was blocked before any GPU passed: a tick would claim too much."""
+    worst, blocked = worst_of(findings), any(one.caused_by for one in findings)
+    a_gpu_passed = any(one.subject and one.status == "pass" for one in findings)
+    return "skip" if blocked and not a_gpu_passed and not worst.is_problem else worst.status
+
+
+def _passing_text(passes: list[Finding], gpus: int) -> str:
+    node_wide = dict.fromkeys(finding.brief for finding in passes if finding.brief and not finding.subject)
     on_gpus = Counter(finding.brief for finding in passes if finding.brief and finding.subject)
     work = ""
     if on_gpus:
         verb = "works" if len(on_gpus) == 1 else "work"
         work = f"{listed(list(on_gpus))} {verb} on {min(on_gpus.values())} of {gpus or max(on_gpus.values())}"
-    return ": ".join(filter(None, (", ".join(about), work))) or passes[-1].summary
+    return ": ".join(filter(None, (", ".join(node_wide), work))) or passes[-1].summary
 
 
-def group_line(group: str, findings: list[Finding], gpus: int) -> GroupLine:
-    worst = min(findings, key=lambda finding: WORST_FIRST.index(finding.status))
-    blocked = next((finding for finding in findings if finding.caused_by), None)
+def _group_text(findings: list[Finding], gpus: int) -> str:
+    status, worst = group_status(findings), worst_of(findings)
     passes = [finding for finding in findings if finding.status == "pass"]
-    if worst.status not in ("pass", "skip"):
-        return GroupLine(worst.status, [group], worst.brief or worst.summary)
-    if blocked and not any(finding.subject for finding in passes):
-        # A tick would claim more than was tried.
-        about = f"{passing_text(passes, gpus)}; the rest " if any(finding.brief for finding in passes) else ""
-        return GroupLine("skip", [group], f"{about}not tried, see {blocked.caused_by}")
-    return GroupLine(worst.status, [group], passing_text(passes, gpus) if passes else worst.brief or worst.summary)
+    if status == "pass":
+        return _passing_text(passes, gpus)
+    if status == "skip" and (cause := next((one.caused_by for one in findings if one.caused_by), None)):
+        tried = f"{_passing_text(passes, gpus)}; the rest " if any(finding.brief for finding in passes) else ""
+        return f"{tried}not tried, see {cause}"
+    return worst.brief or worst.summary
 
 
 def group_lines(report: Outline) -> list[GroupLine]:
-    groups: dict[str, list[Finding]] = {}
-    for finding in report.findings:
-        groups.setdefault(finding.group, []).append(finding)
-    lines = [group_line(group, findings, len(report.gpus)) for group, findings in groups.items()]
-    skipped: dict[str, GroupLine] = {}
-    for line in lines:
-        if line.status == "skip":
-            skipped.setdefault(line.text, GroupLine("skip", [], line.text)).groups += line.groups
-    return [line for line in lines if line.status != "skip"] + list(skipped.values())
+    """A line for each group. The skipped ones come last, and those with the same reason share a line."""
+    lines, skipped = [], dict[str, list[str]]()
+    for group, findings in group_by(report.findings, lambda one: one.group).items():
+        status, text = group_status(findings), _group_text(findings, len(report.gpus))
+        if status == "skip":
+            skipped.setdefault(text, []).append(group)
+        else:
+            lines.append(GroupLine(status, [group], text))
+    return lines + [GroupLine("skip", groups, text) for text, groups in skipped.items()]
 
 
-def fold(report: Outline, statuses: tuple[Status, ...]) -> list[Folded]:
-    """In the order of `statuses`."""
-    twins: dict[tuple[object, ...], list[Finding]] = {}
-    for status in statuses:
-        for one in (finding for finding in report.findings if finding.status == status):
-            twins.setdefault((one.id, status, one.owner, one.summary, one.fix, *one.commands), []).append(one)
-    return [
-        Folded(same[0], [one.subject for one in same if one.subject], evidence_of(report, same))
-        for same in twins.values()
-    ]
+def fold(report: Outline, statuses: Sequence[Status]) -> list[Folded]:
+    """The findings with these statuses, in that order, with those that differ only by GPU made one."""
+    chosen = [one for status in statuses for one in report.findings if one.status == status]
+    alike = group_by(chosen, lambda one: (one.id, one.status, one.owner, one.summary, one.fix, *one.commands))
+    return [_fold_into_one(report, findings) for findings in alike.values()]
 
 
-def evidence_of(report: Outline, twins: list[Finding]) -> list[str]:
+def _fold_into_one(report: Outline, findings: list[Finding]) -> Folded:
+    """Merge the evidence, naming the GPUs before a line that only some of them have."""
     lines: dict[str, list[str]] = {}
-    for finding in twins:
+    for finding in findings:
         for line in dict.fromkeys(finding.evidence):
             lines.setdefault(line, []).append(finding.subject or "")
-    return [line if len(on) == len(twins) else f"{where(report, on)}: {line}" for line, on in lines.items()]
+    evidence = [line if len(on) == len(findings) else f"{_name_gpus(report, on)}: {line}" for line, on in lines.items()]
+    subjects = [finding.subject for finding in findings if finding.subject]
+    return Folded(findings[0], subjects, evidence, _name_gpus(report, subjects))
 
 
-def where(report: Outline, subjects: list[str]) -> str:
+def _name_gpus(report: Outline, subjects: list[str]) -> str:
     indices = {gpu.id: gpu.index for gpu in report.gpus}
     if not subjects or not all(subject in indices for subject in subjects):
         return ", ".join(subjects)
-    return f"GPU{'s' * (len(subjects) > 1)} {ranges([indices[subject] for subject in subjects])}"
-
-
-def heading(report: Outline, folded: Folded) -> list[str]:
-    finding = folded.finding
-    owner = "undecided" if finding.status == "unknown" else OWNERS.get(finding.owner or "", "")
-    return list(filter(None, (finding.id, where(report, folded.subjects), owner)))
+    return f"{'GPUs' if len(subjects) > 1 else 'GPU'} {ranges([indices[subject] for subject in subjects])}"
 
 
 def title(report: Outline, home: str | None = None) -> list[str]:
-    found = report.python
-    python = found.path + (f" ({found.version})" if found.version else "") if found else None
-    if python and home and python.startswith(home + "/"):
+    python = report.python.label if report.python else ""
+    if home and python.startswith(home + "/"):
         python = "~" + python.removeprefix(home)
-    if python and found and found.via:
-        python += f" via {found.via}"
+    if report.python and report.python.via:
+        python += f" via {report.python.via}"
     return list(filter(None, (f"gpucheck {report.gpucheck}", report.host, report.job and f"job {report.job}", python)))
 
 
-def support_line(report: Outline) -> str | None:
-    if report.support and any(finding.owner == "site" for finding in report.findings):
-        return f"Cluster staff: {report.support} (`gpucheck bundle` writes the ticket)"
-    return None
+def support_line(report: Outline | ClusterReport, shown: list[Folded]) -> str | None:
+    """Say where tickets go, if the site has an address and one of the findings shown is its to mend."""
+    if not (report.support and any(one.finding.owner == "site" for one in shown)):
+        return None
+    command = "--bundle-on-fail DIR" if isinstance(report, ClusterReport) else "`gpucheck bundle`"
+    return f"Cluster staff: {report.support} ({command} writes the ticket)"
 
 
 def tally(report: Outline) -> str:
-    """Counts what the page shows: the same finding on eight GPUs is one."""
+    """Count the findings by status. The same finding on eight GPUs counts once, as it is shown once."""
     totals = Counter(folded.finding.status for folded in fold(report, WORST_FIRST))
-    parts = (
-        totals["fail"] and f"{totals['fail']} failed",
-        totals["unknown"] and f"{totals['unknown']} undecided",
-        totals["warn"] and count(totals["warn"], "warning"),
-        f"{totals['pass']} passed",
-        totals["skip"] and f"{totals['skip']} skipped",
-    )
-    return ", ".join(str(part) for part in parts if part)
+    warnings = "warning" if totals["warn"] == 1 else "warnings"
+    words = zip(WORST_FIRST, ("failed", "undecided", warnings, "passed", "skipped"), strict=True)
+    return ", ".join(f"{totals[status]} {word}" for status, word in words if totals[status] or status == "pass")
+
+
+def closing(report: Outline) -> list[str]:
+    """What follows the verdict on its line."""
+    return [tally(report), f"{report.seconds:.1f} s", *report.notes]

@@ -17,9 +17,9 @@ from gpucheck.report.model import SCHEMA, ClusterReport, LogReport, NodeReport, 
 
 R = TypeVar("R", NodeReport, ClusterReport)
 
-LARGEST_FILE, LARGEST_CLUSTER_FILE = 32 << 20, 1 << 30
-DEEPEST_NESTING = 64
-CLUSTER_START = re.compile(rb'"kind"\s*:\s*"cluster"')
+LARGEST_FILE, _LARGEST_CLUSTER_FILE = 32 << 20, 1 << 30
+_DEEPEST_NESTING = 64
+_CLUSTER_START = re.compile(rb'"kind"\s*:\s*"cluster"')
 
 AnyReport = Report | LogReport | ClusterReport
 
@@ -36,43 +36,43 @@ def packed(report: Report) -> NodeReport:
 
 
 def compact(report: NodeReport) -> NodeReport:
-    """Also lets go of the file's text, which the facts were a view of."""
+    """Strip the facts' whitespace. The copy also frees the file's text, of which they were a view."""
     report.facts = msgspec.Raw(msgspec.json.format(report.facts, indent=-1))
     return report
 
 
-def within_depth(document: object, name: str) -> Any:
-    """Redaction and comparison walk a report by recursion."""
+def _refuse_deep_nesting(document: object, name: str) -> Any:
+    """Return `document`, unless it is too deep for redaction and comparison, which recurse."""
     level = [document]
-    for _ in range(DEEPEST_NESTING + 1):
+    for _ in range(_DEEPEST_NESTING + 1):
         holders = [one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list)]
         if not holders:
             return document
         level = [item for holder in holders for item in holder]
-    raise UsageError(f"{name} is not a gpucheck report: it is nested more than {DEEPEST_NESTING} levels deep")
+    raise UsageError(f"{name} is not a gpucheck report: it is nested more than {_DEEPEST_NESTING} levels deep")
 
 
 def unpacked(report: NodeReport) -> Report:
-    facts = within_depth(msgspec.json.decode(report.facts), f"the report of {report.host}")
+    facts = _refuse_deep_nesting(msgspec.json.decode(report.facts), f"the report of {report.host}")
     fields = msgspec.structs.asdict(report)
     fields["facts"] = facts if isinstance(facts, dict) else {}
     return Report(**fields)
 
 
-def pieces(document: msgspec.Struct) -> Iterator[bytes]:
-    """A cluster's JSON comes a node a line, and is never whole in memory."""
+def json_chunks(document: object) -> Iterator[bytes]:
+    """Encode a document piece by piece. A cluster's comes a node a line, so that it is never whole in memory."""
     if not isinstance(document, ClusterReport):
         yield json.dumps(msgspec.to_builtins(document), indent=2).encode() + b"\n"
         return
     head = msgspec.to_builtins(msgspec.structs.replace(document, nodes={}))
     yield json.dumps(head, indent=2).removesuffix("}\n}").encode()
     for number, (name, node) in enumerate(document.nodes.items()):
-        yield b"%s\n    %s: %s" % (b"," * bool(number), encoded(name), encoded(node))
+        yield b"%s\n    %s: %s" % (b"," if number else b"", encoded(name), encoded(node))
     yield b"\n  }\n}\n"
 
 
-def to_json(document: msgspec.Struct) -> str:
-    return b"".join(pieces(document)).decode("utf-8", "replace")
+def to_json(document: object) -> str:
+    return b"".join(json_chunks(document)).decode("utf-8", "replace")
 
 
 def read(path: str) -> bytearray:
@@ -81,8 +81,8 @@ def read(path: str) -> bytearray:
         with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
             while len(data) <= limit and (more := file.read(1 << 20)):
                 data += more
-                if len(data) > limit and CLUSTER_START.search(data, 0, LARGEST_FILE):
-                    limit = LARGEST_CLUSTER_FILE
+                if len(data) > limit and _CLUSTER_START.search(data, 0, LARGEST_FILE):
+                    limit = _LARGEST_CLUSTER_FILE
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > limit:
@@ -90,8 +90,8 @@ def read(path: str) -> bytearray:
     return data
 
 
-def quickly(data: bytes | bytearray, kind: type[R]) -> R | None:
-    """None for all but plain UTF-8 of this kind: `parse` then reads it, or says what is wrong."""
+def try_decode(data: bytes | bytearray, kind: type[R]) -> R | None:
+    """Decode plain UTF-8 of this kind, fast. None for anything else, which `parse` can read or refuse."""
     try:
         report = msgspec.json.decode(data, type=kind)
     except (ValueError, RecursionError, msgspec.DecodeError):
@@ -100,10 +100,10 @@ def quickly(data: bytes | bytearray, kind: type[R]) -> R | None:
 
 
 def parse(data: bytes | bytearray, name: str) -> AnyReport:
-    if cluster := quickly(data, ClusterReport):
+    if cluster := try_decode(data, ClusterReport):
         return cluster
     try:
-        document = within_depth(json.loads(data), name)  # also takes a BOM, UTF-16 and UTF-32
+        document = _refuse_deep_nesting(json.loads(data), name)  # also takes a BOM, UTF-16 and UTF-32
         fields = document if isinstance(document, dict) else {}
         schema = fields.get("schema")
         if isinstance(schema, int) and schema > SCHEMA:
@@ -122,10 +122,9 @@ def load(path: str) -> AnyReport:
 
 
 def is_stream(path: str) -> bool:
-    """/dev/stdout or a pipe is written to, never replaced."""
-    return (
-        os.path.exists(path) and not os.path.isdir(path) and (not os.path.isfile(path) or path.startswith("/dev/std"))
-    )
+    """Whether the path is /dev/stdout, a pipe or the like, which is written to and never replaced."""
+    is_plain_file = os.path.isfile(path) and not path.startswith("/dev/std")
+    return os.path.exists(path) and not os.path.isdir(path) and not is_plain_file
 
 
 def ensure_writable(path: str, option: str = "--save", make_folder: bool = False) -> None:
@@ -145,7 +144,7 @@ def ensure_writable(path: str, option: str = "--save", make_folder: bool = False
 
 
 def save(report: AnyReport, path: str) -> None:
-    write(path, pieces(report))
+    write(path, json_chunks(report))
 
 
 def write(path: str, content: bytes | Iterable[bytes], private: bool = False) -> None:
@@ -155,13 +154,13 @@ def write(path: str, content: bytes | Iterable[bytes], private: bool = False) ->
             with open(path, "ab") as stream:
                 stream.writelines(data)
         else:
-            replace(os.path.realpath(path), data, private)
+            _replace_atomically(os.path.realpath(path), data, private)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
-def replace(path: str, data: Iterable[bytes], private: bool) -> None:
-    """A private file is never readable by others, even as a draft. Any other keeps the mode that it had."""
+def _replace_atomically(path: str, data: Iterable[bytes], private: bool) -> None:
+    """Write a draft and rename it. A private file is never readable by others; any other keeps its mode."""
     draft = os.path.join(os.path.dirname(path), f".gpucheck-{os.urandom(6).hex()}")
     try:
         with open(draft, "xb", opener=functools.partial(os.open, mode=0o600 if private else 0o666)) as file:

@@ -1,30 +1,20 @@
 """A log's diagnosis for a ticket or a chat."""
 
-from gpucheck.report.digest import OWNERS
-from gpucheck.report.log_text import closing, label, place
-from gpucheck.report.markdown import escape, fenced
+from gpucheck.report.log_text import closing, heading, place
+from gpucheck.report.markdown import bullets, escape, fenced, paragraph, verdict_line
 from gpucheck.report.model import LogReport
 
 
 def render(report: LogReport) -> str:
-    lines = [f"**{report.verdict.upper()}**: {escape('; '.join(closing(report)))}", ""]
+    lines = verdict_line(report.verdict, closing(report))
     for finding in report.findings:
-        where = escape(", ".join(place(finding)))
-        if finding.status in ("pass", "skip"):
-            kind = "Harmless" if finding.status == "pass" else "Only a consequence"
-            lines += [f"- {kind}: {escape(finding.summary)} ({where})", ""]
+        summary = f"{escape(finding.summary)} ({escape(', '.join(place(finding)))})"
+        if not finding.is_problem:
+            lines += [f"- {'Harmless' if finding.status == 'pass' else 'Only a consequence'}: {summary}", ""]
             continue
-        heading = ", ".join(filter(None, (f"{label(report, finding)}: {finding.id}", OWNERS.get(finding.owner or ""))))
-        lines += [
-            f"## {escape(heading)}",
-            "",
-            f"{escape(finding.summary)} ({where})",
-            "",
-            *fenced(finding.evidence, "text"),
-        ]
-        lines += [f"Your code: {escape(finding.frame)}", ""] if finding.frame else []
-        lines += [escape(finding.fix), ""] if finding.fix else []
-        lines += fenced(finding.commands, "sh")
+        lines += [f"## {escape(', '.join(heading(report, finding)))}", "", summary, ""]
+        lines += fenced(finding.evidence, "text") + paragraph(finding.frame and f"Your code: {finding.frame}")
+        lines += paragraph(finding.fix) + fenced(finding.commands, "sh")
         if finding.alternatives:
-            lines += ["The log also allows:", "", *(f"- {escape(text)}" for text in finding.alternatives), ""]
+            lines += paragraph("The log also allows:") + bullets(finding.alternatives)
     return "\n".join(lines)

@@ -1,17 +1,18 @@
 """The report for a ticket, a chat or a CI summary."""
 
 import re
+from collections.abc import Iterable, Sequence
 
 from gpucheck.report import digest
-from gpucheck.report.model import Report, Status
+from gpucheck.report.model import ClusterReport, Report, Status, Verdict
 from gpucheck.wording import harmless
 
 # An underscore inside a word is no markup, and CUDA's names are full of them.
-MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]|(?<=^\d)[.)](?= )")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]|(?<=^\d)[.)](?= )")
 
 
 def escape(text: str) -> str:
-    return MARKUP.sub(r"\\\g<0>", harmless(text).strip())
+    return _MARKUP.sub(r"\\\g<0>", harmless(text).strip())
 
 
 def fenced(lines: list[str], language: str) -> list[str]:
@@ -20,25 +21,41 @@ def fenced(lines: list[str], language: str) -> list[str]:
     return [fence + language, *map(harmless, lines), fence, ""] if lines else []
 
 
-def section(heading: list[str], folded: digest.Folded) -> list[str]:
-    finding = folded.finding
-    lines = [f"## {finding.status}: {escape(', '.join(heading))}", ""]
-    lines += [escape(finding.summary), "", *fenced(folded.evidence, "text")]
-    lines += [escape(finding.fix), ""] if finding.fix else []
-    return lines + fenced(finding.commands, "sh")
+def paragraph(*sentences: str | None) -> list[str]:
+    text = " ".join(filter(None, sentences))
+    return [escape(text), ""] if text else []
+
+
+def bullets(items: list[str]) -> list[str]:
+    return [*(f"- {escape(item)}" for item in items), ""] if items else []
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    first, *others = (f"| {' | '.join(map(escape, cells))} |" for cells in (header, *rows))
+    return [first, "|---" * len(header) + "|", *others, ""]
+
+
+def verdict_line(verdict: Verdict, closing: list[str]) -> list[str]:
+    return [f"**{verdict.upper()}**: {escape('; '.join(closing))}", ""]
+
+
+def shown_statuses(verbosity: int) -> tuple[Status, ...]:
+    return digest.WORST_FIRST if verbosity > 0 else ("fail", "unknown", "warn")
+
+
+def sections(report: Report | ClusterReport, findings: list[digest.Folded]) -> list[str]:
+    """A section for each finding, and then where tickets go."""
+    lines = []
+    for folded in findings:
+        finding = folded.finding
+        lines += [f"## {finding.status}: {escape(', '.join(folded.heading))}", "", *paragraph(finding.summary)]
+        lines += fenced(folded.evidence, "text") + paragraph(finding.fix) + fenced(finding.commands, "sh")
+    return lines + paragraph(digest.support_line(report, findings))
 
 
 def render(report: Report, verbosity: int) -> str:
-    closing = "; ".join([digest.tally(report), f"{report.seconds:.1f} s", *report.notes])
-    lines = [f"# {escape(', '.join(digest.title(report)))}", "", f"**{report.verdict.upper()}**: {escape(closing)}", ""]
+    lines = [f"# {escape(', '.join(digest.title(report)))}", "", *verdict_line(report.verdict, digest.closing(report))]
     if verbosity >= 0:
-        lines += ["| Group | Result | Detail |", "|---|---|---|"]
-        for line in digest.group_lines(report):
-            lines.append(f"| {escape(', '.join(line.groups))} | {line.status} | {escape(line.text)} |")
-        lines.append("")
-    statuses: tuple[Status, ...] = digest.WORST_FIRST if verbosity > 0 else ("fail", "unknown", "warn")
-    for folded in digest.fold(report, statuses):
-        lines += section(digest.heading(report, folded), folded)
-    if support := digest.support_line(report):
-        lines += [escape(support), ""]
-    return "\n".join(lines)
+        rows = [(", ".join(line.groups), line.status, line.text) for line in digest.group_lines(report)]
+        lines += table(("Group", "Result", "Detail"), rows)
+    return "\n".join(lines + sections(report, digest.fold(report, shown_statuses(verbosity))))

@@ -11,6 +11,7 @@ Status = Literal["pass", "warn", "fail", "skip", "unknown"]
 Owner = Literal["code", "environment", "site"]
 Verdict = Literal["pass", "warn", "fail", "undecided"]
 
+VERDICT_STATUS: dict[Verdict, Status] = {"pass": "pass", "warn": "warn", "fail": "fail", "undecided": "unknown"}
 EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "warn": 0, "fail": 1, "undecided": 3}
 
 
@@ -22,6 +23,7 @@ class Finding(Struct, kw_only=True):
     summary: str
     evidence: list[str] = []
     fix: str | None = None
+    staff_action: str | None = None  # what a ticket asks of staff, as in "reset and test the GPU"
     commands: list[str] = []
     caused_by: str | None = None
     brief: str | None = None  # a few words for the group's line
@@ -29,6 +31,10 @@ class Finding(Struct, kw_only=True):
     @property
     def group(self) -> str:
         return self.id.partition(".")[0]
+
+    @property
+    def is_problem(self) -> bool:
+        return self.status not in ("pass", "skip")
 
 
 class GpuEntry(Struct):
@@ -42,9 +48,13 @@ class Interpreter(Struct):
     version: str | None = None
     via: str | None = None
 
+    @property
+    def label(self) -> str:
+        return f"{self.path} ({self.version})" if self.version else self.path
+
 
 class Outline(Struct, kw_only=True):
-    """A node's report but for its facts."""
+    """A node's report without its facts."""
 
     schema: int
     kind: Literal["node"]
@@ -107,6 +117,11 @@ class LogFinding(Finding, kw_only=True):
     quote: list[str] = []  # the log's own words; also the start of `evidence`
     count: int = 1
     alternatives: list[str] = []
+    confirm_with: list[str] = []  # checks or groups; the last of `commands` runs them
+
+    @property
+    def fix_commands(self) -> list[str]:
+        return self.commands[:-1] if self.confirm_with else self.commands
 
 
 class LogFile(Struct):
@@ -127,9 +142,9 @@ class LogReport(Struct, kw_only=True):
 
 
 def verdict_of(findings: Sequence[Finding], strict: bool) -> Verdict:
-    seen = {finding.status for finding in findings}
-    if "fail" in seen or (strict and seen & {"warn", "unknown"}):
+    statuses = {finding.status for finding in findings}
+    if "fail" in statuses or (strict and statuses & {"warn", "unknown"}):
         return "fail"
-    if "unknown" in seen or seen <= {"skip"}:
+    if "unknown" in statuses or statuses <= {"skip"}:
         return "undecided"
-    return "warn" if "warn" in seen else "pass"
+    return "warn" if "warn" in statuses else "pass"

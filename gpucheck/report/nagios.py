@@ -3,39 +3,34 @@
 from collections.abc import Sequence
 
 from gpucheck.report import digest
-from gpucheck.report.model import Report, Verdict
+from gpucheck.report.model import Finding, Report, Verdict
 from gpucheck.wording import harmless
 
-STATES: dict[Verdict, tuple[str, int]] = {
-    "pass": ("OK", 0),
-    "warn": ("WARNING", 1),
-    "fail": ("CRITICAL", 2),
-    "undecided": ("UNKNOWN", 3),
-}
-LONGEST_TEXT = 400
-
-
-def exit_status(verdict: Verdict) -> int:
-    return STATES[verdict][1]
+EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "warn": 1, "fail": 2, "undecided": 3}
+_STATES = ("OK", "WARNING", "CRITICAL", "UNKNOWN")  # by exit status
+_LONGEST_TEXT = 400
 
 
 def line(verdict: Verdict, parts: Sequence[str]) -> str:
     # Nagios reads what follows a bar as performance data.
     text = harmless("; ".join(parts)).replace("|", "/").encode("ascii", "backslashreplace").decode()
-    return (
-        f"GPUCHECK {STATES[verdict][0]} - {text if len(text) <= LONGEST_TEXT else text[: LONGEST_TEXT - 3] + '...'}\n"
-    )
+    if len(text) > _LONGEST_TEXT:
+        text = text[: _LONGEST_TEXT - 3] + "..."
+    return f"GPUCHECK {_STATES[EXIT_STATUS[verdict]]} - {text}\n"
+
+
+def worst_first(problems: list[tuple[Finding, str]]) -> list[str]:
+    """Word each finding and its place as in "site fail gpu.ecc GPU-5e1c: ...", a site's before a user's."""
+    ordered = sorted(problems, key=lambda pair: (digest.WORST_FIRST.index(pair[0].status), pair[0].owner != "site"))
+    parts = []
+    for one, place in ordered:
+        words = filter(None, (one.owner, one.status, one.id, place))
+        parts.append(f"{' '.join(words)}: {one.summary.removesuffix('.')}")
+    return parts
 
 
 def render(report: Report) -> str:
-    """The worst problem leads, a site's before a user's, as in `CRITICAL - site fail gpu.ecc GPU-5e1c: ...`."""
-    problems = digest.fold(report, ("fail", "unknown", "warn"))
-    problems.sort(key=lambda one: (digest.WORST_FIRST.index(one.finding.status), one.finding.owner != "site"))
-    parts = []
-    for problem in problems:
-        finding = problem.finding
-        # Staff know a GPU by its UUID: CUDA's index depends on the job.
-        subjects = ",".join(subject[:12] for subject in problem.subjects)
-        words = filter(None, (finding.owner, finding.status, finding.id, subjects))
-        parts.append(f"{' '.join(words)}: {finding.summary.removesuffix('.')}")
+    # Staff know a GPU by its UUID: CUDA's index depends on the job.
+    problems = digest.fold(report, digest.WORST_LAST)
+    parts = worst_first([(one.finding, ",".join(uuid[:12] for uuid in one.subjects)) for one in problems])
     return line(report.verdict, parts or [digest.tally(report), *report.notes])

@@ -12,14 +12,14 @@ from gpucheck.errors import UsageError
 from gpucheck.report import files
 from gpucheck.report.model import ClusterReport, Report
 
-LOCK_SECONDS = 10.0  # after which its holder is taken to have died
-SAME_LAUNCH_SECONDS = 60.0
+_LOCK_SECONDS = 10.0  # after which its holder is taken to have died
+_SAME_LAUNCH_SECONDS = 60.0
 
 
 @contextlib.contextmanager
 def _locked(path: str) -> Iterator[None]:
     """Keep other nodes from writing between our reading and writing. Making a folder is atomic on any file system."""
-    lock, give_up = f"{path}.lock", time.monotonic() + LOCK_SECONDS
+    lock, give_up = f"{path}.lock", time.monotonic() + _LOCK_SECONDS
     while time.monotonic() < give_up:
         try:
             os.mkdir(lock)
@@ -50,7 +50,7 @@ def _must_keep(path: str, report: Report | ClusterReport, restarts: int) -> bool
         if same_job and restarts:
             return True
         if isinstance(earlier, Report) and isinstance(report, Report) and earlier.host != report.host:
-            return same_job or _start_of(earlier) + earlier.seconds > _start_of(report) - SAME_LAUNCH_SECONDS
+            return same_job or _start_of(earlier) + earlier.seconds > _start_of(report) - _SAME_LAUNCH_SECONDS
     return False
 
 

@@ -4,19 +4,18 @@ import textwrap
 from dataclasses import dataclass
 
 from gpucheck.report import digest
-from gpucheck.report.model import Outline, Status, Verdict
+from gpucheck.report.model import VERDICT_STATUS, Outline, Status, Verdict
 from gpucheck.wording import harmless
 
-MARKS: dict[Status, tuple[str, str, str]] = {  # Unicode, ASCII, colour
+_MARKS: dict[Status, tuple[str, str, str]] = {  # Unicode, ASCII, colour
     "pass": ("✓", "+", "32"),
     "warn": ("!", "!", "33"),
     "fail": ("✗", "x", "31"),
     "unknown": ("?", "?", "35"),
     "skip": ("–", "-", "2"),
 }
-VERDICT_LOOKS: dict[Verdict, Status] = {"pass": "pass", "warn": "warn", "fail": "fail", "undecided": "unknown"}
 BOLD, DIM, COMMAND = "1", "2", "36"
-USUAL_EVIDENCE = 16
+_USUAL_EVIDENCE = 16
 
 
 @dataclass(frozen=True)
@@ -43,25 +42,35 @@ class Page:
         return f"\x1b[{colour}m{text}\x1b[0m" if self.style.colour and colour else text
 
     def mark(self, status: Status) -> str:
-        fancy, plain, colour = MARKS[status]
+        fancy, plain, colour = _MARKS[status]
         return self.paint(fancy if self.style.unicode else plain, colour)
 
-    def verdict(self, verdict: Verdict) -> str:
-        return self.paint(verdict.upper(), f"{BOLD};{MARKS[VERDICT_LOOKS[verdict]][2]}")
-
     def add(self, text: str, indent: int = 0, lead: str = "", colour: str = "") -> None:
-        """`lead` takes the place of the first line's indent. Paths are never split."""
+        """Add `text`, wrapped between words. `lead` takes the place of the first line's indent."""
         room = max(20, self.style.width - indent)
         parts = textwrap.wrap(self.clean(text), room, break_long_words=False, break_on_hyphens=False) or [""]
         for number, part in enumerate(parts):
             self.lines.append((lead if lead and not number else " " * indent) + self.paint(part, colour))
+
+    def add_commands(self, commands: list[str]) -> None:
+        """Add each command on one line, however long, so that it can be pasted."""
+        self.lines += ["    " + self.paint(self.clean(command), COMMAND) for command in commands]
+
+    def add_verdict(self, verdict: Verdict, closing: list[str]) -> None:
+        """Add the last line. It is never wrapped, so that `tail -1` of a log is the whole verdict."""
+        word = self.paint(verdict.upper(), f"{BOLD};{_MARKS[VERDICT_STATUS[verdict]][2]}")
+        self.gap()
+        self.lines.append(f"{word}  {self.clean(self.separator.join(closing))}")
+
+    def text(self) -> str:
+        return "\n".join(self.lines) + "\n"
 
     def gap(self) -> None:
         if self.lines:
             self.lines.append("")
 
 
-def add_groups(page: Page, report: Outline) -> None:
+def _add_groups(page: Page, report: Outline) -> None:
     lines = digest.group_lines(report)
     width = max((len(page.clean(line.groups[0])) for line in lines if line.status != "skip"), default=0)
     for line in lines:
@@ -72,18 +81,27 @@ def add_groups(page: Page, report: Outline) -> None:
             page.add(line.text, width + 6, lead + page.clean(line.groups[0]).ljust(width + 2))
 
 
-def add_finding(page: Page, heading: list[str], folded: digest.Folded) -> None:
+def add_finding(page: Page, folded: digest.Folded) -> None:
     finding = folded.finding
-    page.add(page.separator.join(heading), 2, page.mark(finding.status) + " ", BOLD)
+    page.add(page.separator.join(folded.heading), 2, page.mark(finding.status) + " ", BOLD)
     page.add(finding.summary, 2)
-    hidden = len(folded.evidence) - USUAL_EVIDENCE if page.style.verbosity < 1 else 0
-    for line in folded.evidence[:USUAL_EVIDENCE] if hidden > 1 else folded.evidence:
+    hidden = len(folded.evidence) - _USUAL_EVIDENCE if page.style.verbosity < 1 else 0
+    for line in folded.evidence[:_USUAL_EVIDENCE] if hidden > 1 else folded.evidence:
         page.add(line, 4, "  " + page.paint("·" if page.style.unicode else "-", DIM) + " ", DIM)
     if hidden > 1:
         page.add(f"({hidden} more lines with -v)", 4, colour=DIM)
     if finding.fix:
         page.add(finding.fix, 2)
-    page.lines += ["    " + page.paint(page.clean(command), COMMAND) for command in finding.commands]
+    page.add_commands(finding.commands)
+
+
+def add_problems(page: Page, problems: list[digest.Folded], support: str | None) -> None:
+    for problem in problems:
+        page.gap()
+        add_finding(page, problem)
+    if support:
+        page.gap()
+        page.add(support)
 
 
 def render(report: Outline, style: Style) -> str:
@@ -91,26 +109,13 @@ def render(report: Outline, style: Style) -> str:
     if style.verbosity >= 0:
         page.add(page.separator.join(digest.title(report, style.home)), colour=BOLD)
         page.gap()
-        add_groups(page, report)
+        _add_groups(page, report)
     if style.verbosity > 0:
         page.gap()
         for folded in digest.fold(report, ("pass", "skip")):
-            add_finding(page, digest.heading(report, folded), folded)
-    for folded in digest.fold(report, ("warn", "unknown", "fail")):
-        page.gap()
-        add_finding(page, digest.heading(report, folded), folded)
-    if support := digest.support_line(report):
-        page.gap()
-        page.add(support)
-    page.gap()
-    # Never wrapped, so that `tail -1` of a log is the whole verdict.
-    closing = page.separator.join(
-        [
-            digest.tally(report),
-            f"{report.seconds:.1f} s",
-            *report.notes,
-            *([report.host] if style.verbosity < 0 else []),
-        ]
-    )
-    page.lines.append(f"{page.verdict(report.verdict)}  {page.clean(closing)}")
-    return "\n".join(page.lines) + "\n"
+            add_finding(page, folded)
+    problems = digest.fold(report, digest.WORST_LAST)
+    add_problems(page, problems, digest.support_line(report, problems))
+    host = [report.host] if style.verbosity < 0 else []  # there is no title to name it
+    page.add_verdict(report.verdict, digest.closing(report) + host)
+    return page.text()

@@ -42,8 +42,16 @@ def test_fields(signature):
         assert signature.install, "a node check words the command for its own environment"
     parse_names([signature.confirm or ""])
     texts = " ".join([signature.summary, signature.fix or "", *signature.commands, *signature.alternatives])
+    texts += signature.staff_action or ""
     assert texts.isascii()
     assert set(re.findall(r"(?<![$%])\{(\w+)\}", texts)) <= {"values", *re.compile(signature.pattern or "").groupindex}
+
+
+@each_signature
+def test_a_fix_that_mentions_staff_has_their_action(signature):
+    assert bool(signature.staff_action) == ("staff" in (signature.fix or ""))
+    if signature.staff_action:
+        assert re.fullmatch(r"[a-z].*[^.]", signature.staff_action), "it follows 'please', and the ticket ends it"
 
 
 @each_signature

@@ -7,14 +7,14 @@ from gpucheck.report.model import NodeReport
 
 
 def open_all(paths: list[str], as_one: bool = False) -> list[archive.Saved]:
-    """With `as_one`, reports that are all of one host are merged too, as JSON output must be one document."""
+    """Open each file, and merge reports of several nodes. `as_one` merges those of one host too, for JSON output."""
     if len(paths) == 1:
         return [archive.open_saved(paths[0])]
     opened: list[NodeReport | archive.Saved] = []
     unreadable: dict[str, str] = {}
     for path in paths:
         data = files.read(path)
-        if node := files.quickly(data, NodeReport):
+        if node := files.try_decode(data, NodeReport):
             opened.append(files.compact(node))
             continue
         try:
