@@ -119,7 +119,7 @@ class Bench:
                 print(f"  without a fault, the scene '{label}' has {sound.problems}")
             for row, name in enumerate(sorted(left & sound.reached)):
                 for column, fault in enumerate(self.faults):
-                    at = "@1" if (row + column) % 2 and name != "nvml.prepare" else ""  # which has no step
+                    at = "@1" if (row + column) % 2 and name != "nvidia.nvml:prepare" else ""  # which has no step
                     cases[f"{name} {fault}{at}"] = functools.partial(self.probe_case, scene, sound, name, fault, at)
             left -= sound.reached
         if left:

@@ -16,13 +16,13 @@ from gpucheck.bundle.secrets import Secrets
 from gpucheck.cli import output
 from gpucheck.cli.options import Format
 from gpucheck.domains.cuda import mask
-from gpucheck.domains.driver.facts import CudaStart
+from gpucheck.domains.driver.probes import CUDA_START
 from gpucheck.errors import UsageError
 from gpucheck.explain import reader
 from gpucheck.explain.catalogue import signatures
 from gpucheck.explain.diagnose import explain_logs
 from gpucheck.node.policy_files import load_policy, tables
-from gpucheck.process.python import Interpreter
+from gpucheck.process.python import PythonProcess
 from gpucheck.report import files
 from probes.nvidia.kernel_log import parse_log
 
@@ -89,8 +89,8 @@ for line in eval(open(sys.argv[1]).read(), {"nan": float("nan"), "inf": float("i
     async def ask():
         raised = []
         asyncio.get_running_loop().set_exception_handler(lambda _, context: raised.append(context))
-        probe = Interpreter([sys.executable, "-IS", "-c", script, str(tmp_path / "lines")], time.monotonic() + 60)
-        task = await probe.call(CudaStart, "nvidia.cuda:start")
+        probe = PythonProcess([sys.executable, "-IS", "-c", script, str(tmp_path / "lines")], time.monotonic() + 60)
+        task = await probe.call(CUDA_START)
         await probe.close()
         return task, raised
 

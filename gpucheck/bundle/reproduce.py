@@ -13,7 +13,6 @@ from gpucheck.domains.python.facts import Target
 from gpucheck.domains.torch.probes import COUNT_AMD_GPUS
 from gpucheck.engine.check import Check
 from gpucheck.engine.probe_spec import AnyProbe, Arguments
-from gpucheck.report.log_text import CONFIRM
 from gpucheck.report.model import LogFinding
 from gpucheck.schedulers.job import Job
 from gpucheck.wording import harmless
@@ -36,9 +35,8 @@ def check_to_repeat(case: Case) -> tuple[str, str | None, bool]:
     for finding in (problem.finding for problem in problems if problem.finding.status == lead):
         if not isinstance(finding, LogFinding):
             return finding.id, finding.subject, True
-    confirming = (command for problem in problems for command in problem.finding.commands)
-    names = next((command.removeprefix(CONFIRM) for command in confirming if command.startswith(CONFIRM)), "cuda")
-    return names.split(",")[-1], None, False
+    confirming = (one.finding.confirm_with for one in problems if isinstance(one.finding, LogFinding))
+    return next(filter(None, confirming), ["cuda"])[-1], None, False
 
 
 def _check_named(name: str) -> Check:

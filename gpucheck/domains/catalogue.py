@@ -76,3 +76,6 @@ def parse_names(values: Iterable[str]) -> frozenset[str]:
 
 def of_cluster(names: Iterable[str]) -> frozenset[str]:
     return frozenset(name for name in names if name.partition(".")[0] == CLUSTER)
+
+
+ALL_CHECKS = CHECKS

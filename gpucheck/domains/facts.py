@@ -123,7 +123,11 @@ class CpuFacts(DriverFacts, kw_only=True):
 
 class HostFacts(JobFacts, kw_only=True):
     host: Host
+
+
+class NetworkFacts(HostFacts, kw_only=True):
     fabric: Fabric
+    rpc: Rpc
 
 
 class JitFacts(FrameworkFacts, kw_only=True):
@@ -136,10 +140,6 @@ class LinkFacts(FrameworkFacts, kw_only=True):
 
 class LoadFacts(DriverFacts, kw_only=True):
     load: Load
-
-
-class NetworkFacts(HostFacts, kw_only=True):
-    rpc: Rpc
 
 
 class RpcFacts(NetworkFacts, kw_only=True):

@@ -5,8 +5,6 @@ from gpucheck.report.model import LogFinding, LogReport
 from gpucheck.report.text import BOLD, DIM, Page, Style
 from gpucheck.wording import count
 
-CONFIRM = "gpucheck --only "
-
 
 def place(finding: LogFinding) -> list[str]:
     file = "standard input" if finding.file == "-" else finding.file

@@ -27,7 +27,6 @@ class Finding(Struct, kw_only=True):
     commands: list[str] = []
     caused_by: str | None = None
     brief: str | None = None  # a few words for the group's line
-    staff_action: str | None = None
 
     @property
     def group(self) -> str:

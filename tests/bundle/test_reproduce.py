@@ -38,7 +38,8 @@ def test_it_sees_the_same_fault_and_none_after_the_repair(node, tools, fault, sa
     broken = run_script(node, bundle)
     assert (broken.returncode, says in broken.stdout) == (1, True)
     repaired = run_script(node.equip(2), bundle)
-    assert (repaired.returncode, repaired.stderr, repaired.stdout.splitlines()[-1]) == (0, "", "No fault was seen.")
+    assert (repaired.returncode, repaired.stderr) == (0, "")
+    assert repaired.stdout.splitlines()[-1].startswith("No step failed.")
 
 
 def test_it_runs_on_python_36(node, tools):
@@ -84,7 +85,9 @@ def test_load_and_link_scripts_see_a_fault_only_where_there_is_one(node, check_i
     assert (broken.returncode, says in broken.stdout) == (1, True)
 
 
-@pytest.mark.parametrize("check_id", ["gpu.ecc", "host.write", "host.shm", "network.port", "job.ranks", "libs.wheels"])
+@pytest.mark.parametrize(
+    "check_id", ["gpu.ecc", "gpu.power_limit", "host.write", "host.shm", "network.port", "job.ranks", "libs.wheels"]
+)
 def test_reading_scripts_run_cleanly_on_a_healthy_node(node, check_id):
     (node.folder / "reproduce.py").write_text(script_for(check_id))
     process = node.execute(sys.executable, node.folder / "reproduce.py")

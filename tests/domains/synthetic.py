@@ -4,9 +4,10 @@ import copy
 
 import msgspec
 
+from gpucheck.domains.catalogue import CHECKS
 from gpucheck.domains.facts import Facts
-from gpucheck.engine.evaluate import evaluate
 from gpucheck.engine.selection import Selection
+from gpucheck.node.judge import judge_node
 from tests.domains.cases import ADDITIONS
 from tests.domains.steps import ok, oks
 
@@ -79,6 +80,7 @@ CORE = {
         "xla": {"devices": ok(["GPU"]), "compile": ok()},
     },
     "xla": {"searches": ok([SEARCH]), "variables": ok([]), "copies": ok([])},
+    "readings": {"Power": {"0": {"limits": ok({"current": 70, "default": 70})}}},
     "cpu": {"cores": ok({"affinity": list(range(8)), "on_node": 64, "spinners": 4}), "windows": ok([{"share": 1.0}])},
 }
 
@@ -87,11 +89,11 @@ def changed(original, changes):
     """`changes` maps dotted paths to new values."""
     document = msgspec.json.decode(msgspec.json.encode(original))
     for path, value in changes.items():
-        *parents, last = [int(key) if key.isdigit() else key for key in path.split(".")]
+        *parents, last = path.split(".")
         holder = document
         for key in parents:
-            holder = holder.setdefault(key, {}) if isinstance(holder, dict) else holder[key]
-        holder[last] = copy.deepcopy(value)
+            holder = holder.setdefault(key, {}) if isinstance(holder, dict) else holder[int(key)]
+        holder[last if isinstance(holder, dict) else int(last)] = copy.deepcopy(value)
     return document
 
 
@@ -99,12 +101,12 @@ HEALTHY = changed(CORE, ADDITIONS)
 
 
 def facts_with(changes):
-    return msgspec.convert(changed(HEALTHY, changes), Facts)
+    return msgspec.convert(changed(HEALTHY, changes), Facts, str_keys=True)
 
 
 def findings_of(changes, deep=True, **names):
-    selection = Selection(**{option: frozenset(value.split(",")) for option, value in names.items()}, deep=deep)
-    return evaluate(facts_with(changes), selection)
+    selection = Selection(CHECKS, **{option: frozenset(value.split(",")) for option, value in names.items()}, deep=deep)
+    return judge_node(facts_with(changes), selection)
 
 
 def problems_of(changes, **options):

@@ -3,8 +3,7 @@
 import msgspec
 import pytest
 
-from gpucheck.process.steps import Step, Task
-from gpucheck.process.unfinished import NO_TIME, unfinished
+from gpucheck.process.steps import NO_TIME, Step, Task
 from tests.domains.cases import FIRES
 from tests.domains.cases.gpu import board
 from tests.domains.synthetic import facts_with, findings_of, problems_of
@@ -20,13 +19,13 @@ def tasks_in(part, path=""):
             yield from tasks_in(inner, f"{path}{name}.")
 
 
-TASKS = dict(tasks_in(facts_with({})))
+TASKS = dict(tasks_in(facts_with({}))) | {"readings.Power.0": ["limits"]}
 
 
 def ending(path, state="not_run", at=0):
     rest = {f"{path}.{step}": {} for step in TASKS[path][at:]}
     last = {f"{path}.{TASKS[path][at]}": {"state": state, "message": "why"}}
-    return {**rest, **last, f"{path}.log": unfinished("why", [])}
+    return {**rest, **last, f"{path}.unfinished": "why"}
 
 
 @pytest.mark.parametrize("path", TASKS)
@@ -50,7 +49,7 @@ def test_tasks_that_fall_silent_together_are_one_finding():
 
 
 def test_tasks_that_a_hang_left_no_time_for_point_at_it():
-    changes = ending("cublas") | {"cublas.log": unfinished(NO_TIME, [])} | ending("cpu", "timed_out")
+    changes = ending("cublas") | {"cublas.unfinished": NO_TIME} | ending("cpu", "timed_out")
     assert problems_of(changes) == [("cpu.cores", "unknown")]
 
 
@@ -65,5 +64,5 @@ def test_a_warning_about_something_else_does_not_hide_a_silence():
 
 
 def test_the_silence_of_another_jobs_gpu_decides_nothing():
-    changes = {"nvml_gpus": [board(0), {"log": unfinished("why", [])}], "job.variables.CUDA_VISIBLE_DEVICES": "0"}
+    changes = {"nvml_gpus": [board(0), {"unfinished": "why"}], "job.variables.CUDA_VISIBLE_DEVICES": "0"}
     assert problems_of(changes) == []

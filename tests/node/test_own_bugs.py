@@ -22,7 +22,7 @@ def edit(probe, old, new):
 {change}
 main()
 """
-BROKEN_COLLECTOR = "host.observer = None"
+BROKEN_COLLECTOR = "host.STORAGE = None"
 
 
 def with_bug(node, change, *arguments, env=None):
@@ -80,7 +80,7 @@ def test_an_exception_in_a_check_keeps_its_traceback(node):
 
 
 def test_an_exception_outside_the_check_is_one_line_until_it_is_debugged(node):
-    change = "collect.gather = None"
+    change = "collect._Schedule = None"
     done = with_bug(node, change)
     assert done.returncode == 3
     assert re.fullmatch(r"gpucheck: internal error.*TypeError.*collect\.py:\d+; GPUCHECK_DEBUG=1.*\n", done.stderr)

@@ -9,10 +9,10 @@ import time
 import psutil
 import pytest
 
+from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.process import python as interpreter
-from gpucheck.process.python import Interpreter
+from gpucheck.process.python import PythonProcess
 from gpucheck.process.steps import NOT_RUN, Step, Task
-from gpucheck.process.unfinished import why_unfinished
 
 HANG_GUARD = 60
 TRIALS = """
@@ -41,13 +41,17 @@ class Answer(Task):
     pid: Step[int] = NOT_RUN
 
 
+def trial(name):
+    return ProbeSpec(f"runtime.trials:{name}", Answer)
+
+
 @pytest.fixture
 def with_root(monkeypatch, tmp_path):
     monkeypatch.setitem(interpreter.probe_sources(), "runtime.trials", TRIALS)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
 
     async def run(work):
-        root = Interpreter(None, time.monotonic() + HANG_GUARD)
+        root = PythonProcess(None, time.monotonic() + HANG_GUARD)
         try:
             await work(root)
         finally:
@@ -73,7 +77,7 @@ def is_gone(pid):
 
 async def hang_in(start, note):
     """The task, and the ids of its process and of a daemon that it started."""
-    task = asyncio.ensure_future(start(Answer, "runtime.trials:hang", note=str(note)))
+    task = asyncio.ensure_future(start(trial("hang"), note=str(note)))
     await until(note.exists)
     return task, [int(pid) for pid in note.read_text().split()]
 
@@ -84,7 +88,7 @@ def test_a_closed_branch_takes_its_forks_and_their_daemons_along(with_root, tmp_
         _, pids = await hang_in(branch.fork, tmp_path / "note")
         await branch.close()
         await until(lambda: all(map(is_gone, pids)))
-        assert (await root.branch().fork(Answer, "runtime.trials:pid")).pid.ok
+        assert (await root.branch().fork(trial("pid"))).pid.ok
 
     with_root(work)
 
@@ -98,8 +102,8 @@ def test_a_fork_dies_with_its_ancestor_and_is_not_blamed(with_root, tmp_path, ge
         task, (fork, daemon) = await hang_in(branch.fork, tmp_path / "note")
         daemons.append(daemon)
         os.kill(psutil.Process(fork).parents()[generations - 1].pid, signal.SIGKILL)
-        for answer in (await task, await branch.fork(Answer, "runtime.trials:pid")):
-            assert (answer.pid.state, "killed by SIGKILL" in why_unfinished(answer)) == ("not_run", True)
+        for answer in (await task, await branch.fork(trial("pid"))):
+            assert (answer.pid.state, "killed by SIGKILL" in answer.unfinished) == ("not_run", True)
         await until(lambda: is_gone(fork))
 
     with_root(work)
@@ -110,9 +114,9 @@ def test_a_hung_branch_with_a_full_command_pipe_holds_up_no_other(with_root, tmp
     async def work(root):
         hung = root.branch()
         await hang_in(hung.call, tmp_path / "note")
-        waiting = asyncio.ensure_future(hung.fork(Answer, "runtime.trials:pid", padding="x" * (2 << 20)))
+        waiting = asyncio.ensure_future(hung.fork(trial("pid"), padding="x" * (2 << 20)))
         await asyncio.sleep(0)
-        assert (await root.branch().fork(Answer, "runtime.trials:pid", padding="x" * (1 << 18))).pid.ok
+        assert (await root.branch().fork(trial("pid"), padding="x" * (1 << 18))).pid.ok
         assert not waiting.done()
 
     with_root(work)
@@ -121,13 +125,13 @@ def test_a_hung_branch_with_a_full_command_pipe_holds_up_no_other(with_root, tmp
 def test_forks_beyond_the_limit_on_files_are_refused_and_leak_nothing(with_root, tmp_path):
     async def work(root):
         branch = root.branch()
-        server = psutil.Process((await branch.call(Answer, "runtime.trials:pid")).pid.value)
+        server = psutil.Process((await branch.call(trial("pid"))).pid.value)
         before = server.num_fds()
-        await branch.call(Task, "runtime.trials:limit", files=before + 2)
-        assert "ulimit -n" in why_unfinished(await branch.fork(Answer, "runtime.trials:pid"))
+        await branch.call(trial("limit"), files=before + 2)
+        assert "ulimit -n" in (await branch.fork(trial("pid"))).unfinished
         assert server.num_fds() == before
-        await branch.call(Task, "runtime.trials:limit", files=resource.getrlimit(resource.RLIMIT_NOFILE)[0])
-        assert (await branch.fork(Answer, "runtime.trials:pid")).pid.ok
+        await branch.call(trial("limit"), files=resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+        assert (await branch.fork(trial("pid"))).pid.ok
 
     with_root(work)
 
@@ -135,8 +139,19 @@ def test_forks_beyond_the_limit_on_files_are_refused_and_leak_nothing(with_root,
 def test_forks_still_answer_after_an_import_has_ignored_its_children(with_root):
     async def work(root):
         branch = root.branch()
-        await branch.call(Task, "runtime.trials:ignore_children")
-        answers = [await branch.fork(Answer, "runtime.trials:pid") for _ in range(2)]
+        await branch.call(trial("ignore_children"))
+        answers = [await branch.fork(trial("pid")) for _ in range(2)]
         assert [(answer.pid.ok, answer.log) for answer in answers] == [(True, [])] * 2
+
+    with_root(work)
+
+
+def test_a_retired_branch_has_exited_by_itself(with_root):
+    async def work(root):
+        branch = root.branch()
+        pid = (await branch.call(trial("pid"))).pid.value
+        await branch.retire()
+        assert branch.ended == "the process exited with status 0"
+        assert is_gone(pid)
 
     with_root(work)

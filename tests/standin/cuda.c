@@ -200,6 +200,14 @@ static bool take_exclusively(int gpu) {
     return !flock(open(path, O_RDONLY), LOCK_EX | LOCK_NB);
 }
 
+/* Traced as "new_context". With one_at_a_time=1 the node's processes take turns, as with a real driver. */
+static void make_context(int gpu) {
+    int turn = number("one_at_a_time", NO_GPU, 0) ? open("/dev/nvidiactl", O_RDONLY) : -1;
+    if (turn >= 0) flock(turn, LOCK_EX);
+    injected_fault("new_context", gpu);
+    if (turn >= 0) close(turn);
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     ON_DEVICE("cuDevicePrimaryCtxRetain", device);
     int mode = number("mode", gpu, CU_COMPUTEMODE_DEFAULT);
@@ -207,6 +215,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     if (mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS && !contexts[device].active && !take_exclusively(gpu))
         return CUDA_ERROR_DEVICE_UNAVAILABLE;
     if (free_mib(gpu) < 0) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (!contexts[device].active) make_context(gpu);
     contexts[device].active = 1;
     *context = &contexts[device];
     return CUDA_SUCCESS;

@@ -183,3 +183,15 @@ nvmlReturn_t nvmlDeviceGetGridLicensableFeatures(nvmlDevice_t device, nvmlGridLi
     *features = (nvmlGridLicensableFeatures_t){1, 1, {{.featureState = !SET("unlicensed"), .featureEnabled = 1}}};
     return NVML_SUCCESS;
 }
+
+nvmlReturn_t nvmlDeviceGetPowerManagementLimit(nvmlDevice_t device, unsigned *milliwatts) {
+    ON_DEVICE("nvmlDeviceGetPowerManagementLimit");
+    *milliwatts = 1000 * number("watts", gpu, 70);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPowerManagementDefaultLimit(nvmlDevice_t device, unsigned *milliwatts) {
+    ON_DEVICE("nvmlDeviceGetPowerManagementDefaultLimit");
+    *milliwatts = 1000 * number("default_watts", gpu, 70);
+    return NVML_SUCCESS;
+}

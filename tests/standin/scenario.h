@@ -12,6 +12,8 @@
  *   vgpu=1            a virtual GPU; unlicensed=1: without its licence
  *   recovery=N        the recovery action; without it, the driver has no such field
  *   clock_events=N celsius=35 max_celsius=87
+ *   watts=70 default_watts=70    power limits
+ *   one_at_a_time=1   contexts are made in turn; new_context=slow makes each take slow_ms
  *   nvlinks=N         links that the GPU has; the first nvlinks_down=N are down, or asleep with nvlinks_asleep=1
  *   fabric=N          the fabric's state, with fabric_status=N and fabric_health=N
  *   mig=1             MIG is on, with one instance; mig=2: on, with none

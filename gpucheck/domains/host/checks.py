@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-from gpucheck.domains.facts import HostFacts
+from gpucheck.domains.facts import HostFacts, NetworkFacts
 from gpucheck.domains.host.debug_variables import DEBUG_VARIABLES
 from gpucheck.domains.host.facts import Limit
 from gpucheck.domains.host.probes import LIMITS
@@ -151,7 +151,7 @@ def processes(facts: HostFacts) -> Result:
 
 
 @check("host.locked_memory", "RDMA may lock enough memory", needs=[LIMITS, FABRIC])
-def locked_memory(facts: HostFacts) -> Result:
+def locked_memory(facts: NetworkFacts) -> Result:
     """InfiniBand, RoCE and EFA lock their buffers, within ulimit -l; CUDA's pinned memory does not count. So this
     warns, under 1 GiB, only in a job of several nodes that can open such a port."""
     step, least = facts.host.limits.locked_memory, facts.policy.host.min_locked_mib * MIB

@@ -20,7 +20,7 @@ from gpucheck.domains.libs.faults import (
     import_of,
     numpy_complaints,
 )
-from gpucheck.domains.libs.probes import FRAMEWORKS, PACKAGES
+from gpucheck.domains.libs.probes import FRAMEWORK_PROBES, PACKAGES
 from gpucheck.domains.libs.shadowing import SHADOWING, places, proven_remedy, removes
 from gpucheck.domains.packages.broken import is_met, show_whole_error
 from gpucheck.domains.packages.changes import Change
@@ -51,7 +51,7 @@ def installed(facts: FrameworkFacts) -> list[str]:
 
 
 def _first_frameworks_work(facts: FrameworkFacts) -> list[AnyProbe]:
-    return [next((one for one in FRAMEWORKS if facts.package(one.name)), FRAMEWORKS[0]).work]
+    return [next((one for one in FRAMEWORK_PROBES if facts.package(one.name)), FRAMEWORK_PROBES[0]).work]
 
 
 def no_framework(facts: FrameworkFacts) -> Result | None:

@@ -10,7 +10,7 @@ from gpucheck.domains.tensorflow.probes import TENSORFLOW
 from gpucheck.domains.torch.probes import TORCH
 from gpucheck.engine.probe_spec import AnyProbe, ProbeSpec
 
-FRAMEWORKS = (TORCH, TENSORFLOW, JAX)
+FRAMEWORK_PROBES = (TORCH, TENSORFLOW, JAX)
 PACKAGES = ProbeSpec(
     "environment.distributions:examine", Packages, lambda facts: {"has_torch": bool(facts.package("torch"))}
 )
@@ -18,7 +18,7 @@ PACKAGES = ProbeSpec(
 
 @collects(PACKAGES, LIBRARIES)
 async def _examine(session: Session) -> None:
-    if session.wants(PACKAGES) and any(session.facts.package(one.name) for one in FRAMEWORKS):
+    if session.wants(PACKAGES) and any(session.facts.package(one.name) for one in FRAMEWORK_PROBES):
         session.facts.libs.packages = await session.run(PACKAGES)
 
 
@@ -26,5 +26,5 @@ def frameworks_to_try(facts: Facts, wanted: set[AnyProbe]) -> set[AnyProbe]:
     """The libs checks look at the frameworks that are being checked. Asked for without any, they try them all."""
     if LIBRARIES not in wanted or any(spec.framework for spec in wanted):
         return set()
-    frameworks = [one for one in FRAMEWORKS if one.name not in facts.job.ignored_frameworks]
+    frameworks = [one for one in FRAMEWORK_PROBES if one.name not in facts.job.ignored_frameworks]
     return {one.load for one in frameworks} | {one.work for one in frameworks if CUDA_WORK in wanted}

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from gpucheck.domains.facts import HostFacts, NetworkFacts
+from gpucheck.domains.facts import NetworkFacts
 from gpucheck.domains.network.facts import Port
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, warn
 from gpucheck.wording import listed, quote
@@ -14,12 +14,12 @@ NCCL_VERBS = ("InfiniBand", "RoCE")  # what NCCL drives without a plugin
 LOCAL_ONLY = re.compile(r"lo(:|$)|docker|virbr|veth|br-|cni|podman|lxc|lxd|usb|idrac|bmc")
 
 
-def variables_of(facts: HostFacts) -> dict[str, str]:
+def variables_of(facts: NetworkFacts) -> dict[str, str]:
     seen_by_job = facts.fabric.variables.value
     return facts.job.variables if seen_by_job is None else seen_by_job
 
 
-def several_nodes(facts: HostFacts) -> bool:
+def several_nodes(facts: NetworkFacts) -> bool:
     master = facts.rpc.network.master.value
     return facts.job.nodes > 1 or bool(master and not master.local)
 
@@ -81,7 +81,7 @@ def verbs_disabled(facts: NetworkFacts) -> NcclSetting | None:
     return setting if setting and leading_number(setting.value) else None
 
 
-def chosen_ports(facts: HostFacts) -> list[Port]:
+def chosen_ports(facts: NetworkFacts) -> list[Port]:
     """Those that NCCL's settings leave to the job, up or not."""
     choice, disabled = nccl_setting(facts, "NCCL_IB_HCA"), verbs_disabled(facts)
     return [

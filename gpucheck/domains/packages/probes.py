@@ -33,6 +33,7 @@ def _known_error(error: str) -> KnownError | None:
         fix=fill(signature.fix or "", values),
         commands=[fill(command, words) for command in signature.commands],
         install=signature.install,
+        staff_action=signature.staff_action,
     )
 
 

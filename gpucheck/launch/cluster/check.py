@@ -77,7 +77,7 @@ def with_known_cause(finding: Finding, reports: Mapping[str, NodeReport]) -> Fin
 
 
 def advised(finding: Finding, policy: Policy) -> Finding:
-    advice = policy.advice_on(finding.id, finding.status)
+    advice = policy.advice.get(finding.id)
     return replace(finding, fix=advice.fix, commands=advice.commands) if advice else finding
 
 

@@ -32,6 +32,7 @@ def logged(*codes, **details):
 BOARD = "nvml_gpus.0"
 HEALTHY = {"nvml_gpus": [board(0)], "policy.gpu.expected": 1, **logged()}
 FIRES = {
+    "gpu.power_limit": {"readings.Power.0.limits.value.current": 60},
     "gpu.present": {f"{BOARD}.ecc": error(15)},
     "gpu.count": {"policy.gpu.expected": 16},
     "gpu.ecc": {f"{BOARD}.ecc.value.uncorrected": 1},

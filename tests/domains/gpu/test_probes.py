@@ -321,3 +321,23 @@ def test_any_error_in_place_of_a_vital_reading_is_undecided(node, fault):
 def test_such_an_error_does_not_hide_uncorrected_errors(node):
     run = node.equip(1, "cc=90 uncorrected=1 nvmlDeviceGetSramEccErrorStatus=999").check("--passive", *NODE_ONLY)
     assert run.problems == [("gpu.ecc", "fail", "site")]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "statuses"),
+    [
+        ("", ["pass", "pass"]),
+        ("gpu1.watts=60", ["pass", "warn"]),
+        ("gpu1.watts=75", ["pass", "pass"]),
+        ("gpu0.nvmlDeviceGetPowerManagementLimit=3", ["skip", "pass"]),
+        ("gpu0.nvmlDeviceGetPowerManagementLimit=segv gpu1.watts=60", ["unknown", "warn"]),
+    ],
+)
+def test_power_limit(node, scenario, statuses):
+    assert node.equip(2, scenario).check("--passive").statuses("gpu.power_limit") == statuses
+
+
+def test_only_the_jobs_own_gpus_power_limit_counts(node):
+    run = node.equip(2, "gpu0.watts=60 gpu1.watts=50").check(env={"CUDA_VISIBLE_DEVICES": "1"})
+    assert run.one("gpu.power_limit")["summary"] == "The GPU's power limit is 50 W, below its default of 70 W."
+    assert run.report["verdict"] == "warn"

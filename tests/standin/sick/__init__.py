@@ -10,8 +10,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import gpucheck
-from gpucheck.process.python import probe_sources
+from tests.domains.specs import NODE_SPECS
 
 HERE = Path(__file__).parent
 SICK_GPUCHECK = shlex.join([sys.executable, "-I", str(HERE / "with_faults.py")])
@@ -28,11 +27,8 @@ echo $began $EPOCHREALTIME >>"$SICK_TRACE.status"
 
 
 def probe_functions():
-    """Every `module.function` of the probes that a collector names."""
-    sources = probe_sources()
-    code = "".join(file.read_text() for file in Path(gpucheck.__file__).parent.glob("domains/**/*.py"))
-    named = set(re.findall(r'"(\w+\.\w+):(\w+)"', code))
-    return sorted(f"{module}:{name}" for module, name in named if f"\ndef {name}(" in sources.get(module, ""))
+    """The entry point of every probe that a check of one node may run."""
+    return sorted({spec.entry for spec in NODE_SPECS})
 
 
 def can_freeze():
