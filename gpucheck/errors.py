@@ -1,6 +1,16 @@
 class UsageError(Exception):
     """Bad input. The message is the one line that the user sees."""
 
+    status = 2
+
+
+class BadInterpreter(UsageError):
+    """--python or --via leads to no working Python."""
+
+
+class NotRequeued(Exception):
+    """The job cannot be moved off its bad nodes. The message is the reason."""
+
 
 class CannotStart(Exception):
     """The job's command cannot be run. `status` is the one that a shell would give."""

@@ -1,4 +1,4 @@
-"""Slurm's host lists, such as gpu[01-03,07], through ClusterShell, which is imported only when there is one to read."""
+"""Expands and folds host lists such as gpu[01-03,07]."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,37 +7,31 @@ from itertools import islice, product
 MOST_HOSTS = 4096
 HOST = re.compile(r"[A-Za-z0-9](?:[\w.-]|\[[0-9,-]+\]){0,100}")
 # ClusterShell would also take `-oFoo` and `a;b`.
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
 
 
 def is_name(text: str) -> bool:
-    return bool(NAME.fullmatch(text))
+    return bool(_NAME.fullmatch(text))
 
 
-def numbers_in(ranges: str, most: int) -> Iterator[str]:
-    from ClusterShell.RangeSet import RangeSet
-
+def _numbers_in(ranges: str) -> Iterator[str]:
     for first, last in re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", ranges):
-        # From numbers, since it refuses the text 08-100, which is valid in Slurm.
-        start, numbers = int(first), RangeSet()
-        if (stop := min(int(last or first) + 1, start + most)) > start:
-            numbers.add_range(start, stop, pad=len(first))
-        yield from numbers.striter()
+        yield from (str(number).zfill(len(first)) for number in range(int(first), int(last or first) + 1))
 
 
-def names_for(pattern: str, most: int) -> Iterator[str]:
+def _names_for(pattern: str, most: int) -> Iterator[str]:
     parts = re.split(r"\[([0-9,-]+)\]", pattern)
-    choices = (islice(numbers_in(part, most), most) if place % 2 else [part] for place, part in enumerate(parts))
+    choices = (islice(_numbers_in(part), most) if place % 2 else [part] for place, part in enumerate(parts))
     return map("".join, product(*choices))
 
 
 def expand(hosts: str, most: int = MOST_HOSTS) -> list[str]:
-    """In the order given, which ClusterShell's NodeSet would not keep."""
-    return list(islice((name for pattern in HOST.findall(hosts) for name in names_for(pattern, most)), most))
+    """The names in a host list, in its order. ClusterShell would sort them, and refuses the valid range 08-100."""
+    return list(islice((name for pattern in HOST.findall(hosts) for name in _names_for(pattern, most)), most))
 
 
 def fold(names: Iterable[str]) -> str:
-    """For people to read. Slurm is given plain lists."""
+    """A host list for people to read. ClusterShell is imported only when there is something to fold."""
     unique = list(dict.fromkeys(names))
     plain = [name for name in unique if is_name(name) and not re.search(r"[0-9]{10}", name)]
     if len(plain) < 2:
@@ -53,7 +47,7 @@ def fold(names: Iterable[str]) -> str:
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    """gpu9 before gpu10."""
+    """Sort names with their numbers compared as numbers: gpu9 before gpu10."""
     return sorted(names, key=lambda name: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), name))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from gpucheck import hostlist
 from gpucheck.bundle.addresses import ADDRESS, is_address
+from gpucheck.schedulers.slurm import BEFORE_FAILED_HOSTS, BEFORE_HOSTS, BEFORE_USER
 
 NAME, HOSTS = r"[A-Za-z_][\w.-]{0,40}\w", r"[A-Za-z](?:[\w.,-]|\[[0-9,-]+\]){0,400}"
 HOMES = r"(?:/(?:home\d*|homes|users?|Users|l?scratch\d*)|(?<![\w.])/u)/(?:(?:home|users?|[a-z])/){0,2}"
@@ -25,15 +26,15 @@ MENTIONS = {
         rf"{HOMES}({NAME})",
         rf"[Ll]ogged in as:? ({NAME})",
         rf"\[({NAME})@\d{{4}}-",  # who drained a node
-        rf"\b(?:UserId|GroupId|Account|USER|LOGNAME|SLURM_JOB_(?:USER|ACCOUNT))=({NAME})",
-        rf"(?:--account[= ]|#SBATCH +-A *)({NAME})",
+        rf"\b(?:UserId|GroupId|Account|USER|LOGNAME)=({NAME})",
+        rf"(?:--account[= ]|{BEFORE_USER})({NAME})",
         rf"(?<![\w./-])({NAME})@[A-Za-z][\w-]*[\w.-]*[:\s\]]",
     ),
     "host": (
         rf"(?:Node(?:List|Name|Addr|HostName)|BatchHost|AllocNode:Sid|NODELIST|MASTER_ADDR|HOSTNAME)=[\"']?({HOSTS})",
-        rf"(?:--(?:nodelist|exclude|master[-_]addr|rdzv[-_]endpoint)[= ]|#SBATCH +-[wx] *)[\"']?({HOSTS})",
+        rf"(?:--(?:nodelist|exclude|master[-_]addr|rdzv[-_]endpoint)[= ]|{BEFORE_HOSTS})[\"']?({HOSTS})",
         rf"(?<![\w.-])({NAME}):\d+:\d+ \[\d+\]",  # NCCL
-        rf"(?:srun: error: |slurmstepd-)({HOSTS}): (?:tasks? \d|error)",
+        rf"(?:{BEFORE_FAILED_HOSTS})({HOSTS}): (?:tasks? \d|error)",
         rf"\*\*\* (?:JOB|STEP) \S+ ON ({NAME})",
         rf"(?m)(?:^|\s)(?:[Hh]ost(?:name)?|Local host) *[:=] *['\"]?({NAME})['\"]?(?:$|,)",
         rf"(?<![\w.-])\[({NAME}):\d{{3,7}}\]",  # Open MPI

@@ -47,7 +47,9 @@ class Case(Struct, kw_only=True):
     @property
     def job_id(self) -> str | None:
         checked = self.cluster or self.report
-        return self.job.id if self.job else checked.job if checked else None
+        if self.job:
+            return self.job.id
+        return checked.job if checked else None
 
     @property
     def whole_cluster(self) -> ClusterReport | None:

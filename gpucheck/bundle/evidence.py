@@ -16,12 +16,13 @@ from gpucheck.domains.python.choose import choose_target, command_for
 from gpucheck.process.commands import Output, run_all
 from gpucheck.process.python import Interpreter
 from gpucheck.process.steps import NOT_RUN, Step, Task
+from gpucheck.schedulers import SCHEDULERS
 from gpucheck.schedulers.current import RECORDED
-from gpucheck.schedulers.slurm.records import JOB_ID
+from gpucheck.schedulers.slurm.records import JOB_FILE, evidence_commands
 from gpucheck.wording import harmless
 
 MOST_NODES, KERNEL_LINES = 8, 200
-SMI, KERNEL, MODULES, JOB = "nvidia-smi.txt", "kernel-messages.txt", "kernel-modules.txt", "slurm-job.txt"
+SMI, KERNEL, MODULES = "nvidia-smi.txt", "kernel-messages.txt", "kernel-modules.txt"
 ON_THE_NODE = {
     SMI: ["nvidia-smi", "-q"],
     "topology.txt": ["nvidia-smi", "topo", "-m"],
@@ -32,11 +33,9 @@ ON_THE_NODE = {
 IN_THE_JOB = {"limits.txt": ["cat", "/proc/self/limits"]}
 # Whole names only: a prefix such as SLURM_ would let SLURM_JWT in.
 ALSO_RECORDED = re.compile(
-    r"PATH|VIRTUAL_ENV|PYTHON(HOME|NOUSERSITE)|TMPDIR|(LOCAL_)?WORLD_SIZE|LOCAL_RANK|NVIDIA_DRIVER_CAPABILITIES"
-    r"|CUDA_(LAUNCH_BLOCKING|MODULE_LOADING)|CUBLAS_WORKSPACE_CONFIG|PYTORCH_(CUDA_)?ALLOC_CONF|TORCH_CUDA_ARCH_LIST"
-    r"|NCCL_(DEBUG|SOCKET_IFNAME|IB_HCA|IB_GID_INDEX|(IB|P2P|SHM)_DISABLE|P2P_LEVEL|NET|NET_GDR_LEVEL|ALGO|PROTO)"
-    r"|TF_FORCE_GPU_ALLOW_GROWTH|XLA_PYTHON_CLIENT_(PREALLOCATE|MEM_FRACTION)|TRITON_CACHE_DIR"
-    r"|SLURM_(JOB_(ID|PARTITION|NODELIST|NUM_NODES|GPUS)|STEP_GPUS|[GC]PUS_ON_NODE|CPUS_PER_TASK|NTASKS|MEM_PER_NODE)"
+    r"PATH|VIRTUAL_ENV|PYTHONHOME|TMPDIR|LOCAL_RANK|NVIDIA_DRIVER_CAPABILITIES|CUDA_MODULE_LOADING"
+    r"|CUBLAS_WORKSPACE_CONFIG|PYTORCH_(CUDA_)?ALLOC_CONF|TORCH_CUDA_ARCH_LIST"
+    + "".join(f"|{one.placement_variables}|{one.request_variables}" for one in SCHEDULERS)
 )
 NVIDIA_MESSAGE = re.compile(r"NVRM|nvidia|\bXid\b|nvswitch|nvlink|nouveau", re.IGNORECASE)
 GPU_MODULE = re.compile(r"nvidia|nouveau|nv_|gdrdrv|amdgpu|mlx|ib_|rdma")
@@ -72,14 +71,9 @@ def commands_for(case: Case) -> dict[str, list[str]]:
             commands.update(wanted)
         else:
             case.missing.update(dict.fromkeys(wanted, "only a bundle written inside a job on the node has it"))
-    if case.job and JOB_ID.fullmatch(case.job.id):
-        commands[JOB] = ["scontrol", "show", "job", case.job.id]
-        fields = "JobID,State,ExitCode,NodeList,Start,End,Timelimit,ReqMem,MaxRSS,AllocTRES"
-        commands["slurm-accounting.txt"] = ["sacct", "--parsable2", "--jobs", case.job.id, "--format", fields]
     # A name may come from a log, and must not pass for an option.
-    if nodes := [hostlist.short(node) for node in case.nodes[:MOST_NODES] if re.fullmatch(r"\w[\w.-]*", node)]:
-        commands["slurm-node.txt"] = ["scontrol", "show", "node", ",".join(nodes)]
-    return commands
+    nodes = [hostlist.short(node) for node in case.nodes[:MOST_NODES] if re.fullmatch(r"\w[\w.-]*", node)]
+    return commands | evidence_commands(case.job, nodes)
 
 
 def attach_output(case: Case, name: str, command: list[str], output: Output) -> None:
@@ -89,7 +83,7 @@ def attach_output(case: Case, name: str, command: list[str], output: Output) -> 
     filters: dict[str, Callable[[str], str]] = {
         KERNEL: nvidia_messages,
         MODULES: gpu_modules,
-        JOB: lambda text: without_others_arguments(text, case.user),
+        JOB_FILE: lambda text: without_others_arguments(text, case.user),
     }
     text = filters.get(name, without_process_names)(output.text)
     about = " ".join(command) + (", filtered" if name in (KERNEL, MODULES) else "")
@@ -167,9 +161,8 @@ def attach_packages(case: Case, facts: Facts | None, requested: str | None, seco
     if found.value is None:
         case.missing[archive.PACKAGES] = found.message or "no answer"
     else:
-        about = f"packages of {python[-1] if python else prefix or 'gpucheck'}" + (
-            "" if case.live else ", as it is now"
-        )
+        source = python[-1] if python else prefix or "gpucheck"
+        about = f"packages of {source}" if case.live else f"packages of {source}, as it is now"
         case.attach(archive.PACKAGES, about, "".join(f"{k}=={v}\n" for k, v in sorted(found.value.items())))
 
 

@@ -10,27 +10,21 @@ from collections.abc import Callable
 from datetime import datetime, timezone
 
 from gpucheck import hostlist
-from gpucheck.bundle import archive, excerpts
-from gpucheck.bundle import cluster_subset as several
+from gpucheck.bundle import archive, cluster_subset, excerpts
 from gpucheck.bundle.case import Case
+from gpucheck.bundle.recorded import facts_of
 from gpucheck.errors import UsageError
 from gpucheck.explain.diagnose import explain_logs
 from gpucheck.report import files
 from gpucheck.report.model import ClusterReport, Report
-from gpucheck.schedulers.slurm.records import JOB_ID, SECONDS, SlurmJob, lookup_job
+from gpucheck.schedulers.current import node_name
+from gpucheck.schedulers.slurm.records import JOB_ID, SECONDS, SlurmJob, lookup_job, nodes_if_current
 
 MOST_CANDIDATES = 200
 
 
-def user_name() -> str | None:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return None
-
-
 def is_here(nodes: list[str]) -> bool:
-    own = {hostlist.short(socket.gethostname()), os.environ.get("SLURMD_NODENAME")}
+    own = {hostlist.short(socket.gethostname()), node_name()}
     return any(hostlist.short(node) in own for node in nodes)
 
 
@@ -58,8 +52,8 @@ def take_report(case: Case, report: Report | ClusterReport | None) -> None:
     if not isinstance(report, ClusterReport):
         case.report = report
         return
-    case.cluster, case.cluster_nodes = several.taken_apart(report)
-    case.nodes = several.nodes_in_trouble(report)
+    case.cluster, case.cluster_nodes = cluster_subset.taken_apart(report)
+    case.nodes = cluster_subset.nodes_in_trouble(report)
     lead = case.nodes[:1] or list(report.nodes)[:1]
     case.report = next((node for node in case.cluster_nodes if node.host in lead), None)
     if case.report:  # one that gave no answer does not know its job
@@ -78,7 +72,7 @@ def find_job(case: Case, job_id: str | None, has_more: bool, seconds: float) -> 
 
 
 def find_reports_job(case: Case, seconds: float = SECONDS) -> None:
-    """The same number is another job on another cluster, so the node must fit as well."""
+    """Look up the job that the report names. Its node must fit too: on another cluster, the id is another job's."""
     if case.job or not (case.report and case.report.job):
         return
     with contextlib.suppress(UsageError):
@@ -88,15 +82,15 @@ def find_reports_job(case: Case, seconds: float = SECONDS) -> None:
             case.job = job
 
 
-def runs_inside(job: SlurmJob) -> bool:
-    """The shell of salloc has the job's variables too, on the login node."""
-    nodes = hostlist.expand(job.nodes or os.environ.get("SLURM_JOB_NODELIST", ""))
-    return os.environ.get("SLURM_JOB_ID") in (job.id, job.raw_id or job.id) and is_here(nodes)
-
-
-def has_no_gpu_by_design(report: Report) -> bool:
-    """Whichever check reports it: under --only, the first one that it blocks does."""
-    return any(one.brief == "no NVIDIA GPU" and one.owner == "environment" for one in report.findings)
+def is_login_node(report: Report) -> bool:
+    """Whether the check failed on a machine with no sign of a GPU, where no scheduler had granted one."""
+    facts = facts_of(report)
+    if not (facts and facts.job.gpus and report.verdict == "fail") or facts.job.granted_gpus:
+        return False
+    node = facts.system.node.value
+    if node is None or not node.has_standard_driver:
+        return False
+    return not (node.nvidia_gpus or node.has_amd_gpu or node.module_version or facts.nvml.init.ok or facts.cuda.init.ok)
 
 
 def check_here(case: Case, check: Callable[[], Report], has_logs: bool) -> None:
@@ -108,7 +102,7 @@ def check_here(case: Case, check: Callable[[], Report], has_logs: bool) -> None:
         case.missing["a check of the node"] = f"gpucheck broke: {error!r}"
         case.live, case.nodes = True, [socket.gethostname()]
         return
-    if not (has_logs and has_no_gpu_by_design(report)):
+    if not (has_logs and is_login_node(report)):
         case.report, case.live = report, True
 
 
@@ -119,7 +113,7 @@ def read_logs(case: Case, logs: list[str], job: SlurmJob | None) -> None:
 
 
 def nodes_of(case: Case) -> list[str]:
-    """A node with a failure comes first."""
+    """The nodes that the bundle is about, one with a failure first."""
     if case.cluster:
         return case.nodes or [node.host for node in case.cluster_nodes]
     logged = [one.node for one in case.diagnosis.findings if one.node] if case.diagnosis else []
@@ -132,7 +126,10 @@ def nodes_of(case: Case) -> list[str]:
 
 
 def new_case() -> Case:
-    return Case(created=datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"), user=user_name())
+    case = Case(created=datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"), user=None)
+    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        case.user = getpass.getuser()
+    return case
 
 
 def open_case(
@@ -151,7 +148,7 @@ def open_case(
     if logs or job_id:  # before the check, so that a mistyped name costs no wait
         read_logs(case, logs, case.job if job_id else None)
 
-    if saved is None and (case.job is None or runs_inside(case.job)):
+    if saved is None and (case.job is None or is_here(hostlist.expand(nodes_if_current(case.job)))):
         check_here(case, check, bool(logs))
         find_reports_job(case, slurm_seconds)
     elif case.job and not case.report and (found := saved_by(case.job)):

@@ -13,7 +13,7 @@ from gpucheck.errors import UsageError
 
 PANEL = "The bundle"
 EVIDENCE_SHARE, EVIDENCE_SECONDS = 0.25, 40.0  # of the timeout, and at most
-SLURM_SHARE, SLURM_SECONDS = 0.05, 15.0  # for each of two rounds of questions
+LOOKUP_SHARE, LOOKUP_SECONDS = 0.05, 15.0  # for each of two rounds of questions
 
 Logs = Annotated[
     list[str] | None,
@@ -74,13 +74,13 @@ def bundle(
         if destination == "-" or os.path.realpath(destination) in inputs:
             raise UsageError(f"-o needs a file of its own, and '{destination}' is not one")
     for_evidence = min(EVIDENCE_SECONDS, request.timeout * EVIDENCE_SHARE)
-    for_slurm = min(SLURM_SECONDS, request.timeout * SLURM_SHARE)
+    for_lookup = min(LOOKUP_SECONDS, request.timeout * LOOKUP_SHARE)
 
     def check() -> Report:
         with output.progress_line(verbosity >= 0) as progress:
-            return check_node(replace(request, timeout=request.timeout - for_evidence - 2 * for_slurm), progress)
+            return check_node(replace(request, timeout=request.timeout - for_evidence - 2 * for_lookup), progress)
 
-    case = open_case(logs or [], job, saved, check, for_slurm)
+    case = open_case(logs or [], job, saved, check, for_lookup)
     case.support = case.support or request.policy.support or None
     evidence.gather(case, request.python, for_evidence)
     scrubbed = without_secrets(case)

@@ -41,18 +41,18 @@ def check(
         return
     request = checking.request(before_job)
     chosen, verbosity = showing.validated(context, before_job=before_job)
-    raise typer.Exit(check_and_tell(request, chosen, verbosity, showing.save, on_failure))
+    raise typer.Exit(check_and_report(request, chosen, verbosity, showing.save, on_failure))
 
 
 def check_with_defaults() -> int:
-    return check_and_tell(Checking().request(), options.Format.text, 0, None, OnFailure())
+    return check_and_report(Checking().request(), options.Format.text, 0, None, OnFailure())
 
 
-def check_and_tell(
+def check_and_report(
     request: "Request", chosen: options.Format, verbosity: int, save: str | None, on_failure: OnFailure
 ) -> int:
     from gpucheck.cli import output
-    from gpucheck.launch.on_failure import respond
+    from gpucheck.launch.on_failure import respond_to_failure
     from gpucheck.launch.rank_leader import shared_check
 
     with contextlib.ExitStack() as others_wait:
@@ -62,5 +62,5 @@ def check_and_tell(
             output.deliver(report, chosen, verbosity, save)
         finally:
             if leads:
-                respond(report, request.policy, on_failure.requeue, on_failure.bundle_on_fail)
+                respond_to_failure(report, request, on_failure.requeue, on_failure.bundle_on_fail)
     return output.exit_status(report.verdict, chosen)

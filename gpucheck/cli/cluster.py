@@ -46,24 +46,18 @@ def cluster(
 
     from gpucheck.cli import output
     from gpucheck.launch.cluster.check import check_cluster
-    from gpucheck.schedulers.slurm.allocation import current, srun_words
-    from gpucheck.schedulers.slurm.steps import launching
+    from gpucheck.launch.on_failure import respond_to_failure
+    from gpucheck.schedulers.slurm.allocation import current_allocation, parse_srun_arguments
+    from gpucheck.schedulers.slurm.steps import step_runner
 
-    allocation = current(srun_words(srun_args), request.timeout / 4)
+    allocation = current_allocation(parse_srun_arguments(srun_args), request.timeout / 4)
     left = max(request.timeout - (time.monotonic() - began), request.timeout / 2)
-    with output.progress_line(verbosity >= 0) as progress, launching(allocation, progress) as steps:
+    with output.progress_line(verbosity >= 0) as progress, step_runner(allocation, progress) as steps:
         report = check_cluster(steps, request, wanted, clock.now() + left)
     try:
         output.deliver(report, chosen, verbosity, showing.save)
     finally:
-        if report.verdict == "fail" and (on_failure.requeue or on_failure.bundle_on_fail is not None):
-            from gpucheck.launch.cluster.on_failure import move_job, write_bundle
-            from gpucheck.launch.on_failure import attempt
-
-            if (folder := on_failure.bundle_on_fail) is not None:  # first, since a requeue ends this process
-                attempt("no bundle was written", lambda: write_bundle(report, allocation, request, folder or "."))
-            if on_failure.requeue:
-                attempt("the job was not requeued", lambda: move_job(report, request.policy.max_requeues))
+        respond_to_failure(report, request, on_failure.requeue, on_failure.bundle_on_fail, allocation)
     raise typer.Exit(output.exit_status(report.verdict, chosen))
 
 
@@ -72,4 +66,4 @@ def cluster_node(role: str, checking: Checking) -> None:
     """What `gpucheck cluster` starts on each node."""
     from gpucheck.launch.cluster.agent import serve
 
-    serve(role, checking.request())
+    serve(role, checking.request)

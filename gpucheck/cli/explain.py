@@ -24,15 +24,8 @@ def explain(
         raise UsageError("name a log file, a folder, - for standard input, or --job ID")
     from gpucheck.cli import output
     from gpucheck.explain.diagnose import explain_logs
+    from gpucheck.schedulers.slurm.records import lookup_job
 
-    slurm_job = None
-    if job is not None:
-        from gpucheck.schedulers.slurm.records import lookup_job
-
-        slurm_job = lookup_job(job)
-    report = explain_logs(logs or [], slurm_job)
-    output.write(
-        output.render(
-            report, options.chosen_format(context, output_format, as_json), options.verbosity(context, quiet, verbose)
-        )
-    )
+    report = explain_logs(logs or [], None if job is None else lookup_job(job))
+    chosen = options.chosen_format(context, output_format, as_json)
+    output.write(output.render(report, chosen, options.verbosity(context, quiet, verbose)))

@@ -21,13 +21,13 @@ RUN_SETTINGS = {"allow_interspersed_args": False}
 def show(report: "Report", chosen: options.Format, verbosity: int) -> None:
     """Write the report to standard error, since standard output is the command's."""
     from gpucheck.cli import output
-    from gpucheck.launch.on_failure import tell
+    from gpucheck.launch.on_failure import print_notice
     from gpucheck.report import notice
 
     failed = report.verdict == "fail"
     is_brief = not failed and (verbosity < 0 or (verbosity == 0 and report.verdict == "pass"))
     if chosen is options.Format.text and is_brief:
-        tell(notice.one_line(report))
+        print_notice(notice.one_line(report))
     elif sys.stderr:
         with contextlib.redirect_stdout(sys.stderr), contextlib.suppress(OSError):
             page = output.render(report, chosen, verbosity or (0 if failed else -1))
@@ -53,11 +53,11 @@ def run(
 
     from gpucheck.cli import output
     from gpucheck.launch import command
-    from gpucheck.launch import on_failure as aftermath
+    from gpucheck.launch.on_failure import errors_as_notice, print_notice, respond_to_failure
     from gpucheck.launch.rank_leader import shared_check
 
     found = command.find(words)
-    request = command.aimed_at(found, request, options.typed(context, "python"))
+    request = command.request_for(found, request, options.typed(context, "python"))
     with contextlib.ExitStack() as others_wait:
         try:
             with output.progress_line(verbosity >= 0) as progress:
@@ -65,20 +65,22 @@ def run(
         except UsageError:
             raise
         except Exception as error:
-            aftermath.tell(f"internal error, so nothing is decided: {internal_error(error)}")
+            print_notice(f"internal error, so nothing is decided: {internal_error(error)}")
             if request.strict:
                 raise typer.Exit(REFUSED) from None
         else:
             refused = report.verdict == "fail" or (request.strict and report.verdict == "undecided")
             if leads:
                 # Trouble with our own output must not stop a healthy job.
-                aftermath.attempt("the report could not be shown", lambda: show(report, chosen, verbosity))
-                if (path := showing.save) is not None:
-                    aftermath.attempt("the report was not saved", lambda: output.save_report(report, path))
+                with errors_as_notice("the report could not be shown"):
+                    show(report, chosen, verbosity)
+                if showing.save is not None:
+                    with errors_as_notice("the report was not saved"):
+                        output.save_report(report, showing.save)
                 if report.verdict in ("fail", "undecided"):
                     going_on = f"nothing failed, so starting {words[0]} anyway (--strict would stop here)"
-                    aftermath.tell(f"not starting {words[0]}" if refused else going_on)
-                aftermath.respond(report, request.policy, on_failure.requeue, on_failure.bundle_on_fail)
+                    print_notice(f"not starting {words[0]}" if refused else going_on)
+                respond_to_failure(report, request, on_failure.requeue, on_failure.bundle_on_fail)
             if refused:
                 raise typer.Exit(REFUSED)
-    command.become(found)
+    command.execute(found)

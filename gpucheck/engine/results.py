@@ -7,6 +7,7 @@ from typing import Any, Final
 from gpucheck.process.steps import Step, Task
 from gpucheck.process.unfinished import printed, why_unfinished
 from gpucheck.report.model import Owner, Status
+from gpucheck.schedulers import option_hint
 
 CODE: Final = "code"
 ENVIRONMENT: Final = "environment"
@@ -64,7 +65,7 @@ def fail(summary: str, remedy: Remedy, *evidence: str, brief: str | None = None)
 
 def no_answer(doing: str, step: Step[Any], task: Task) -> Result:
     if step.state == "killed":
-        fix = "The job has probably run out of host memory. Request more (Slurm: --mem), and run again."
+        fix = f"The job has probably run out of host memory. Request more{option_hint('memory')}, and run again."
         return Result("unknown", f"{doing} was killed from outside.", [step.message], fix=fix, silent=task)
     if step.state == "lacking":
         fix = "The library may be old, or not NVIDIA's own. The GPU is not to blame; --skip leaves the check out."

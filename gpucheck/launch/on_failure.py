@@ -1,49 +1,75 @@
-"""What --bundle-on-fail and --requeue do about a failed check of this node."""
+"""What --bundle-on-fail and --requeue do about a failed check, of one node or of all the job's nodes."""
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from gpucheck.debug import internal_error
-from gpucheck.domains.policy import Policy
-from gpucheck.errors import UsageError
-from gpucheck.report.model import Report
+from gpucheck.errors import NotRequeued, UsageError
+from gpucheck.node.request import Request
+from gpucheck.report.model import ClusterReport, Report
+from gpucheck.schedulers.current import node_name
 from gpucheck.wording import harmless
 
+if TYPE_CHECKING:
+    from gpucheck.schedulers.slurm.allocation import Allocation
 
-def tell(message: str) -> None:
-    """One write, so that many tasks' lines do not mix; a full log must not stop the job."""
+
+def print_notice(message: str) -> None:
+    """Write a line to standard error in one call, so that tasks' lines do not mix. A full log is no error."""
     with contextlib.suppress(OSError):
         os.write(2, f"gpucheck: {harmless(message)}\n".encode("utf-8", "replace"))
 
 
-def attempt(what: str, work: Callable[[], str | None]) -> None:
-    """Do the work and tell its outcome. Trouble in it must not change the verdict, or cost the next step."""
+tell = print_notice
+
+
+@contextlib.contextmanager
+def errors_as_notice(prefix: str) -> Iterator[None]:
+    """Print an exception in place of raising it, so that it neither changes the verdict nor stops what follows."""
     try:
-        if outcome := work():
-            tell(outcome)
-    except UsageError as error:
-        tell(f"{what}: {error}")
+        yield
+    except (UsageError, NotRequeued) as error:
+        print_notice(f"{prefix}: {error}")
     except Exception as error:
-        tell(f"{what}: {internal_error(error)}")
+        print_notice(f"{prefix}: {internal_error(error)}")
 
 
-def respond(report: Report, policy: Policy, requeue: bool, bundle_folder: str | None) -> None:
-    if report.verdict != "fail":
-        return
-    if bundle_folder is not None:  # first, since a requeue ends this process
-        from gpucheck.bundle.on_fail import write_bundle
+def nodes_to_exclude(report: Report | ClusterReport) -> list[str]:
+    """The nodes to requeue the job without. Raises NotRequeued if other nodes would not help."""
+    nodes = report.nodes if isinstance(report, ClusterReport) else {node_name() or report.host: report}
+    findings = [(name, one) for name, node in nodes.items() for one in node.findings]
+    if isinstance(report, ClusterReport):
+        findings += [(one.subject or "", one) for one in report.findings]
+    failures = [(name, one.owner) for name, one in findings if one.status == "fail"]
+    if not failures:
+        raise NotRequeued("only a failure moves it, and --strict found none")
+    bad = report.exclude if isinstance(report, ClusterReport) else list(nodes)
+    # A failure of the user's own stays behind with a bad node only if a good node has shown that it can.
+    if any(owner != "site" and (name not in bad or set(nodes) <= set(bad)) for name, owner in failures):
+        raise NotRequeued("the fault would follow it to another node")
+    if not bad:
+        raise NotRequeued("no failure could be laid to one node")
+    return bad
 
-        attempt("no bundle was written", lambda: f"wrote {write_bundle(report, bundle_folder or '.')}")
-    if requeue:
-        attempt("the job was not requeued", lambda: move_job(report, policy))
 
+def respond_to_failure(
+    report: Report | ClusterReport, request: Request, requeue: bool, folder: str | None, job: "Allocation | None" = None
+) -> None:
+    """If the check failed, write a bundle into `folder`, and then requeue: that ends this process."""
+    if report.verdict == "fail" and folder is not None:
+        with errors_as_notice("no bundle was written"):
+            from gpucheck.bundle.on_fail import write_bundle, write_cluster_bundle
+            from gpucheck.launch.cluster.evidence import fetch_evidence
 
-def move_job(report: Report, policy: Policy) -> str:
-    from gpucheck.schedulers.slurm.requeue import ONLY_WARNINGS, requeue, site_is_at_fault
+            if isinstance(report, Report):
+                path = write_bundle(report, folder or ".")
+            else:
+                path = write_cluster_bundle(report, fetch_evidence(report, job, request) if job else {}, folder or ".")
+            print_notice(f"wrote {path}")
+    if report.verdict == "fail" and requeue:
+        with errors_as_notice("the job was not requeued"):
+            from gpucheck.schedulers.slurm.requeue import requeue as requeue_job
 
-    if all(finding.status != "fail" for finding in report.findings):
-        return f"the job was not requeued: {ONLY_WARNINGS}"
-    if not site_is_at_fault(report):
-        return "the job was not requeued: the fault would follow it to another node"
-    return requeue([os.environ.get("SLURMD_NODENAME") or report.host], policy.max_requeues)
+            print_notice(requeue_job(nodes_to_exclude(report), request.policy.max_requeues))

@@ -12,16 +12,16 @@ from collections.abc import Iterable
 
 from gpucheck import __version__
 from gpucheck.errors import UsageError
-from gpucheck.process.commands import run_all
+from gpucheck.process.commands import run_all, variables_without
 from gpucheck.report import files, notice, text
 from gpucheck.report.model import SCHEMA, Finding, Report, Verdict
-from gpucheck.schedulers.launchers import copies_here
+from gpucheck.schedulers.launchers import local_ranks
 from gpucheck.wording import harmless
 
 __all__ = ["Finding", "PreflightError", "Report", "UsageError", "preflight"]
 
-START = "import sys; sys.path[:] = {path!a}; from gpucheck.__main__ import main; main()"
-DEFAULT_TIMEOUT, AFTERMATH_SECONDS = 300.0, 130.0
+_START = "import sys; sys.path[:] = {path!a}; from gpucheck.__main__ import main; main()"
+_DEFAULT_TIMEOUT, _ON_FAILURE_SECONDS = 300.0, 130.0
 
 Names = str | Iterable[str] | None
 Path = str | os.PathLike[str] | None
@@ -35,14 +35,14 @@ class PreflightError(RuntimeError):
         self.report = report
 
     def __str__(self) -> str:
-        return "the preflight check failed\n\n" + problems_of(self.report).rstrip()
+        return "the preflight check failed\n\n" + _render_problems(self.report).rstrip()
 
 
-def problems_of(report: Report) -> str:
+def _render_problems(report: Report) -> str:
     return text.render(report, text.Style(verbosity=-1))
 
 
-def unchecked(why: str, verdict: Verdict = "undecided") -> Report:
+def _empty_report(why: str, verdict: Verdict = "undecided") -> Report:
     return Report(
         schema=SCHEMA,
         kind="node",
@@ -56,36 +56,36 @@ def unchecked(why: str, verdict: Verdict = "undecided") -> Report:
     )
 
 
-def as_option(name: str, value: object) -> list[str]:
+def _as_option(name: str, value: object) -> list[str]:
     if value is None or value is False:
         return []
     if isinstance(value, Iterable) and not isinstance(value, str):
         return [f"--{name}={one}" for one in value]
-    return [
-        f"--{name}" if value is True else f"--{name}={os.fspath(value) if isinstance(value, os.PathLike) else value}"
-    ]
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    return [f"--{name}" if value is True else f"--{name}={value}"]
 
 
-def own_path() -> list[str]:
-    """Without the script's folder, whose files may be named like the modules that gpucheck imports."""
+def _own_path() -> list[str]:
+    """The child's sys.path: ours without the script's folder, whose files could shadow gpucheck's imports."""
     home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     scripts = os.path.dirname(os.path.realpath(sys.argv[0])) if sys.argv and sys.argv[0] else ""
     return [entry for entry in map(str, sys.path) if entry and entry != scripts] + [home]
 
 
-def check_in_child(arguments: list[str], seconds: float, strict: bool) -> tuple[Report, str]:
-    """The report, and what the child had to say besides."""
-    command = [sys.executable, "-c", START.format(path=own_path()), "--json", "--before-job"]
+def _check_in_child(arguments: list[str], seconds: float, strict: bool) -> tuple[Report, str]:
+    """Run gpucheck in a child process, and return its report and its standard error."""
+    command = [sys.executable, "-c", _START.format(path=_own_path()), "--json", "--before-job"]
     command += [f"--python={sys.executable}", *arguments]
-    variables = {name: value for name, value in os.environ.items() if name != "GPUCHECK_VIA"}
-    output = run_all({"check": command}, seconds + AFTERMATH_SECONDS, files.LARGEST_FILE, variables)["check"]
-    if not output.text and output.errors.startswith("gpucheck: ") and "internal error" not in output.errors:
-        raise UsageError(output.errors.removeprefix("gpucheck: ").strip())
+    variables = variables_without("GPUCHECK_VIA$")
+    output = run_all({"check": command}, seconds + _ON_FAILURE_SECONDS, files.LARGEST_FILE, variables)["check"]
+    if output.status == UsageError.status:
+        raise UsageError(output.errors.strip().rpartition("\n")[2].removeprefix("gpucheck: "))
     try:
         # A start-up hook of the environment may have printed first.
         report = files.parse(output.text[output.text.find('{\n  "schema"') :].encode(), "the check's answer")
     except UsageError:
-        return unchecked(f"the check gave no answer: {output.problem}", "fail" if strict else "undecided"), ""
+        return _empty_report(f"the check gave no answer: {output.problem}", "fail" if strict else "undecided"), ""
     assert isinstance(report, Report)
     return report, output.errors
 
@@ -112,38 +112,24 @@ def preflight(
     line on standard error, and `quiet` prints nothing. Raises PreflightError on a failure, and UsageError on a bad
     argument. Call it before the script touches the GPU, in every rank: a node's ranks share one check.
     """
+    options = {name: value for name, value in locals().items() if name != "quiet"}  # so far, only the arguments
     if getattr(multiprocessing.current_process(), "_inheriting", False):
-        return unchecked("not repeated in a worker process that imports the script again")
-    given = {
-        "gpus": gpus,
-        "only": only,
-        "skip": skip,
-        "require": require,
-        "strict": strict,
-        "deep": deep,
-        "passive": passive,
-        "timeout": timeout,
-        "config": config,
-        "save": save,
-        "bundle-on-fail": bundle_on_fail,
-        "requeue": requeue,
-    }
-    arguments = [word for name, value in given.items() for word in as_option(name, value)]
-    report, said = check_in_child(arguments, time_allowed(timeout), strict)
-    copies = copies_here(os.environ)
+        return _empty_report("not repeated in a worker process that imports the script again")
+    arguments = [word for name, value in options.items() for word in _as_option(name.replace("_", "-"), value)]
+    report, notices = _check_in_child(arguments, _time_allowed(timeout), strict)
+    ranks = local_ranks(os.environ)
     if not quiet and sys.stderr:
-        if report.verdict != "fail" and not (copies and copies.rank):
-            sys.stderr.write(
-                f"gpucheck: {harmless(notice.one_line(report))}\n" if report.verdict == "pass" else problems_of(report)
-            )
-        sys.stderr.writelines(line for line in said.splitlines(True) if line.startswith("gpucheck: "))
+        if report.verdict != "fail" and not (ranks and ranks.rank):
+            line = f"gpucheck: {harmless(notice.one_line(report))}\n"
+            sys.stderr.write(line if report.verdict == "pass" else _render_problems(report))
+        sys.stderr.write(notices)
     if report.verdict == "fail":
         raise PreflightError(report)
     return report
 
 
-def time_allowed(timeout: float | None) -> float:
+def _time_allowed(timeout: float | None) -> float:
     try:
-        return max(0.0, float(timeout or os.environ.get("GPUCHECK_TIMEOUT") or DEFAULT_TIMEOUT))
+        return max(0.0, float(timeout or os.environ.get("GPUCHECK_TIMEOUT") or _DEFAULT_TIMEOUT))
     except ValueError:  # the child will say what is wrong with it
-        return DEFAULT_TIMEOUT
+        return _DEFAULT_TIMEOUT

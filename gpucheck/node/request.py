@@ -29,7 +29,7 @@ class Request:
     notes: tuple[str, ...] = ()
     python_flags: tuple[str, ...] = ()
     launcher: str | None = None  # starts the job's real Python out of our sight; a --via to suggest, or empty
-    launches_tasks: bool = False  # that launcher is srun or its kin
+    launches_tasks: bool = False  # that launcher is srun or its kin, and `launcher` is its name
 
     def arguments(self) -> list[str]:
         """The options that ask another gpucheck for the same, but for the timeout."""

@@ -12,7 +12,7 @@ class Ancestor:
     variables: dict[str, str]  # as it was started; empty if it is another user's
 
 
-def _read(pid: int, name: str) -> str:
+def _read(pid: int | str, name: str) -> str:
     try:
         with open(f"/proc/{pid}/{name}", "rb") as file:
             return os.fsdecode(file.read())
@@ -20,11 +20,15 @@ def _read(pid: int, name: str) -> str:
         return ""
 
 
+def initial_variables(pid: int | str) -> dict[str, str]:
+    """The variables that a process was started with; none if they cannot be read."""
+    entries = (entry.partition("=") for entry in _read(pid, "environ").split("\0"))
+    return {name: value for name, equals, value in entries if name and equals}
+
+
 def ancestors() -> Iterator[Ancestor]:
     """The parent first, and as far up as this process may look."""
     pid = os.getppid()
     while pid and (status := _read(pid, "stat").rpartition(")")[2].split()):
-        pairs = (entry.partition("=") for entry in _read(pid, "environ").split("\0") if entry)
-        variables = {name: value for name, _, value in pairs}
-        yield Ancestor(f"{pid}@{status[19]}", _read(pid, "cmdline").replace("\0", " "), variables)
+        yield Ancestor(f"{pid}@{status[19]}", _read(pid, "cmdline").replace("\0", " "), initial_variables(pid))
         pid = int(status[1])

@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import re
 import selectors
 import signal
-import subprocess
 from collections.abc import Mapping, Sequence
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from msgspec import Struct
 
@@ -13,18 +14,19 @@ from gpucheck import clock
 from gpucheck.process.guard import Guard, end_holders
 from gpucheck.process.recording import describe_exit
 
-LONGEST_OUTPUT, LONGEST_ERRORS = 1 << 20, 16 << 10
-POLL, EXIT_GRACE = 0.05, 0.3
+_LONGEST_OUTPUT, _LONGEST_ERRORS = 1 << 20, 16 << 10
+_POLL, _EXIT_GRACE = 0.05, 0.3
 
 
 class Output(Struct):
     text: str = ""
     errors: str = ""
     problem: str | None = None  # why it did not succeed; `text` is what it had printed by then
+    status: int | None = None  # None if it did not start or did not end
 
 
-class Ends:
-    """The start and the end of a stream."""
+class _HeadAndTail:
+    """Keeps the start and the end of a stream, within a limit of bytes."""
 
     def __init__(self, limit: int) -> None:
         self.half, self.kept, self.dropped = limit // 2, bytearray(), False
@@ -43,20 +45,17 @@ class Ends:
         return data.decode("utf-8", "replace")
 
 
-class Running:
+def start(command: Sequence[str], variables: Mapping[str, str] | None, with_stdin: bool = False) -> Popen[bytes]:
+    """Start it with its own pipes and session, so that abandoned it holds neither the job's output nor its terminal."""
+    stdin = PIPE if with_stdin else DEVNULL
+    return Popen(command, stdin=stdin, stdout=PIPE, stderr=PIPE, bufsize=0, env=variables, start_new_session=True)
+
+
+class _Running:
     def __init__(self, command: Sequence[str], limit: int, variables: Mapping[str, str] | None) -> None:
-        # Its own pipes and session, so that an abandoned process holds neither the job's output nor its terminal.
-        self.process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            bufsize=0,
-            env=variables,
-            start_new_session=True,
-        )
+        self.process = start(command, variables)
         assert self.process.stdout and self.process.stderr
-        self.streams = {self.process.stdout: Ends(limit), self.process.stderr: Ends(LONGEST_ERRORS)}
+        self.streams = {self.process.stdout: _HeadAndTail(limit), self.process.stderr: _HeadAndTail(_LONGEST_ERRORS)}
 
     def output(self, seconds: float) -> Output:
         text, errors = (ends.text() for ends in self.streams.values())
@@ -64,28 +63,20 @@ class Running:
         if status is None:
             return Output(text, errors, f"no answer after {seconds:g} s")
         if status == 0:
-            return Output(text, errors)
+            return Output(text, errors, status=0)
         said = (errors.strip() or text.strip()).partition("\n")[0][:200]
-        return Output(text, errors, f"it {describe_exit(status)}" + (f": {said}" if said else ""))
-
-    def kill(self) -> None:
-        with contextlib.suppress(OSError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-
-    def close(self) -> None:
-        end_holders(self.streams)
-        for pipe in self.streams:
-            pipe.close()
+        return Output(text, errors, f"it {describe_exit(status)}" + (f": {said}" if said else ""), status)
 
 
-def read_until(deadline: float, running: list[Running]) -> None:
+def _read_until(deadline: float, running: list[_Running]) -> None:
     with selectors.DefaultSelector() as selector:
         for pipe, ends in (stream for one in running for stream in one.streams.items()):
             selector.register(pipe, selectors.EVENT_READ, ends)
         while clock.now() < deadline:
             # The exit decides, not the pipe's end: a daemon that the command started may keep the pipe.
             ended = None not in [one.process.poll() for one in running]
-            ready = selector.select(0 if ended else POLL if selector.get_map() else POLL / 20)
+            wait = _POLL if selector.get_map() else _POLL / 20
+            ready = selector.select(0 if ended else wait)
             if ended and not ready:
                 return
             for key, _ in ready:
@@ -98,35 +89,43 @@ def read_until(deadline: float, running: list[Running]) -> None:
 def run_all(
     commands: Mapping[str, Sequence[str]],
     seconds: float,
-    limit: int = LONGEST_OUTPUT,
+    limit: int = _LONGEST_OUTPUT,
     variables: Mapping[str, str] | None = None,
+    guarded: bool = True,
 ) -> dict[str, Output]:
-    """One output for each name. `variables` replaces the environment."""
+    """Run them all. `variables` replaces the environment. Unless `guarded`, they outlive a killed gpucheck."""
     deadline = clock.now() + seconds
     outputs: dict[str, Output] = {}
-    running: dict[str, Running] = {}
+    running: dict[str, _Running] = {}
     guard = None
     try:
         for name, command in commands.items():
             try:
-                running[name] = Running(command, limit, variables)
+                running[name] = _Running(command, limit, variables)
             except FileNotFoundError:
                 outputs[name] = Output(problem=f"{command[0]} was not found")
             except OSError as error:
                 outputs[name] = Output(problem=f"cannot run {command[0]}: {error.strerror}")
-        # Stopping srun would end its step, and the step that requeues a job must outlive gpucheck.
-        guard = Guard([one.process.pid for name, one in running.items() if commands[name][0] != "srun"])
-        read_until(deadline, list(running.values()))
+        guard = Guard([one.process.pid for one in running.values()]) if guarded else None
+        _read_until(deadline, list(running.values()))
         outputs |= {name: one.output(seconds) for name, one in running.items()}
     finally:
         for one in running.values():
-            one.kill()
+            with contextlib.suppress(OSError):
+                os.killpg(one.process.pid, signal.SIGKILL)
         # A process stuck in the driver survives SIGKILL, so it is waited for briefly and then abandoned.
-        give_up = clock.now() + EXIT_GRACE
+        give_up = clock.now() + _EXIT_GRACE
         for one in running.values():
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            with contextlib.suppress(TimeoutExpired):
                 one.process.wait(max(0, give_up - clock.now()))
-            one.close()
+            end_holders(one.streams)
+            for pipe in one.streams:
+                pipe.close()
         if guard:
             guard.dismiss()
     return {name: outputs[name] for name in commands}
+
+
+def variables_without(prefixes: str) -> dict[str, str]:
+    """This process's environment, less the variables whose names start with a match of this pattern."""
+    return {name: value for name, value in os.environ.items() if not re.match(prefixes, name)}

@@ -1,1 +1,25 @@
-"""All that gpucheck knows of batch schedulers, and of launchers such as torchrun."""
+"""All that gpucheck knows of batch schedulers and launchers. A new scheduler is a module and an entry in SCHEDULERS."""
+
+from gpucheck.schedulers import flux, gridengine, htcondor, lsf, pbs, slurm
+from gpucheck.schedulers.interface import Resource, Scheduler
+from gpucheck.schedulers.job import Job
+
+DEFAULT_SCHEDULER: Scheduler = slurm.Slurm()  # assumed where the job's own is not known
+SCHEDULERS = (
+    flux.Flux(),  # Flux and HTCondor come first, since they also run inside another's job
+    htcondor.HtCondor(),
+    DEFAULT_SCHEDULER,
+    pbs.Pbs(),
+    lsf.Lsf(),
+    gridengine.GridEngine(),
+)
+
+
+def scheduler_of(job: Job) -> Scheduler:
+    return next((scheduler for scheduler in SCHEDULERS if scheduler.name == job.scheduler), Scheduler())
+
+
+def option_hint(resource: Resource, job: Job | None = None) -> str:
+    """Text such as " (Slurm: --mem)" to follow advice to request the resource; empty if no option is known."""
+    scheduler = scheduler_of(job) if job else DEFAULT_SCHEDULER
+    return f" ({scheduler.title}: {scheduler.options[resource]})" if resource in scheduler.options else ""

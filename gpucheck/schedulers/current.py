@@ -3,18 +3,15 @@
 import contextlib
 import os
 import re
-from collections.abc import Mapping
+import socket
 
-from gpucheck.schedulers.grants import (
-    MASK,
-    assigned_gpus,
-    entries,
-    marker_of,
-    pbs_file,
-    scheduler_of,
-    without_stale_step,
-)
-from gpucheck.schedulers.job import SCHEDULER_NAMES, Job
+from gpucheck.process.ancestors import ancestors
+from gpucheck.schedulers import DEFAULT_SCHEDULER, SCHEDULERS
+from gpucheck.schedulers.interface import MASK, Environment, Scheduler, Variables, first_number, split_list
+from gpucheck.schedulers.job import Job
+from gpucheck.schedulers.launchers import JOB_VARIABLES, LAUNCHERS, SRUN, TORCHRUN
+from gpucheck.schedulers.slurm import count_on_this_node
+from gpucheck.schedulers.slurm.variables import cpu_share, without_stale_step
 
 RECORDED = re.compile(
     r"CUDA_(VISIBLE_DEVICES|DEVICE_ORDER|DIR|HOME|PATH|ROOT|MPS_PIPE_DIRECTORY|(DISABLE|FORCE)_(PTX_)?JIT)"
@@ -25,122 +22,82 @@ RECORDED = re.compile(
     r"|NCCL_(?!\w*(TOKEN|SECRET|PASSW|CREDENTIAL|(?<![A-Z])KEY))\w+|TRITON_(CACHE_DIR|HOME|LIBCUDA_PATH|PTXAS_PATH)|TORCHINDUCTOR_CACHE_DIR|TORCH_EXTENSIONS_DIR|CC|CXX"
     r"|XLA_PYTHON_CLIENT_\w+|JAX_PLATFORM_NAME|TF_FORCE_GPU_ALLOW_GROWTH|PYTHONNOUSERSITE|PYTHONUSERBASE"
 )
-SHARING = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
+_SHARING = (*JOB_VARIABLES["sharing"], "CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
 
 
-def number(variables: Mapping[str, str], *names: str) -> int | None:
-    """The leading number of the first of these that has one: Slurm writes 4 tasks on 2 nodes as `4(x2)`."""
-    matches = (re.match(r"[0-9]{1,9}", variables.get(name, "")) for name in names)
-    return next((int(match.group()) for match in matches if match), None)
+def restart_count(variables: Variables) -> int:
+    return first_number(variables, "SLURM_RESTART_COUNT") or 0
 
 
-def on_this_node(variables: Mapping[str, str], name: str) -> int | None:
-    """From a Slurm list with an entry for each node, such as `4(x2),3`."""
-    runs = re.findall(r"([0-9]{1,9})(?:\(x([0-9]{1,9})\))?", variables.get(name, ""))
-    position = number(variables, "SLURM_NODEID") or 0
-    for value, repeats in runs:
-        position -= int(repeats or 1)
-        if position < 0:
-            return int(value)
-    return int(runs[0][0]) if runs else None
+def node_name() -> str | None:
+    """The scheduler's name for this node. None outside a job, and in a job's shell on a login node."""
+    return next(filter(None, (os.environ.get(scheduler.node_variable) for scheduler in SCHEDULERS)), None)
 
 
-def restart_count(variables: Mapping[str, str]) -> int:
-    return number(variables, "SLURM_RESTART_COUNT") or 0
+def _read_words(path: str) -> set[str]:
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, errors="replace") as file:
+            return set(file.read(1 << 24).split())
+    return set()
 
 
-def local_ranks(variables: Mapping[str, str]) -> int:
-    ranks = number(variables, "LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PMI_LOCAL_SIZE")
-    return ranks or on_this_node(variables, "SLURM_STEP_TASKS_PER_NODE") or 1
-
-
-def node_count(variables: Mapping[str, str]) -> int:
-    # torchrun's count comes first: it may run on each node of an allocation by itself.
-    stated = number(variables, "GROUP_WORLD_SIZE", "SLURM_JOB_NUM_NODES", "PBS_NUM_NODES", "PET_NNODES")
-    return stated or len(pbs_file(variables, "PBS_NODEFILE") or variables.get("LSB_MCPU_HOSTS", "").split()[::2]) or 1
-
-
-def granted_gpus(scheduler: str | None, variables: Mapping[str, str], assigned: list[str], nodes: int) -> int | None:
-    on_node = number(variables, "SLURM_GPUS_ON_NODE") if scheduler in ("slurm", None) else None
-    whole_job = number(variables, "PBS_NGPUS") if scheduler == "pbs" and nodes == 1 else None
-    return on_node or len(assigned) or whole_job or None
-
-
-def needed_gpus(job: Job) -> int | None:
+def _needed_gpus(job: Job, scheduler: Scheduler) -> int | None:
     """How many GPUs the grant means this process to see. None where it does not say."""
-    assigned, shown = len(job.assigned_gpus), len(entries(job.variables.get(MASK, "")))
+    assigned, shown = len(job.assigned_gpus), len(split_list(job.variables.get(MASK, "")))
     if not job.granted_gpus:
         return None
     if job.local_ranks > 1:  # one task of several may rightly be bound to a part of the node's GPUs
         return assigned if assigned == shown > 1 else None
-    if job.scheduler not in ("slurm", None) and not job.torque and 0 < shown < job.granted_gpus:
-        return shown  # these schedulers leave it to the job's own wrappers to bind a task
+    if not scheduler.binds_gpus(job) and 0 < shown < job.granted_gpus:
+        return shown
     return min(job.granted_gpus, assigned or job.granted_gpus)  # --gpus-per-task can bind a lone task to fewer
-
-
-def share_of_cpus(variables: Mapping[str, str]) -> float | None:
-    """The part of this node's CPUs that a Slurm job has, as far as the node itself can tell."""
-    granted, threads = on_this_node(variables, "SLURM_JOB_CPUS_PER_NODE"), os.cpu_count()
-    # The shell of salloc has the job's variables, but is not on the job's node.
-    if not (granted and threads and "SLURMD_NODENAME" in variables):
-        return None
-    with contextlib.suppress(OSError), open("/sys/devices/system/cpu/smt/active") as file:
-        # Slurm may count cores and not threads. A job with half of the threads is bound to those.
-        if file.read().strip() == "1" and granted <= threads // 2 < len(os.sched_getaffinity(0)):
-            threads //= 2
-    return round(min(1, granted / threads), 2)
 
 
 def current_job(gpus: int | None, ignored_frameworks: list[str], passive: bool) -> Job:
     """The job of this process. If it requested no GPU, Slurm is asked whether it has the whole node."""
     job = read_job(os.environ, gpus, ignored_frameworks)
     job.passive = passive
-    unrequested = job.gpus and not (job.granted_gpus or job.batch_gpus or job.shares_gpus or passive)
-    granted = on_this_node(os.environ, "SLURM_JOB_CPUS_PER_NODE")
-    if unrequested and granted and job.node_share is not None and granted != os.cpu_count():
-        from gpucheck.schedulers.slurm.records import cpus_of_node
-
-        if on_node := cpus_of_node(os.environ["SLURMD_NODENAME"]):
-            job.node_share = round(min(1, granted / on_node), 2)
+    if job.scheduler == "slurm":
+        unrequested = job.gpus > 0 and not (job.granted_gpus or job.batch_gpus or job.shares_gpus or passive)
+        job.node_share = cpu_share(os.environ, ask_controller=unrequested)
     return job
 
 
-def read_job(variables: Mapping[str, str], gpus: int | None, ignored_frameworks: list[str]) -> Job:
+def read_job(variables: Variables, gpus: int | None, ignored_frameworks: list[str]) -> Job:
+    """The job that these variables describe. `gpus` is the value of --gpus."""
     variables = {name: printable(value) for name, value in without_stale_step(variables).items()}
-    scheduler, nodes, ranks = scheduler_of(variables), node_count(variables), local_ranks(variables)
-    assigned, in_step = assigned_gpus(scheduler, variables), scheduler == "slurm" and "SLURM_STEP_ID" in variables
-    # HTCondor's marker is a file, and no job id.
-    job_id = variables[marker_of(scheduler, variables)] if scheduler and scheduler != "htcondor" else None
-    counts_cores = scheduler in ("slurm", "pbs")
+    host = socket.gethostname().partition(".")[0]
+    environment = Environment(variables, host, lambda: (one.variables for one in ancestors()), _read_words)
+    # Some scripts unset the job's id, to hide Slurm from a framework. Its grant still holds.
+    scheduler = next((one for one in SCHEDULERS if one.owns(variables)), DEFAULT_SCHEDULER)
+    launcher = next((one for one in LAUNCHERS if count_on_this_node(variables, one.local_size)), TORCHRUN)
+    allocated = next(filter(None, (one.node_count(environment) for one in SCHEDULERS)), None)
     job = Job(
         gpus=1,
-        scheduler=scheduler,
-        id=job_id,
-        granted_gpus=granted_gpus(scheduler, variables, assigned, nodes),
-        granted_cores=number(variables, "SLURM_CPUS_ON_NODE", "NCPUS", "PBS_NUM_PPN") if counts_cores else None,
-        local_ranks=ranks,
-        nodes=nodes,
+        scheduler=scheduler.name if scheduler.owns(variables) else None,
+        id=scheduler.job_id(variables) or None,
+        local_ranks=count_on_this_node(variables, launcher.local_size) or 1,
+        # torchrun's count comes first: it may run on each node of an allocation by itself.
+        nodes=first_number(variables, "GROUP_WORLD_SIZE") or allocated or first_number(variables, "PET_NNODES") or 1,
         ignored_frameworks=ignored_frameworks,
         variables={name: value for name, value in sorted(variables.items()) if RECORDED.fullmatch(name)},
-        assigned_gpus=assigned,
-        batch_gpus=entries(variables.get("SLURM_JOB_GPUS", "")) if in_step else [],
-        shares_gpus=any(name in variables for name in SHARING),
-        node_share=share_of_cpus(variables) if scheduler == "slurm" else None,
-        torque="PBS_NUM_PPN" in variables,
-        workers=number(variables, "LOCAL_WORLD_SIZE"),
-        tasks=on_this_node(variables, "SLURM_STEP_TASKS_PER_NODE") or 1,
-        rank=number(variables, "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "NODE_RANK") or 0,
-        local_rank=number(variables, "LOCAL_RANK") or 0,
-        world_size=number(variables, "WORLD_SIZE") or 1,
+        shares_gpus=any(name in variables for name in _SHARING),
+        workers=first_number(variables, TORCHRUN.local_size),
+        tasks=count_on_this_node(variables, SRUN.local_size) or 1,
+        rank=first_number(variables, *(one.rank for one in LAUNCHERS), "NODE_RANK") or 0,
+        local_rank=first_number(variables, launcher.local_rank) or 0,
+        world_size=first_number(variables, "WORLD_SIZE") or 1,
         kubernetes="KUBERNETES_SERVICE_HOST" in variables,
     )
+    scheduler.read_grant(environment, job)
+    job.granted_gpus = job.granted_gpus or len(job.assigned_gpus) or None
     if gpus is not None:
         job.gpus, job.gpus_from = gpus, "--gpus"
-    elif needed := needed_gpus(job):
-        job.gpus, job.gpus_from = needed, f"granted by {SCHEDULER_NAMES[scheduler or 'slurm']}"
+    elif needed := _needed_gpus(job, scheduler):
+        job.gpus, job.gpus_from = needed, f"granted by {scheduler.title}"
     return job
 
 
 def printable(text: str) -> str:
-    """Undecodable bytes in a variable or path cannot go into JSON."""
+    """Replace undecodable bytes in a variable or path, which cannot go into JSON."""
     return text.encode("utf-8", "replace").decode()

@@ -2,15 +2,6 @@
 
 from msgspec import Struct
 
-SCHEDULER_NAMES = {
-    "slurm": "Slurm",
-    "pbs": "PBS",
-    "lsf": "LSF",
-    "flux": "Flux",
-    "htcondor": "HTCondor",
-    "gridengine": "Grid Engine",
-}
-
 
 class Job(Struct, omit_defaults=True):
     gpus: int  # needed on this node

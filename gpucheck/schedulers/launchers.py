@@ -1,61 +1,59 @@
-"""Tells whether a launcher started several copies of this command on this node."""
+"""The table of launchers, which start a job's ranks, and what their variables say about this process."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import accumulate
+from typing import NamedTuple
 
 from gpucheck.process.ancestors import ancestors
-from gpucheck.schedulers.grants import without_stale_step
+from gpucheck.schedulers import SCHEDULERS
+from gpucheck.schedulers.interface import Variables, first_number
+from gpucheck.schedulers.slurm import count_on_this_node
+from gpucheck.schedulers.slurm.variables import without_stale_step
 
-# Each launcher's count of local processes, and this one's number among them. The innermost launcher comes first.
-LAUNCHERS = (
-    ("LOCAL_WORLD_SIZE", "LOCAL_RANK"),
-    ("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
-    ("MPI_LOCALNRANKS", "MPI_LOCALRANKID"),
-    ("PALS_LOCAL_SIZE", "PALS_LOCAL_RANKID"),
+
+class Launcher(NamedTuple):
+    commands: str  # a pattern; the other fields name variables
+    local_size: str
+    local_rank: str
+    rank: str
+    launch_ids: tuple[str, ...] = ()  # the same in all ranks of one launch
+    marker: str = ""  # set in its ranks and not in its own process, which can therefore be found
+
+
+TORCHRUN = Launcher(
+    "torchrun|accelerate|deepspeed|horovodrun",
+    "LOCAL_WORLD_SIZE",
+    "LOCAL_RANK",
+    "RANK",
+    launch_ids=("TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"),
+    marker="TORCHELASTIC_RUN_ID",
 )
-NAMES_THE_LAUNCH = (
-    "SLURM_JOB_ID",
-    "SLURM_STEP_ID",
-    "SLURMD_NODENAME",
-    "PBS_JOBID",
-    "LSB_JOBID",
-    "PALS_APID",
-    "PMIX_NAMESPACE",
-    "FLUX_JOB_ID",
-    "TORCHELASTIC_RUN_ID",
-    "TORCHELASTIC_RESTART_COUNT",
-    "MASTER_PORT",
+SRUN = Launcher("srun", "SLURM_STEP_TASKS_PER_NODE", "SLURM_LOCALID", "SLURM_PROCID", ("SLURM_STEP_ID",))
+_OMPI = "OMPI_COMM_WORLD"
+LAUNCHERS = (  # the innermost first
+    TORCHRUN,
+    Launcher("mpirun", f"{_OMPI}_LOCAL_SIZE", f"{_OMPI}_LOCAL_RANK", f"{_OMPI}_RANK", marker=f"{_OMPI}_LOCAL_RANK"),
+    Launcher(r"mpiexec(\.\w+)?", "MPI_LOCALNRANKS", "MPI_LOCALRANKID", "PMI_RANK", marker="MPI_LOCALRANKID"),  # MPICH
+    Launcher("mpiexec", "PALS_LOCAL_SIZE", "PALS_LOCAL_RANKID", "PMI_RANK", ("PALS_APID",)),  # HPE's PALS
+    Launcher("aprun", "PMI_LOCAL_SIZE", "PMI_LOCAL_RANK", "PMI_RANK"),  # Cray's PMI
+    SRUN,
+    Launcher("jsrun|ibrun|flux", "", "", "PMIX_RANK", ("PMIX_NAMESPACE",)),
 )
-# What torchrun, Open MPI and MPICH set in the ranks that they start. The innermost launcher comes first.
-SET_BY_LAUNCHERS = (("TORCHELASTIC_RUN_ID", "LOCAL_RANK"), ("OMPI_COMM_WORLD_LOCAL_RANK",), ("MPI_LOCALRANKID",))
+# For the probe that tells this job's processes on a GPU from those of other jobs.
+JOB_VARIABLES = {
+    "ids": [scheduler.job_variable for scheduler in SCHEDULERS],
+    "ranks": [TORCHRUN.local_rank, *(launcher.rank for launcher in LAUNCHERS if launcher not in (TORCHRUN, SRUN))],
+    "sharing": [name for scheduler in SCHEDULERS for name in scheduler.sharing_variables],
+}
 
 
-@dataclass(frozen=True)
-class Copies:
-    count: int
-    rank: int
-    launch: tuple[str, ...]  # the same in all of them
+class LocalRanks(NamedTuple):
+    size: int
+    rank: int  # of this process among them
+    launch_id: tuple[str, ...]  # the same in all of them
 
 
-def whole(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch("[0-9]{1,9}", text) else None
-
-
-def slurm_tasks_here(variables: Mapping[str, str]) -> int | None:
-    """Slurm lists every node's count, as in `8(x2),7`."""
-    node = whole(variables.get("SLURM_NODEID"))
-    runs = re.findall(r"([0-9]{1,9})(?:\(x([0-9]{1,9})\))?", variables.get("SLURM_STEP_TASKS_PER_NODE", ""))
-    if node is None or "SLURM_PTY_PORT" in variables:  # under --pty only one task has the terminal
-        return None
-    ends = accumulate(int(repeats or 1) for _, repeats in runs)
-    return next((int(tasks) for (tasks, _), end in zip(runs, ends, strict=True) if node < end), None)
-
-
-def launcher_process(variables: Mapping[str, str]) -> str:
+def _launcher_identity(variables: Variables) -> str:
     """Identify the torchrun or mpiexec that started this rank. Two jobs' variables can be alike in everything."""
-    marks = next((names for names in SET_BY_LAUNCHERS if names[0] in variables), None)
+    marks = next(((one.marker, one.local_rank) for one in LAUNCHERS if one.marker in variables), None)
     if marks is None:
         return ""
     for ancestor in ancestors():  # a rank may be a script that starts gpucheck in its turn
@@ -66,11 +64,16 @@ def launcher_process(variables: Mapping[str, str]) -> str:
     return ""
 
 
-def copies_here(variables: Mapping[str, str]) -> Copies | None:
+def local_ranks(variables: Variables) -> LocalRanks | None:
+    """The ranks that a launcher started on this node, if there are several."""
     variables = without_stale_step(variables)
-    found = [(whole(variables.get(count)), whole(variables.get(rank))) for count, rank in LAUNCHERS]
-    found.append((slurm_tasks_here(variables), whole(variables.get("SLURM_LOCALID"))))
-    count, rank = next(((count, rank) for count, rank in found if count and rank is not None), (1, 0))
-    if count < 2:
-        return None
-    return Copies(count, rank, (launcher_process(variables), *(variables.get(name, "") for name in NAMES_THE_LAUNCH)))
+    for launcher in LAUNCHERS:
+        size, rank = count_on_this_node(variables, launcher.local_size), first_number(variables, launcher.local_rank)
+        if not size or rank is None:
+            continue
+        if size == 1 or (launcher is SRUN and "SLURM_PTY_PORT" in variables):  # under --pty one task has the terminal
+            return None
+        names = [name for one in LAUNCHERS for name in one.launch_ids]
+        names += [name for one in SCHEDULERS for name in (one.job_variable, one.node_variable)]
+        return LocalRanks(size, rank, (_launcher_identity(variables), *(variables.get(name, "") for name in names)))
+    return None

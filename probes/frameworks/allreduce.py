@@ -11,7 +11,7 @@ from typing import Any, Dict, Optional
 from ..host.network import interfaces
 from ..runtime.files import names_in, read, unique
 from ..runtime.steps import WrongResult, send, step
-from .rpc import LAUNCHER_VARIABLES
+from .rpc import RENDEZVOUS_PREFIXES
 
 TIMED_ROUNDS = 4
 # NCCL can take tens of seconds to connect eight healthy GPUs on few cores, and far less without P2P.
@@ -49,7 +49,7 @@ def make_folder() -> None:
 
 
 def configure(rank: int, folder: Optional[str], loopback: bool, variables: Dict[str, str]) -> None:
-    for name in [name for name in os.environ if name.startswith((*LAUNCHER_VARIABLES, *SET_ASIDE))]:
+    for name in [name for name in os.environ if name.startswith((*RENDEZVOUS_PREFIXES, *SET_ASIDE))]:
         del os.environ[name]
     os.environ.update({**LEAVE_NO_TRACE, **(ON_LOOPBACK if loopback else {}), **variables})
     log = os.path.join(folder, f"nccl-{rank}.log") if folder else os.devnull

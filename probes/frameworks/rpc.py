@@ -6,7 +6,7 @@ from typing import Any, List
 from ..runtime.steps import DRIVER_LIMIT, WrongResult, step
 
 STEP_LIMIT = 30.0  # most RPC faults hang, whatever rpc_timeout says
-LAUNCHER_VARIABLES = ("TORCHELASTIC_", "MASTER_", "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_")
+RENDEZVOUS_PREFIXES = ("TORCHELASTIC_", "MASTER_", "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_")
 WEIGHTS, INPUTS = [1.0, 2.0, 3.0], [4.0, 5.0, 6.0]
 
 
@@ -32,7 +32,7 @@ def expect(what: str, tensor: Any, expected: List[float]) -> None:
 
 
 def isolate() -> None:
-    for name in [name for name in os.environ if name.startswith(LAUNCHER_VARIABLES)]:
+    for name in [name for name in os.environ if name.startswith(RENDEZVOUS_PREFIXES)]:
         del os.environ[name]
     # The job's own interface variables are validated separately.
     os.environ.update(TP_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")

@@ -7,7 +7,7 @@ import pynvml
 
 from ..runtime.steps import DRIVER_LIMIT, NativeError, attempt, step
 from .loader import loaded_library
-from .occupants import who_runs
+from .occupants import JobVariables, who_runs
 
 SONAME = "libnvidia-ml.so.1"
 NOT_SUPPORTED, NO_SUCH_FUNCTION = 3, 13
@@ -60,9 +60,9 @@ def listed_processes(kind: str, handle: Any) -> Any:
     return newest([function, function + "_v2"], handle)  # drivers before R510 have only the earlier call
 
 
-def running_processes(handle: Any) -> List[Dict[str, Any]]:
+def running_processes(handle: Any, names: JobVariables) -> List[Dict[str, Any]]:
     processes = listed_processes("Compute", handle)
-    return [dict(who_runs(process.pid), pid=process.pid, bytes=process.usedGpuMemory) for process in processes]
+    return [dict(who_runs(process.pid, names), pid=process.pid, bytes=process.usedGpuMemory) for process in processes]
 
 
 def memory_of(handle: Any) -> Dict[str, int]:

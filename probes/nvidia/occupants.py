@@ -3,13 +3,12 @@
 import contextlib
 import functools
 import os
-from typing import Any, Dict, Optional
+from typing import Any, Dict, List, Optional
 
 import psutil
 
-JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID", "_CONDOR_JOB_AD", "SGE_JOB_SPOOL_DIR")
-RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK")
-SHARING_VARIABLES = ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")
+JobVariables = Dict[str, List[str]]  # names of variables: a job's "ids", its "ranks", and those for "sharing" a GPU
+MPS_VARIABLES = ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")
 PROBE_MARK = "# gpucheck probe"
 MPS_SERVER = "nvidia-cuda-mps"
 
@@ -30,15 +29,15 @@ def launcher_of(pid: int, rank_variable: str) -> Optional[int]:
     return next((parent.pid for parent in process.parents() if variables_of(parent).get(rank_variable) != rank), None)
 
 
-def is_of_this_job(process: psutil.Process) -> bool:
+def is_of_this_job(process: psutil.Process, names: JobVariables) -> bool:
     variables = variables_of(process)
-    if any(os.environ.get(name) and variables.get(name) == os.environ[name] for name in JOB_IDS):
+    if any(os.environ.get(name) and variables.get(name) == os.environ[name] for name in names.get("ids", [])):
         return True
-    launchers = ((launcher_of(os.getpid(), name), name) for name in RANK_VARIABLES if name in os.environ)
+    launchers = ((launcher_of(os.getpid(), name), name) for name in names.get("ranks", []) if name in os.environ)
     return any(ours and ours == launcher_of(process.pid, name) for ours, name in launchers)
 
 
-def who_runs(pid: int) -> Dict[str, Any]:
+def who_runs(pid: int, names: JobVariables) -> Dict[str, Any]:
     found: Dict[str, Any] = {}
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(pid)
@@ -48,10 +47,10 @@ def who_runs(pid: int) -> Dict[str, Any]:
             found["role"] = "mps"
         elif found["mine"] and any(word.endswith(PROBE_MARK) for word in process.cmdline()):
             found.update(role="job", probe=True)
-        elif found["mine"] and is_of_this_job(process):
+        elif found["mine"] and is_of_this_job(process, names):
             found["role"] = "job"
     return found
 
 
-def sharing_variable() -> Optional[str]:
-    return next((name for name in SHARING_VARIABLES if os.environ.get(name)), None)
+def sharing_variable(names: JobVariables) -> Optional[str]:
+    return next((name for name in (*names.get("sharing", []), *MPS_VARIABLES) if os.environ.get(name)), None)

@@ -18,7 +18,7 @@ from .nvml import (
     open_gpu,
     running_processes,
 )
-from .occupants import sharing_variable
+from .occupants import JobVariables, sharing_variable
 
 Reading = TypeVar("Reading")
 
@@ -101,7 +101,7 @@ def pci_address(handle: Any) -> str:
     return f"{info.domain:04x}:{info.bus:02x}:{info.device:02x}"
 
 
-def mig_instances(handle: Any) -> List[Dict[str, Any]]:
+def mig_instances(handle: Any, names: JobVariables) -> List[Dict[str, Any]]:
     instances = []
     for slot in range(call("nvmlDeviceGetMaxMigDeviceCount", handle)):
         try:
@@ -115,14 +115,14 @@ def mig_instances(handle: Any) -> List[Dict[str, Any]]:
                 "uuid": call("nvmlDeviceGetUUID", instance),
                 "gpu_instance": optional(call, "nvmlDeviceGetGpuInstanceId", instance),
                 "memory": optional(memory_of, instance),
-                "processes": optional(running_processes, instance),
+                "processes": optional(running_processes, instance, names),
             }
         )
     return instances
 
 
-def processes_and_whether_they_draw(handle: Any) -> List[Dict[str, Any]]:
-    computing = running_processes(handle)
+def processes_and_whether_they_draw(handle: Any, names: JobVariables) -> List[Dict[str, Any]]:
+    computing = running_processes(handle, names)
     drawing = {one.pid for one in optional(listed_processes, "Graphics", handle) or []} if computing else set()
     return [dict(process, draws=process["pid"] in drawing) for process in computing]
 
@@ -133,7 +133,9 @@ def is_numa_node(handle: Any, address: Optional[str]) -> bool:
     return (node is not None and node >= 0) or bool(re.search(r"Status:\s+online\b", status))
 
 
-def usage_of(handle: Any, address: Optional[str], computing: List[Dict[str, Any]]) -> Dict[str, Any]:
+def usage_of(
+    handle: Any, names: JobVariables, address: Optional[str], computing: List[Dict[str, Any]]
+) -> Dict[str, Any]:
     rates = optional(call, "nvmlDeviceGetUtilizationRates", handle)
     memory = optional(call, "nvmlDeviceGetMemoryInfo", handle, pynvml.nvmlMemory_v2)
     pids = {process["pid"] for process in computing}
@@ -143,7 +145,7 @@ def usage_of(handle: Any, address: Optional[str], computing: List[Dict[str, Any]
         "reserved": memory.reserved if memory else 0,
         "graphics": sum(process.usedGpuMemory or 0 for process in drawing),
         "holds_page_cache": is_numa_node(handle, address),
-        "shared_by": sharing_variable(),
+        "shared_by": sharing_variable(names),
     }
 
 
@@ -240,22 +242,22 @@ def fabric_state(handle: Any) -> Dict[str, Any]:
     return {"state": plain.state, "status": plain.status}
 
 
-def read_gpu(index: int, health: bool, occupancy: bool) -> None:
-    handle = open_gpu(index)
+def read_gpu(index: int, health: bool, occupancy: bool, job_variables: Optional[JobVariables] = None) -> None:
+    handle, names = open_gpu(index), job_variables or {}
 
     def take(name: str, reading: Callable[..., Reading], *arguments: Any) -> Optional[Reading]:
         return attempt(name, lambda: reading(handle, *arguments), DRIVER_LIMIT)
 
     address = take("address", pci_address)
     take("memory", memory_of)
-    processes = take("processes", processes_and_whether_they_draw)
+    processes = take("processes", processes_and_whether_they_draw, names)
     if take("mig", lambda gpu: bool(call("nvmlDeviceGetMigMode", gpu)[0])):
-        take("instances", mig_instances)
+        take("instances", mig_instances, names)
     take("serial", lambda gpu: call("nvmlDeviceGetSerial", gpu))
     take("persistent", lambda gpu: bool(call("nvmlDeviceGetPersistenceMode", gpu)))
     take("licensed", vgpu_is_licensed)
     if occupancy:
-        take("usage", usage_of, address, processes or [])
+        take("usage", usage_of, names, address, processes or [])
     if health:
         take("recovery", field_value, FIELD_RECOVERY_ACTION)
         take("ecc", ecc_errors)

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from gpucheck.schedulers.launchers import copies_here
+from gpucheck.schedulers.launchers import local_ranks
 from tests import parts
 from tests.standin.node import GPUCHECK
 
@@ -85,12 +85,13 @@ def test_the_ranks_of_a_real_torchrun_share_one_check(node):
         ("SLURM_STEP_TASKS_PER_NODE=8 SLURM_NODEID=0 SLURM_LOCALID=0 SLURM_PTY_PORT=1", None),
         ("SLURM_STEP_TASKS_PER_NODE=1 SLURM_NODEID=0 SLURM_LOCALID=0 LOCAL_WORLD_SIZE=4 LOCAL_RANK=3", 4),
         ("OMPI_COMM_WORLD_LOCAL_SIZE=2 OMPI_COMM_WORLD_LOCAL_RANK=1", 2),
+        ("PMI_LOCAL_SIZE=4 PMI_LOCAL_RANK=1", 4),
         ("LOCAL_WORLD_SIZE=many LOCAL_RANK=0", None),
     ],
 )
 def test_copies_on_this_node(variables, count):
-    found = copies_here(dict(word.split("=") for word in variables.split()))
-    assert (found and found.count) == count
+    found = local_ranks(dict(word.split("=") for word in variables.split()))
+    assert (found and found.size) == count
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "mpich"])

@@ -145,23 +145,23 @@ def test_a_compiled_program_and_an_isolated_python_ignore_a_broken_torch(node):
         ("uv run train.py", "uv run"),
         ("nsys profile python x.py", "nsys profile"),
         ("apptainer run a.sif", ""),
-        ("srun python x.py", ""),
+        ("srun python x.py", "srun"),
         ("bash train.sh", ""),
         ("nice ./train.sh", ""),
     ],
 )
 def test_the_way_into_a_launcher(line, via):
-    assert command.aimed_at(command.Command("/bin/true", line.split()), make_request()).launcher == via
+    assert command.request_for(command.Command("/bin/true", line.split()), make_request()).launcher == via
 
 
 def test_prefixes_are_looked_through(tmp_path):
     tool = script(tmp_path, "train", f"#!{sys.executable}\n")
     assert (
-        command.aimed_at(command.find(["timeout", "1h", "nice", "-n", "5", tool]), make_request()).python
+        command.request_for(command.find(["timeout", "1h", "nice", "-n", "5", tool]), make_request()).python
         == sys.executable
     )
     shell = script(tmp_path, "launch", "#!/bin/sh\n")
-    assert command.aimed_at(command.find(["nice", shell]), make_request()).launcher == ""
+    assert command.request_for(command.find(["nice", shell]), make_request()).launcher == ""
 
 
 @pytest.mark.parametrize(
@@ -170,13 +170,13 @@ def test_prefixes_are_looked_through(tmp_path):
 )
 def test_the_python_behind_via_is_the_commands(inner, python):
     words = ["env", "A=1", *inner.split()]
-    assert command.aimed_at(command.find(words), make_request(via="env A=1")).python == python
+    assert command.request_for(command.find(words), make_request(via="env A=1")).python == python
 
 
 def test_the_commands_python_outranks_the_variable_and_another_typed_one_is_noted(bare_python):
     found, request = command.find([sys.executable]), make_request(python=str(bare_python))
-    assert command.aimed_at(found, request).python == sys.executable
-    assert command.aimed_at(found, request, python_is_typed=True).notes == (
+    assert command.request_for(found, request).python == sys.executable
+    assert command.request_for(found, request, python_is_typed=True).notes == (
         f"the command runs another Python, {sys.executable}",
     )
 
@@ -184,7 +184,7 @@ def test_the_commands_python_outranks_the_variable_and_another_typed_one_is_note
 def test_srun_from_a_login_node_is_not_stopped_for_that_nodes_lack_of_a_gpu(node):
     done = run(node.equip(0), script(node.folder, "srun", "#!/bin/sh\necho ran"), "python", "train.py", options=())
     assert (done.returncode, done.stdout, "UNDECIDED" in done.stderr) == (0, "ran\n", True)
-    assert "srun gpucheck run" in " ".join(done.stderr.split())
+    assert "srun ... gpucheck run" in " ".join(done.stderr.split())
 
 
 @pytest.mark.parametrize(
@@ -198,5 +198,5 @@ def test_srun_from_a_login_node_is_not_stopped_for_that_nodes_lack_of_a_gpu(node
 )
 def test_first_lines_that_name_a_python(tmp_path, head, flags):
     path = script(tmp_path, "tool", head.format(sys.executable) + "\n")
-    request = command.aimed_at(command.find([path, "-E"]), make_request())
+    request = command.request_for(command.find([path, "-E"]), make_request())
     assert (request.python, request.python_flags, request.launcher) == (sys.executable, flags, None)

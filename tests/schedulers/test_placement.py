@@ -1,30 +1,9 @@
-"""Whose fault a failure is, and where a job could go, in the words of several Slurm releases."""
+"""Where a job could go, in the words of several Slurm releases."""
 
 import pytest
 
-from gpucheck.report.model import SCHEMA, Finding, Report, verdict_of
 from gpucheck.schedulers.slurm.controller import SlurmNode
 from gpucheck.schedulers.slurm.placement import shortage
-from gpucheck.schedulers.slurm.requeue import site_is_at_fault
-
-
-@pytest.mark.parametrize(
-    ("findings", "strict", "expected"),
-    [
-        ("fail:site warn:environment", False, True),
-        ("fail:site fail:environment", False, False),
-        ("fail:code warn:site", True, False),
-        ("warn:site", False, False),
-        ("warn:site", True, False),
-        ("warn:site warn:environment", True, False),
-        ("unknown:", True, False),
-    ],
-)
-def test_only_the_sites_faults_move_a_job(findings, strict, expected):
-    pairs = (word.split(":") for word in findings.split())
-    found = [Finding(id="gpu.ecc", status=status, owner=owner or None, summary="") for status, owner in pairs]
-    about = {"schema": SCHEMA, "kind": "node", "gpucheck": "", "host": "gpu01", "started": "", "seconds": 0}
-    assert site_is_at_fault(Report(**about, verdict=verdict_of(found, strict), findings=found)) is expected
 
 
 def node(name, state="allocated", cpus="64", megabytes="512000", gres="gpu:a100:4(S:0,1),shard:8", features="ib,r1"):

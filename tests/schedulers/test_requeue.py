@@ -15,7 +15,13 @@ FIRST_START_ONLY = '[ -z "$SLURM_RESTART_COUNT" ] || { echo "restarted on $SLURM
 def lab(lab):
     """With `./requeue LIMIT NODE...`, which calls the function."""
     python = (lab.folder / "bin/gpucheck").resolve().with_name("python")
-    code = "import sys\nfrom gpucheck.schedulers.slurm.requeue import requeue\nprint(requeue(sys.argv[2:], int(sys.argv[1])))"
+    code = """import sys
+from gpucheck.errors import NotRequeued
+from gpucheck.schedulers.slurm.requeue import requeue
+try:
+    print(requeue(sys.argv[2:], int(sys.argv[1])))
+except NotRequeued as reason:
+    print("the job was not requeued:", reason)"""
     lab.write("requeue", f"#!{python}\n{code}\n")
     return lab
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gpucheck.domains.cluster.findings import CLOCK, SPEED, passed, problem, skipped
 from gpucheck.domains.cluster.traits import NOT_INSTALLED, Traits
 from gpucheck.report.model import Finding, Owner, Status
+from gpucheck.schedulers import option_hint
 from gpucheck.wording import count, listed
 
 MOST_SKEW = 5.0  # seconds; far above what the way back through srun adds
@@ -38,13 +39,13 @@ ASPECTS = {
         "The GPU model",
         "{}",
         "environment",
-        "The slowest and smallest GPU limits every rank. Request one model (Slurm: --gres=gpu:TYPE:N or --constraint).",
+        f"The slowest and smallest GPU limits every rank. Request one model{option_hint('gpu_model')}.",
     ),
     "cluster.gpu_count": Aspect(
         "The number of GPUs",
         "{} a node",
         "environment",
-        "Most launchers start as many ranks on every node. Request GPUs by the node (Slurm: --gpus-per-node).",
+        f"Most launchers start as many ranks on every node. Request GPUs by the node{option_hint('gpus_per_node')}.",
     ),
     "cluster.python": Aspect("Python", "Python {}", "environment", ONE_ENVIRONMENT),
     "cluster.torch": Aspect("torch", "torch {}", "environment", ONE_ENVIRONMENT),

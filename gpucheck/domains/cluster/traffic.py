@@ -8,6 +8,7 @@ from gpucheck.domains.cluster.findings import ALL_REDUCE, REACH, TRANSPORT, pass
 from gpucheck.domains.cluster.traits import Traits
 from gpucheck.launch.cluster.exchange import Attempt, Outcome
 from gpucheck.report.model import Finding, Owner, Status, Traffic
+from gpucheck.schedulers import option_hint
 from gpucheck.wording import count, listed
 
 # Seconds that a wait must have lasted to be called a hang: with every node, and in a pair while other pairs work.
@@ -75,7 +76,8 @@ def blame(node: str | None, attempt: Attempt, backend: str, odd_setup: Collectio
     evidence, name = evidence_of(attempt), NAMES[backend]
     how = how_it_broke(attempt, SURE_HANG_IN_GLOO_PAIR if node and backend == "gloo" else SURE_HANG)
     if lacked_room(attempt):
-        fix = "Run again when nothing else uses the GPUs, and with more host memory (--mem) if a rank was killed."
+        option = option_hint("memory")
+        fix = f"Run again when nothing else uses the GPUs, and with more host memory{option} if a rank was killed."
         return problem(ALL_REDUCE, "unknown", None, node, "The all-reduce had no room to run.", fix, evidence)
     if how is None:
         summary = "The all-reduce had not finished in its share of --timeout."

@@ -8,6 +8,7 @@ from gpucheck.domains.cpu.facts import Cores, Window
 from gpucheck.domains.facts import Facts, Probe
 from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, SITE, Remedy, Result, fail, no_answer, passed, warn
+from gpucheck.schedulers import scheduler_of
 from gpucheck.wording import count, listed, ranges
 
 AGREEING_WINDOWS = 4
@@ -44,13 +45,7 @@ def cores_text(number: float) -> str:
 
 
 def more_cores(facts: Facts, wanted: int) -> Remedy:
-    if facts.job.scheduler == "slurm":
-        return Remedy(
-            ENVIRONMENT,
-            "Request more cores in the job script, and pass the same to srun:",
-            [f"#SBATCH --cpus-per-task={wanted}"],
-        )
-    return Remedy(ENVIRONMENT, f"Give the job or container at least {count(wanted, 'core')}.")
+    return Remedy(ENVIRONMENT, *scheduler_of(facts.job).core_request.filled_in(wanted, "core"))
 
 
 @check("cpu.cores", "The job has enough cores for its GPUs", needs=[Probe.CPU])
@@ -165,7 +160,7 @@ def threads(facts: Facts) -> Result:
     use. Also warns when they are unset under a quota, which thread pools do not see."""
     found, job, usable = cores_of(facts), facts.job, math.ceil(usable_cores(facts))
     # Ranks that are bound to cores of their own have already been given their part.
-    bound = len(found.affinity) < (job.granted_cores or found.on_node) and "TORCHELASTIC_RUN_ID" not in job.variables
+    bound = len(found.affinity) < (job.granted_cores or found.on_node) and not job.under_torchrun
     ranks = 1 if bound else job.local_ranks
     each = max(1, usable // ranks)
     settings = {

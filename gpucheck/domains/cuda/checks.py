@@ -32,6 +32,7 @@ from gpucheck.engine.results import (
     warn,
 )
 from gpucheck.process.steps import Step
+from gpucheck.schedulers import option_hint
 from gpucheck.wording import count
 
 OUT_OF_MEMORY, NOT_INITIALIZED, UNAVAILABLE, JIT_MISSING, JIT_DISABLED = 2, 3, 46, 221, 223
@@ -125,7 +126,8 @@ def gpu_fault(facts: Facts, gpu: Gpu, step: Step[Any], doing: str) -> Result:
     if (remedy := own_doing(facts, step)) and not memory_is_short(facts, gpu):
         return fail(f"{doing} fails.", remedy, *seen(step))
     if step.code == OUT_OF_MEMORY and was_mostly_free(facts, gpu):
-        fix = "CUDA needs host memory too. Request more (Slurm: --mem), and tell cluster staff if that does not help."
+        how = option_hint("memory", facts.job)
+        fix = f"CUDA needs host memory too. Request more{how}, and tell cluster staff if that does not help."
         summary = f"{doing} runs out of memory, though the GPU's own is free."
         return fail(summary, Remedy(ENVIRONMENT, fix), *seen(step)).following(*HARDWARE)
     if step.code == OUT_OF_MEMORY:

@@ -27,13 +27,12 @@ def entry_problem(entry: str, gpus: int | None, uuids: list[str]) -> str | None:
     if index := re.match(r"[+-]?[0-9]{1,9}", entry):
         if int(index.group()) < 0:
             return "is negative"
-        out_of_range = gpus is not None and int(index.group()) >= gpus
-        return (
-            f"is out of range: this job can reach {count(gpus or 0, 'GPU')}, numbered from 0" if out_of_range else None
-        )
+        if gpus is not None and int(index.group()) >= gpus:
+            return f"is out of range: this job can reach {count(gpus, 'GPU')}, numbered from 0"
+        return None
     if entry.startswith("GPU-") and uuids:
         matches = sum(uuid.startswith(entry) for uuid in uuids)
-        return None if matches == 1 else "matches several GPUs" if matches else "is not a GPU of this node"
+        return {0: "is not a GPU of this node", 1: None}.get(matches, "matches several GPUs")
     return None if entry.startswith(("GPU-", "MIG-")) else "is not an index or a UUID"
 
 

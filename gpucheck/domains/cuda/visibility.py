@@ -5,6 +5,7 @@ from gpucheck.domains.driver import checks as driver
 from gpucheck.domains.facts import Facts
 from gpucheck.domains.gpu.unstarted import unstarted_gpus
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, tell_staff
+from gpucheck.schedulers import scheduler_of
 from gpucheck.wording import count
 
 NO_GPU_MASKS = ("", "NoDevFiles", "-1", "10000")  # how schedulers say that a job has no GPU
@@ -13,46 +14,26 @@ NO_GPU_MASKS = ("", "NoDevFiles", "-1", "10000")  # how schedulers say that a jo
 def mend_mask(facts: Facts) -> Remedy:
     """Under a scheduler the mask is never to be unset, since it may be all that keeps the job off others' GPUs."""
     if facts.job.granted_gpus or facts.job.scheduler:
-        fix = (
-            f"The scheduler sets {VARIABLE} for you. Remove the line that overrides it from your job script or profile."
-        )
-        shown = facts.cuda.init.value or 0
-        fix += f" If the job uses fewer on purpose, say so with --gpus {shown}." if 0 < shown < facts.job.gpus else ""
+        fix = f"The scheduler sets {VARIABLE} for you. "
+        fix += "Remove the line that overrides it from your job script or profile."
+        if 0 < (shown := facts.cuda.init.value or 0) < facts.job.gpus:
+            fix += f" If the job uses fewer on purpose, say so with --gpus {shown}."
         return Remedy(ENVIRONMENT, fix)
-    return Remedy(
-        ENVIRONMENT, "Name GPUs that exist, each once (nvidia-smi -L lists them), or show all:", [f"unset {VARIABLE}"]
-    )
+    fix = "Name GPUs that exist, each once (nvidia-smi -L lists them), or show all:"
+    return Remedy(ENVIRONMENT, fix, [f"unset {VARIABLE}"])
 
 
 def request_gpus(facts: Facts, wanted: int | None = None) -> Remedy:
-    job, gpus = facts.job, wanted or facts.job.gpus
-    if job.scheduler == "slurm" and len(job.batch_gpus) >= gpus:
-        return Remedy(ENVIRONMENT, f"The job has enough, but this step does not. Add --gres=gpu:{gpus} to srun.")
-    if job.scheduler == "slurm":
-        line = f"#SBATCH --gres=gpu:{gpus}"
-        return Remedy(ENVIRONMENT, "Request them in the job script, and pass the same to srun:", [line])
-    if job.scheduler == "pbs":
-        request = f"nodes={job.nodes}:gpus={gpus}" if job.torque else f"select={job.nodes}:ngpus={gpus}"
-        return Remedy(ENVIRONMENT, "Add them to the job script's request, as in:", [f"#PBS -l {request}"])
-    if job.scheduler == "lsf":
-        return Remedy(ENVIRONMENT, "Request them in the job script:", [f'#BSUB -gpu "num={gpus}"'])
-    if job.scheduler == "flux":
-        return Remedy(ENVIRONMENT, f"Add --gpus-per-task={gpus} to flux run, or --gpus-per-slot={gpus} to flux batch.")
-    if job.scheduler == "htcondor":
-        return Remedy(ENVIRONMENT, f"Add `request_gpus = {gpus}` to the submit file.")
-    if job.scheduler == "gridengine":
-        fix = f"Request them with your site's GPU resource, often `-l gpu={gpus}`. This lists the candidates:"
-        return Remedy(ENVIRONMENT, fix, ["qconf -sc | grep -i gpu"])
-    return Remedy(ENVIRONMENT, f"Run in a job, or on a node, that has {count(gpus, 'GPU')}.")
+    return Remedy(ENVIRONMENT, *scheduler_of(facts.job).request_gpus(facts.job, wanted or facts.job.gpus))
 
 
 def grant_is_doubtful(facts: Facts) -> bool:
-    """Whether what passes for the grant looks like the user's own mask. LSF and Flux may name it in no other way.
+    """Whether what passes for the grant looks like the user's own mask.
 
     A lost GPU leaves its device file, and makes the last number invalid rather than one far beyond.
     """
     job, reachable, files = facts.job, facts.nvml.count.value or 0, driver.gpu_files(driver.node_of(facts))
-    if job.scheduler not in ("lsf", "flux"):
+    if not scheduler_of(job).grants_by_mask:
         return False
     beyond = [int(entry) for entry in job.assigned_gpus if entry.isdecimal() and int(entry) >= reachable]
     return min(beyond, default=reachable) > reachable or ("withheld" in files and files.count("ok") <= reachable)
@@ -70,11 +51,8 @@ def grant_is_missing(facts: Facts, mask: Mask | None) -> bool:
 
 def too_few(facts: Facts, shown: int, mask: Mask | None) -> Result:
     job, reachable = facts.job, facts.nvml.count.value
-    summary = (
-        f"CUDA shows {count(shown, 'GPU')}, and the job needs {job.gpus} ({job.gpus_from})."
-        if shown
-        else "CUDA shows no GPU."
-    )
+    needs = f"{count(shown, 'GPU')}, and the job needs {job.gpus} ({job.gpus_from})"
+    summary = f"CUDA shows {needs if shown else 'no GPU'}."
     evidence = [f"{mask}: {mask.problem}" if mask.problem else str(mask)] if mask else []
     evidence += [f"NVML lists {count(reachable, 'GPU')}"] if reachable is not None else []
     files = driver.gpu_files(driver.node_of(facts))
@@ -102,11 +80,8 @@ def too_few(facts: Facts, shown: int, mask: Mask | None) -> Result:
     if unstarted and reachable is not None and reachable < job.gpus <= reachable + unstarted.count:
         evidence += unstarted.evidence
         return because("The driver failed to start the rest.", tell_staff("look into the kernel log, and reboot it"))
-    if (
-        mask
-        and (mask.problem or mask.entries < job.gpus or "MIG-" in mask.value or reachable is None)
-        and reachable != 0
-    ):
+    mask_hides = mask and (mask.problem or mask.entries < job.gpus or "MIG-" in mask.value or reachable is None)
+    if mask_hides and reachable != 0:
         return because(f"{VARIABLE} hides the {'rest' if shown else 'GPUs'}.", mend_mask(facts))
     if has_mig and not shown:
         return because("MIG is on, and no instance is available.", tell_staff("create MIG instances or turn MIG off"))

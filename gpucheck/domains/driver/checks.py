@@ -23,6 +23,7 @@ from gpucheck.engine.results import (
     warn,
 )
 from gpucheck.process.steps import Step
+from gpucheck.schedulers import scheduler_of
 from gpucheck.wording import count
 
 STUB, NO_DEVICE, NOT_PERMITTED, NOT_READY, MISMATCH, COMPAT_UNSUPPORTED, UNKNOWN = 34, 100, 800, 802, 803, 804, 999
@@ -86,11 +87,7 @@ def gpu(facts: Facts) -> Result:
     if facts.job.granted_gpus:
         summary = f"The scheduler granted {count(facts.job.granted_gpus, 'GPU')}, but this node has no NVIDIA GPU."
         return fail(summary, tell_staff("find the missing GPUs"), *evidence, brief="no NVIDIA GPU")
-    if facts.job.scheduler == "slurm":
-        fix = "Request one (#SBATCH --gres=gpu:1); after salloc, start gpucheck with srun. For a CPU job:"
-    else:
-        fix = "If this is a login node, run gpucheck inside a GPU job. For a CPU job:"
-    remedy = Remedy(ENVIRONMENT, fix, ["gpucheck --gpus 0"])
+    remedy = Remedy(ENVIRONMENT, f"{scheduler_of(facts.job).find_gpu_node} For a CPU job:", ["gpucheck --gpus 0"])
     return fail("This machine has no NVIDIA GPU.", remedy, *evidence, brief="no NVIDIA GPU")
 
 
@@ -118,7 +115,7 @@ def lost_its_gpus(facts: Facts) -> bool:
 
 def give_it_the_gpu(container: str, lacks_only_cuda: bool) -> Remedy:
     if container == "enroot":
-        fix = "Set these before srun or `enroot start`, or in the image:"
+        fix = "Set these before your launcher or `enroot start`, or in the image:"
         return Remedy(ENVIRONMENT, fix, [f"export NVIDIA_VISIBLE_DEVICES=all {CAPABILITIES}"])
     if lacks_only_cuda and container in ("docker", "podman", "kubernetes"):
         return Remedy(ENVIRONMENT, f"It was given only nvidia-smi's library. Start it with {CAPABILITIES}.")
@@ -234,7 +231,7 @@ def access(facts: Facts) -> Result:
 
 def hidden_on_purpose(facts: Facts) -> bool:
     """Some schedulers fence off GPUs by file mode from a job that asked for none."""
-    return facts.job.scheduler == "slurm" and not facts.job.granted_gpus
+    return scheduler_of(facts.job).fences_by_file_mode and not facts.job.granted_gpus
 
 
 @check("driver.uvm", "The nvidia-uvm module and its device file are there", after=[access])

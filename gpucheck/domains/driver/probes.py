@@ -1,7 +1,7 @@
 """Collects the facts that need no framework: CPU, driver, CUDA and cuBLAS."""
 
 import asyncio
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gpucheck.domains.cpu.facts import Cpu
 from gpucheck.domains.cublas.facts import Cublas, CublasGpu
@@ -12,6 +12,7 @@ from gpucheck.domains.gpu.facts import NvmlGpu
 from gpucheck.domains.session import Session
 from gpucheck.process.probe_process import ProbeProcess
 from gpucheck.process.steps import Task
+from gpucheck.schedulers.launchers import JOB_VARIABLES
 
 T = TypeVar("T", bound=Task)
 OCCUPANCY_WAIT, QUIET_WAIT = 10.0, 3.0
@@ -50,8 +51,9 @@ async def nvml(session: Session) -> None:
     try:
         facts.nvml = await open_driver(probe, Nvml, "nvidia.nvml:system")
         health, occupancy = Probe.HEALTH in session.wanted, Probe.OCCUPANCY in session.wanted
+        arguments: dict[str, Any] = {"health": health, "occupancy": occupancy, "job_variables": JOB_VARIABLES}
         readings = (
-            probe.fork(NvmlGpu, "nvidia.telemetry:read_gpu", index=index, health=health, occupancy=occupancy)
+            probe.fork(NvmlGpu, "nvidia.telemetry:read_gpu", index=index, **arguments)
             for index in range(facts.nvml.count.value or 0)
         )
         facts.nvml_gpus = list(await asyncio.gather(*readings))

@@ -12,6 +12,7 @@ from gpucheck.domains.network.interfaces import chosen_ports, several_nodes
 from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, SITE, Remedy, Result, fail, no_answer, passed, seen, warn
 from gpucheck.process.steps import Step
+from gpucheck.schedulers import scheduler_of
 from gpucheck.wording import count, listed, size
 
 GIB, MIB = 1 << 30, 1 << 20
@@ -34,11 +35,8 @@ def gpus_in_use(facts: Facts) -> int:
 def more_memory(facts: Facts, gib: int) -> Remedy:
     job, container = facts.job, facts.host.limits.container.value
     fix = "Unless the job is known to fit, request more in the job script, such as:"
-    if job.scheduler == "slurm":
-        return Remedy(ENVIRONMENT, fix, [f"#SBATCH --mem={gib}G"])
-    if job.scheduler == "pbs":
-        request = f"mem={gib * job.nodes}gb" if job.torque else f"select={job.nodes}:ngpus={job.gpus}:mem={gib}gb"
-        return Remedy(ENVIRONMENT, fix, [f"#PBS -l {request}"])
+    if directive := scheduler_of(job).memory_directive(job, gib):
+        return Remedy(ENVIRONMENT, fix, [directive])
     how = {"kubernetes": f" (resources.limits.memory: {gib}Gi)", "docker": f" (--memory={gib}g)"}.get(container or "")
     return Remedy(ENVIRONMENT, f"Unless the job is known to fit, give it or its container more memory{how or ''}.")
 

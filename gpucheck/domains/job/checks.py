@@ -10,10 +10,10 @@ from gpucheck.domains.driver.remedies import no_nvidia_work
 from gpucheck.domains.facts import Facts
 from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, passed, skip, warn
+from gpucheck.schedulers import scheduler_of
 from gpucheck.wording import count, listed, quote
 
 WHOLE_NODE = 0.85  # of its CPUs, since Slurm may keep some for the system
-ONE_TASK = "#SBATCH --ntasks-per-node=1"
 NOT_COUNTED = skip("CUDA did not count the GPUs.").following("cuda.init")
 
 
@@ -42,7 +42,8 @@ def request(facts: Facts) -> Result:
         return passed(f"The scheduler names no GPUs, and does not keep the job from {count(shown, 'GPU')}.")
     if job.node_share >= WHOLE_NODE:
         return passed("The job seems to have the whole node, whose GPUs then need no request.")
-    summary = f"The job requested no GPU. It sees {shown} on this shared node, which Slurm may give to other jobs."
+    name = scheduler_of(job).title
+    summary = f"The job requested no GPU. It sees {shown} on this shared node, which {name} may give to other jobs."
     evidence = f"the job has {job.node_share:.0%} of the node's CPUs"
     return warn(summary, request_gpus(facts), evidence, brief="no GPU was requested")
 
@@ -127,7 +128,8 @@ def ranks(facts: Facts) -> Result:
         result = fail(summary, fewer_workers(facts, shown, workers), *evidence, brief=brief)
         return result.softened().following("job.mask")
     if job.under_torchrun and job.tasks > 1 and job.tasks * workers > on_node:
-        summary = f"srun started torchrun {job.tasks} times on this node: {job.tasks * workers} ranks"
-        remedy = Remedy(ENVIRONMENT, "torchrun starts the ranks itself, so start it once:", [ONE_TASK])
+        scheduler = scheduler_of(job)
+        summary = f"{scheduler.launcher} started torchrun {job.tasks} times on this node: {job.tasks * workers} ranks"
+        remedy = Remedy(ENVIRONMENT, "torchrun starts the ranks itself, so start it once:", scheduler.one_task_per_node)
         return warn(f"{summary} for {count(on_node, 'GPU')}.", remedy, brief="several torchruns on one node")
     return passed(summary)

@@ -1,7 +1,6 @@
 """Moves data between the job's GPUs: bare peer copies, then an NCCL all-reduce through torch."""
 
 import asyncio
-import os
 
 from gpucheck import clock
 from gpucheck.domains.cuda.facts import EXCLUSIVE_MODE
@@ -23,7 +22,6 @@ from gpucheck.domains.links.facts import (
 from gpucheck.domains.session import HOST_MEMORY_PER_TASK, ROOM_TO_SHARE, Session
 from gpucheck.process.probe_process import ProbeProcess
 from gpucheck.process.unfinished import unfinished, why_unfinished
-from gpucheck.schedulers.current import number
 
 GPU_USERS = ("cuda", "cublas", "torch", "tensorflow", "jax", "libs", "extensions", "jit")
 REDUCE_BYTES = 8 << 20
@@ -50,7 +48,7 @@ def omission(facts: Facts) -> Omission | None:
     if job.gpus_from and job.gpus == 1 and job.local_ranks == 1:
         return "one_needed"
     # Every rank of a launcher may run gpucheck, and each would start a process on every GPU.
-    if job.local_ranks > 1 and number(os.environ, "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"):
+    if job.local_ranks > 1 and job.local_rank:
         return "other_rank"
     return None
 

@@ -12,14 +12,11 @@ from gpucheck.domains.network.interfaces import (
 )
 from gpucheck.domains.torch.wheels import pair
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, seen, skip, warn
+from gpucheck.schedulers import scheduler_of
 
 DEFAULT_PORT = "29500"
 FIRST_TO_PICK_A_PORT = (2, 13)  # from this release, torchrun on one node takes any free port
 ANOTHER_PORT = "export MASTER_PORT=$((20000 + RANDOM % 9000))"
-FIRST_NODE = {
-    "slurm": '"$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)"',
-    "pbs": '"$(head -n 1 "$PBS_NODEFILE")"',
-}
 
 
 def only_loopback(addresses: list[str]) -> bool:
@@ -29,7 +26,7 @@ def only_loopback(addresses: list[str]) -> bool:
 
 
 def name_the_first_node(facts: Facts) -> Remedy:
-    if first := FIRST_NODE.get(facts.job.scheduler or ""):
+    if first := scheduler_of(facts.job).first_node:
         return Remedy(ENVIRONMENT, "Name the node of rank 0, in the job script:", [f"export MASTER_ADDR={first}"])
     if several_nodes(facts):
         return Remedy(ENVIRONMENT, "Set MASTER_ADDR to an address of rank 0's node that all the nodes can reach.")

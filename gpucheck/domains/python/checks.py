@@ -43,7 +43,7 @@ def python(facts: Facts) -> Result:
     target = facts.target
     if target.launches_tasks:
         summary = "The command starts its tasks elsewhere, so their nodes and environment were not checked."
-        fix = "Put gpucheck inside the launcher, as in `srun gpucheck run -- python train.py`."
+        fix = f"Put gpucheck inside the launcher, as in `{target.launcher} ... gpucheck run -- python train.py`."
         return Result("unknown", summary, fix=fix, brief="the job's tasks are out of sight")
     if target.launcher is not None:
         return out_of_sight(target.launcher)

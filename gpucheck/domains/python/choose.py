@@ -8,13 +8,13 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from gpucheck.domains.python.facts import Target
-from gpucheck.errors import UsageError
+from gpucheck.errors import BadInterpreter
 
 
 def choose_target(requested: str | None, via: Sequence[str] = ()) -> Target:
     if via:
         if not shutil.which(via[0]):
-            raise UsageError(f"--via {via[0]}: no such command. Is its module loaded?")
+            raise BadInterpreter(f"--via {via[0]}: no such command. Is its module loaded?")
         return Target(os.path.expanduser(requested or "python"), "--python" if requested else "PATH", list(via))
     if requested is None:
         on_path = shutil.which("python") or shutil.which("python3")
@@ -25,15 +25,15 @@ def choose_target(requested: str | None, via: Sequence[str] = ()) -> Target:
         inside = (os.path.join(path, folder, name) for folder in ("bin", "") for name in ("python", "python3"))
         found = next(filter(os.path.isfile, inside), None)
         if found is None:
-            raise UsageError(f"--python {requested}: this folder has no bin/python")
+            raise BadInterpreter(f"--python {requested}: this folder has no bin/python")
         path = found
     elif os.sep not in path:
         path = shutil.which(path) or path
     if not os.path.exists(path):
         problem = "is a link to a file that is gone" if os.path.islink(path) else "no such file or command"
-        raise UsageError(f"--python {requested}: {problem}")
+        raise BadInterpreter(f"--python {requested}: {problem}")
     if not os.access(path, os.X_OK):
-        raise UsageError(f"--python {requested}: not an executable file")
+        raise BadInterpreter(f"--python {requested}: not an executable file")
     # Links are not resolved: a virtual environment is known by the path of its link.
     return Target(os.path.abspath(path), "--python")
 

@@ -7,7 +7,7 @@ import shlex
 from gpucheck.domains.python.choose import command_for, library_folder
 from gpucheck.domains.python.facts import Inside, Survey, Target
 from gpucheck.domains.session import Session
-from gpucheck.errors import UsageError
+from gpucheck.errors import BadInterpreter
 from gpucheck.process.probe_process import ProbeProcess
 from gpucheck.process.unfinished import why_unfinished
 from gpucheck.schedulers.current import RECORDED
@@ -65,9 +65,9 @@ def _refuse_what_is_no_python(target: Target, failures: list[tuple[str, str]]) -
     if target.via:
         name, failure = next((one for one in failures if "did not run" in one[1]), failures[0])
         hint = f". {STDIN_HINT}" if "did not run" in failure else ""
-        raise UsageError(f"--via: `{shlex.join([*target.via, name])}` gives no working Python: {failure}{hint}")
+        raise BadInterpreter(f"--via: `{shlex.join([*target.via, name])}` gives no working Python: {failure}{hint}")
     if target.chosen_by == "--python" and not _is_python(target.path):
-        raise UsageError(f"--python {target.path} is not a working Python: {target.start_failure}")
+        raise BadInterpreter(f"--python {target.path} is not a working Python: {target.start_failure}")
 
 
 async def survey_target(session: Session) -> None:

@@ -4,32 +4,35 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 
 from gpucheck import clock
+from gpucheck.errors import BadInterpreter, UsageError
 from gpucheck.launch.cluster import wire
 from gpucheck.node.request import Request
-from gpucheck.schedulers.slurm.srun import MARKER
+from gpucheck.schedulers.slurm.srun import LONGEST_LINE, MARKER
+from gpucheck.wording import harmless
 
-OVERTIME = 10.0
+_OVERTIME = 10.0
 
 
-def say(record: str) -> None:
-    """One write, so that a beat never lands inside another record. It fails once srun has gone, which ends us."""
+def _write_record(record: str) -> None:
+    """Write a record in one call, so that no beat lands inside it. Raises OSError once the launcher has gone."""
     os.write(1, f"\n{MARKER} {record}\n".encode())
 
 
-def send(message: object) -> None:
-    for record in wire.records_of(message):
-        say(record)
+def _send(message: object) -> None:
+    for record in wire.encode_records(message):
+        _write_record(record)
 
 
-def start_beating(seconds: float) -> None:
-    """Tells a frozen node from a slow one. By a timer and not a thread, since this process starts others."""
-    give_up = clock.now() + seconds + OVERTIME
+def _start_beating(seconds: float) -> None:
+    """Send heartbeats, which tell a slow node from a frozen one. A timer does it, since this process forks."""
+    give_up = clock.now() + seconds + _OVERTIME
 
     def beat(*_: object) -> None:
         try:
-            say(f"beat {time.time():.3f}")
+            _write_record(f"beat {time.time():.3f}")
         except OSError:
             os._exit(1)  # the probes' supervisors notice, and clean up
         if clock.now() > give_up:
@@ -40,20 +43,25 @@ def start_beating(seconds: float) -> None:
     beat()
 
 
-def serve(role: str, request: Request) -> None:
-    start_beating(request.timeout)
+def serve(role: str, make_request: Callable[[], Request]) -> None:
     try:
+        request = make_request()
+        _start_beating(request.timeout)
         if role == "check":
             from gpucheck.node.check import check_node
 
-            send(check_node(request))
+            _send(check_node(request))
         elif role == "peer":
             from gpucheck.launch.cluster.peer import take_part
 
-            take_part(request, sys.stdin.fileno(), send)
+            take_part(request, sys.stdin.fileno(), _send)
         else:
             from gpucheck.bundle.on_fail import evidence_of_this_node
 
-            send(evidence_of_this_node(request))
+            _send(evidence_of_this_node(request))
+    except UsageError as error:
+        kind = "bad-interpreter" if isinstance(error, BadInterpreter) else "usage-error"
+        _write_record(f"{kind} {harmless(str(error))[:LONGEST_LINE]}")
+        raise
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

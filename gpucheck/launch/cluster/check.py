@@ -1,6 +1,5 @@
 """One check of all the job's nodes, from options to report."""
 
-import os
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 
@@ -20,8 +19,8 @@ from gpucheck.launch.cluster.merge import merge, unanswered
 from gpucheck.node.request import Request
 from gpucheck.report.model import ClusterReport, Finding, NodeReport
 from gpucheck.schedulers.slurm.allocation import was_suspended
-from gpucheck.schedulers.slurm.srun import Task
-from gpucheck.schedulers.slurm.steps import Launcher
+from gpucheck.schedulers.slurm.srun import RemoteTask
+from gpucheck.schedulers.slurm.steps import StepRunner
 
 WRAP_UP = 4.0  # seconds of the timeout kept for ending the steps and reporting
 CHECKS_SHARE = 0.75  # of the timeout, where an all-reduce may follow
@@ -29,18 +28,19 @@ INTERFACE_CHECKS = ("network.interfaces", "rpc.interfaces")
 SETUP = ("cluster.python", "cluster.torch", "cluster.nccl", "cluster.nccl_variables")
 
 
-def silence_of(tries: Sequence[Task]) -> answers.Silence:
+def no_report_from(tries: Sequence[RemoteTask]) -> answers.NoReport:
     last = tries[-1]
     ended = next((task for task in reversed(tries) if task.status is not None), last)
     gave_up = last.step.ended and len(last.step.tasks) == 1
-    return answers.Silence(
+    return answers.NoReport(
         started=any(task.started for task in tries),
-        ran=any(task.heard for task in tries),
-        seconds=max(task.silence for task in tries) if not last.started else last.silence,
-        refusal=next((task.refusal for task in reversed(tries) if task.refusal and not last.started), None),
+        ran=any(task.last_beat for task in tries),
+        seconds=max(task.quiet_seconds for task in tries) if not last.started else last.quiet_seconds,
+        launch_error=next((one.launch_error for one in reversed(tries) if one.launch_error and not last.started), None),
+        usage_error=ended.usage_error,
         status=ended.status,
-        said=tuple(ended.log),
-        srun_said=tuple(last.step.log) if gave_up else (),
+        log=tuple(ended.log),
+        launcher_log=tuple(last.step.log) if gave_up else (),
     )
 
 
@@ -81,7 +81,7 @@ def advised(finding: Finding, policy: Policy) -> Finding:
     return replace(finding, fix=advice.fix, commands=advice.commands) if advice else finding
 
 
-def check_cluster(launcher: Launcher, request: Request, choice: Choice, deadline: float) -> ClusterReport:
+def check_cluster(launcher: StepRunner, request: Request, choice: Choice, deadline: float) -> ClusterReport:
     allocation, began = launcher.allocation, clock.now()
     started = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
     seconds = max(deadline - began - WRAP_UP, (deadline - began) / 2)
@@ -98,11 +98,11 @@ def check_cluster(launcher: Launcher, request: Request, choice: Choice, deadline
         outcome = Exchange(launcher, request.arguments(), backend, began + seconds).run(members)
     fan_out.deadline = began + seconds
     fan_out.run(leave_silent=False)
-    launcher.let_go(began + seconds)
+    launcher.wait_for_aborts(began + seconds)
 
     reports = fan_out.reports
     traits = {node: traits.get(node) or traits_of(reports[node]) for node in allocation.nodes if node in reports}
-    silent = {node: silence_of(tries) for node, tries in fan_out.tries.items() if node not in reports}
+    silent = {node: no_report_from(tries) for node, tries in fan_out.tries.items() if node not in reports}
     setting = answers.Setting(
         reports, len(allocation.nodes), allocation.here, allocation.in_container, fan_out.patience
     )
@@ -118,8 +118,7 @@ def check_cluster(launcher: Launcher, request: Request, choice: Choice, deadline
     findings = [with_known_cause(one, reports) for one in findings]
     nodes = reports | {node: unanswered(node, started) for node in silent}
     report = merge(nodes, [advised(one, request.policy) for one in choice.apply(findings)], request.strict)
-    if os.environ.get("SLURM_EXPORT_ENV", "ALL").upper().partition(",")[0] != "ALL":
-        report.notes.append("the nodes got this shell's variables; your own srun needs --export=ALL for that")
+    report.notes += allocation.notes
     if report.verdict != "fail" and choice.none_ran(report.findings):
         report.verdict = "undecided"
         report.notes.append("the checks that --only names could not be tried")

@@ -1,7 +1,7 @@
 """Leads the all-reduce across nodes. When it breaks, finds the nodes that break it, and tries the rest without them."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -9,16 +9,16 @@ from gpucheck import clock
 from gpucheck.domains.links.facts import TELLING_FIRST
 from gpucheck.launch.cluster import wire
 from gpucheck.process.steps import Step
-from gpucheck.schedulers.slurm.srun import Task
-from gpucheck.schedulers.slurm.steps import Launcher
+from gpucheck.schedulers.slurm.srun import RemoteTask
+from gpucheck.schedulers.slurm.steps import StepRunner
 
 R = TypeVar("R", wire.Ready, wire.Reached, wire.Reduced)
 
-CONNECT_SECONDS, WHOLE_SECONDS = 5.0, 60.0
-PAIR_SECONDS = {"gloo": 20.0, "nccl": 60.0}  # NCCL makes a context and connects first
-WAY_BACK, PEER_GRACE, SHORTEST_TRY = 5.0, 2.0, 2.0
-LEAST_WAIT_FOR_TORCH = 60.0
-MOST_ROUNDS = 5
+_CONNECT_SECONDS, _WHOLE_SECONDS = 5.0, 60.0
+_PAIR_SECONDS = {"gloo": 20.0, "nccl": 60.0}  # NCCL makes a context and connects first
+_WAY_BACK, _PEER_GRACE, _SHORTEST_TRY = 5.0, 2.0, 2.0
+_LEAST_WAIT_FOR_TORCH = 60.0
+_MOST_ROUNDS = 5
 
 
 @dataclass
@@ -64,7 +64,7 @@ class Outcome:
     last: Attempt | None = None  # of all the nodes that were left
 
 
-def islands(nodes: Sequence[str], connections: Mapping[tuple[str, str], str | None]) -> list[set[str]]:
+def _islands(nodes: Sequence[str], connections: Mapping[tuple[str, str], str | None]) -> list[set[str]]:
     """The groups of nodes that are joined by connections which did not fail either way, the largest first."""
     island = {node: {node} for node in nodes}
     for (one, other), error in connections.items():
@@ -76,9 +76,9 @@ def islands(nodes: Sequence[str], connections: Mapping[tuple[str, str], str | No
 
 
 def find_cut_off(nodes: Sequence[str], connections: Mapping[tuple[str, str], str | None]) -> list[str] | None:
-    """None if there is no telling which side is cut off."""
+    """The nodes that the largest group cannot reach. None if no group is the largest."""
     broken = [pair for pair, error in connections.items() if error]
-    groups = islands(nodes, connections)
+    groups = _islands(nodes, connections)
     if not broken or len(groups) == 1:
         return []
     if len(groups[0]) == len(groups[1]):
@@ -88,8 +88,8 @@ def find_cut_off(nodes: Sequence[str], connections: Mapping[tuple[str, str], str
     return [node for node in nodes if node not in groups[0] and node in seen]
 
 
-def pairs_to_try(suspects: Sequence[str], good: Sequence[str], round_number: int) -> list[Sequence[str]]:
-    """Each suspect with a good node or, while too few are known, with another suspect than last time."""
+def _pairs_to_try(suspects: Sequence[str], good: Sequence[str], round_number: int) -> list[Sequence[str]]:
+    """Pair each suspect with a good node or, while too few are known, with another suspect than last time."""
     turn = round_number % len(suspects)
     rest = [*suspects[turn:], *suspects[:turn]]
     with_good: list[Sequence[str]] = list(zip(good, rest, strict=False))
@@ -98,10 +98,10 @@ def pairs_to_try(suspects: Sequence[str], good: Sequence[str], round_number: int
 
 
 class Exchange:
-    def __init__(self, launcher: Launcher, arguments: Sequence[str], backend: str, deadline: float) -> None:
-        self.launcher, self.arguments, self.deadline = launcher, arguments, deadline
+    def __init__(self, runner: StepRunner, arguments: Sequence[str], backend: str, deadline: float) -> None:
+        self.runner, self.arguments, self.deadline = runner, arguments, deadline
         self.outcome = Outcome(backend)
-        self.tasks: dict[str, Task] = {}
+        self.tasks: dict[str, RemoteTask] = {}
         self.ready: dict[str, wire.Ready] = {}
         self.turn = 0
 
@@ -109,95 +109,94 @@ class Exchange:
     def left(self) -> float:
         return self.deadline - clock.now()
 
-    def take(self, kind: type[R], replies: dict[str, R]) -> None:
+    def _collect(self, kind: type[R], replies: dict[str, R], awaited: Iterable[str]) -> bool:
+        """Add the replies that have come. True once each awaited node has replied or is lost."""
         for node, task in self.tasks.items():
             while task.messages:
                 with contextlib.suppress(ValueError):
-                    reply = wire.message_in(task.messages.pop(0), kind)
+                    reply = wire.decode_message(task.messages.pop(0), kind)
                     if isinstance(reply, wire.Ready) or reply.turn == self.turn:
                         replies[node] = reply
+        return all(node in replies or self.tasks[node].is_lost for node in awaited)
 
     def assemble(self, nodes: Sequence[str]) -> None:
-        """srun passes no order on while a node of its step has not started, so then it starts again without it."""
-        self.launcher.doing = f"torch on {len(nodes)} nodes"
+        """Start a peer on each node. If some do not start, begin again without them: their step passes on no order."""
+        self.runner.activity = f"torch on {len(nodes)} nodes"
         began, until = clock.now(), clock.now() + self.left * 0.7
-        self.tasks = self.launcher.start(nodes, ["peer", f"--timeout={self.left:.1f}", *self.arguments], talks=True)
+        self.tasks = self.runner.start(nodes, ["peer", f"--timeout={self.left:.1f}", *self.arguments], with_stdin=True)
         replies: dict[str, wire.Ready] = {}
 
         def is_settled() -> bool:
             nonlocal until
-            self.take(wire.Ready, replies)
+            complete = self._collect(wire.Ready, replies, nodes)
             if 2 * len(replies) > len(nodes):
-                until = min(until, clock.now() + max(LEAST_WAIT_FOR_TORCH, clock.now() - began))
-            return clock.now() > until or all(node in replies or self.tasks[node].is_lost for node in nodes)
+                until = min(until, clock.now() + max(_LEAST_WAIT_FOR_TORCH, clock.now() - began))
+            return complete or clock.now() > until
 
-        self.launcher.wait(until, is_settled)
+        self.runner.wait(until, is_settled)
         started = [node for node in nodes if self.tasks[node].started]
-        again = 1 < len(started) < len(nodes) and self.left > SHORTEST_TRY
+        again = 1 < len(started) < len(nodes) and self.left > _SHORTEST_TRY
         for node in (node for node in nodes if not (again and node in started)):
             task = self.tasks[node]
-            trouble = task.refusal or "".join(task.log[-1:]) or "it was not ready in time"
-            broke = task.refusal is not None or (task.is_lost and task.status is None and not task.step.ended)
-            reply = replies.get(node, wire.Ready(trouble=trouble, broke=broke))
+            trouble = task.launch_error.message if task.launch_error else "".join(task.log[-1:])
+            broke = task.launch_error is not None or (task.is_lost and task.status is None and not task.step.ended)
+            reply = replies.get(node, wire.Ready(trouble=trouble or "it was not ready in time", broke=broke))
             (self.ready if reply.port else self.outcome.absent)[node] = reply
-            self.outcome.cannot_sum |= {node: reply.cannot_sum} if reply.cannot_sum else {}
+            if reply.cannot_sum:
+                self.outcome.cannot_sum[node] = reply.cannot_sum
         if again:
-            self.launcher.end({task.step for task in self.tasks.values()})
+            self.runner.end({task.step for task in self.tasks.values()})
             self.assemble(started)
 
     def connect(self, nodes: list[str]) -> None:
-        self.turn, self.launcher.doing = self.turn + 1, f"connections between {len(nodes)} nodes"
-        seconds = min(CONNECT_SECONDS, self.left / 3)
+        self.turn, self.runner.activity = self.turn + 1, f"connections between {len(nodes)} nodes"
+        seconds = min(_CONNECT_SECONDS, self.left / 3)
         addresses = {node: (self.ready[node].host, self.ready[node].port) for node in nodes}
-        self.launcher.tell(wire.Reach(self.turn, seconds, addresses))
+        self.runner.broadcast(wire.Reach(self.turn, seconds, addresses))
         replies: dict[str, wire.Reached] = {}
-
-        def all_replied() -> bool:
-            self.take(wire.Reached, replies)
-            return all(node in replies or self.tasks[node].is_lost for node in nodes)
-
-        self.launcher.wait(min(self.deadline, clock.now() + 2 * seconds + WAY_BACK), all_replied)
+        until = min(self.deadline, clock.now() + 2 * seconds + _WAY_BACK)
+        self.runner.wait(until, lambda: self._collect(wire.Reached, replies, nodes))
         for node, reply in replies.items():
             self.outcome.connections |= {(node, peer): reply.errors[peer] for peer in reply.errors if peer in addresses}
 
     def reduce(self, teams: Sequence[Sequence[str]], seconds: float) -> list[Attempt]:
-        """Side by side."""
+        """Run one all-reduce in each team, side by side."""
         self.turn += 1
-        self.launcher.doing = f"an all-reduce on {len(teams[0])} nodes" if len(teams) == 1 else "the nodes in pairs"
+        self.runner.activity = f"an all-reduce on {len(teams[0])} nodes" if len(teams) == 1 else "the nodes in pairs"
         leaders = (self.ready[team[0]] for team in teams)
         described = [
             wire.Team(leader.host, leader.spare_port, {node: self.ready[node].ranks for node in team})
             for leader, team in zip(leaders, teams, strict=True)
         ]
-        self.launcher.tell(wire.Reduce(self.turn, seconds, described))
+        self.runner.broadcast(wire.Reduce(self.turn, seconds, described))
         replies: dict[str, wire.Reduced] = {}
         stop_at: dict[int, float] = {}
 
         def all_replied() -> bool:
-            self.take(wire.Reduced, replies)
+            complete = self._collect(wire.Reduced, replies, (node for team in teams for node in team))
             for number, team in enumerate(teams):  # once one has failed, the others would wait for it for ever
                 if any(not replies[node].ok if node in replies else self.tasks[node].is_lost for node in team):
-                    stop_at.setdefault(number, clock.now() + PEER_GRACE)
+                    stop_at.setdefault(number, clock.now() + _PEER_GRACE)
                 if clock.now() > stop_at.get(number, float("inf")):
-                    self.launcher.tell(wire.Stop(list(team)))
+                    self.runner.broadcast(wire.Stop(list(team)))
                     stop_at[number] = float("inf")
-            return all(node in replies or self.tasks[node].is_lost for team in teams for node in team)
+            return complete
 
-        self.launcher.wait(min(self.deadline, clock.now() + seconds + WAY_BACK), all_replied)
+        self.runner.wait(min(self.deadline, clock.now() + seconds + _WAY_BACK), all_replied)
         for node, reply in replies.items():
             self.ready[node].spare_port = reply.spare_port
         return [Attempt({node: replies.get(node) for node in team}, seconds) for team in teams]
 
-    def search(self, nodes: list[str]) -> dict[str, Attempt]:
-        """A culprit fails with a node that has worked with another."""
+    def _search(self, nodes: list[str]) -> dict[str, Attempt]:
+        """Try the nodes in pairs. A culprit is one that fails with a node that has worked with another."""
         suspects, culprits = list(nodes), {}
         good: list[str] = []
-        for round_number in range(MOST_ROUNDS):
-            seconds = min(PAIR_SECONDS[self.outcome.backend], self.left / 3.5)
+        for round_number in range(_MOST_ROUNDS):
+            seconds = min(_PAIR_SECONDS[self.outcome.backend], self.left / 3.5)
             hopeless = not good and round_number >= (3 if len(nodes) == 3 else 2)
-            if not suspects or hopeless or seconds < SHORTEST_TRY:
+            if not suspects or hopeless or seconds < _SHORTEST_TRY:
                 break
-            for attempt in self.reduce(pairs_to_try(suspects, good, round_number), seconds):
+            for attempt in self.reduce(_pairs_to_try(suspects, good, round_number), seconds):
                 one, other = attempt.replies
                 if attempt.ok:
                     good += [node for node in (one, other) if node not in good]
@@ -206,15 +205,15 @@ class Exchange:
             suspects = [node for node in suspects if node not in good and node not in culprits]
         return culprits
 
-    def try_all(self, nodes: list[str], share: float) -> Attempt | None:
-        seconds = min(WHOLE_SECONDS, self.left * share)
-        return self.reduce([nodes], seconds)[0] if len(nodes) > 1 and seconds >= SHORTEST_TRY / 2 else None
+    def _try_all(self, nodes: list[str], share: float) -> Attempt | None:
+        seconds = min(_WHOLE_SECONDS, self.left * share)
+        return self.reduce([nodes], seconds)[0] if len(nodes) > 1 and seconds >= _SHORTEST_TRY / 2 else None
 
     def lead(self, nodes: Sequence[str]) -> None:
         outcome = self.outcome
         self.assemble(nodes)
         members = [node for node in nodes if node in self.ready]
-        if len(members) < 2 or self.left < SHORTEST_TRY:
+        if len(members) < 2 or self.left < _SHORTEST_TRY:
             return
         self.connect(members)
         cut_off = find_cut_off(members, outcome.connections)
@@ -222,18 +221,18 @@ class Exchange:
         members = [] if outcome.divided else [node for node in members if node not in outcome.cut_off]
         members = [node for node in members if node not in outcome.cannot_sum]
         # With little time, one try that can finish is worth more than a search that cannot.
-        outcome.first = outcome.last = self.try_all(members, 0.3 if len(members) > 2 and self.left > 30 else 0.7)
+        outcome.first = outcome.last = self._try_all(members, 0.3 if len(members) > 2 and self.left > 30 else 0.7)
         if outcome.first is None or outcome.first.ok:
             return
         outcome.culprits = dict.fromkeys(outcome.first.dropouts, outcome.first)
         if not outcome.culprits and len(members) > 2:
-            outcome.culprits = self.search(members)
+            outcome.culprits = self._search(members)
         if outcome.culprits:
-            outcome.last = self.try_all([node for node in members if node not in outcome.culprits], 0.7)
+            outcome.last = self._try_all([node for node in members if node not in outcome.culprits], 0.7)
 
     def run(self, nodes: Sequence[str]) -> Outcome:
         try:
             self.lead(nodes)
         finally:
-            self.launcher.end({task.step for task in self.tasks.values()}, min(PEER_GRACE, self.left))
+            self.runner.end({task.step for task in self.tasks.values()}, min(_PEER_GRACE, self.left))
         return self.outcome

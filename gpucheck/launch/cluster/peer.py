@@ -17,7 +17,7 @@ from gpucheck.node.check import target_for
 from gpucheck.node.request import Request
 from gpucheck.process.probe_process import ProbeProcess
 from gpucheck.process.steps import NOT_RUN, Step, Task
-from gpucheck.schedulers.current import read_job
+from gpucheck.schedulers.current import node_name, read_job
 
 REDUCE_BYTES = {"nccl": 32 << 20, "gloo": 4 << 20}
 RANK_GRACE = 2.0
@@ -46,7 +46,7 @@ def not_ready(task: Task) -> wire.Ready:
 class Peer:
     def __init__(self, session: Session, every_gpu: bool) -> None:
         job = session.facts.job
-        self.session, self.node = session, os.environ.get("SLURMD_NODENAME", "")
+        self.session, self.node = session, node_name() or ""
         self.backend = "nccl" if job.gpus else "gloo"
         self.ranks = job.gpus if every_gpu and job.gpus else 1
         self.stop = asyncio.Event()

@@ -16,7 +16,7 @@ from gpucheck.report.files import LARGEST_FILE, encoded
 
 T = TypeVar("T")
 
-PART_BYTES = 900
+_PART_BYTES = 900
 BEAT_SECONDS = 1.0  # each beat also reads the clock, and a longer gap would count as a suspension
 
 
@@ -75,21 +75,21 @@ Reply = Ready | Reached | Reduced
 
 
 def peers_of(node: str, nodes: list[str]) -> list[str]:
-    """A few, near and far in the list, so that a thousand nodes make thousands of connections and not a million."""
+    """The few nodes, near and far in the list, that this one connects to. All pairs would be too many."""
     size, place = len(nodes), nodes.index(node)
     steps = (1, 2, size // 3, size // 2)
     peers = (nodes[(place + sign * step) % size] for step in steps for sign in (1, -1))
     return [peer for peer in dict.fromkeys(peers) if peer != node]
 
 
-def records_of(message: object) -> Iterator[str]:
+def encode_records(message: object) -> Iterator[str]:
     text = base64.b64encode(zlib.compress(encoded(message))).decode()
-    yield from (f"part {text[start : start + PART_BYTES]}" for start in range(0, len(text), PART_BYTES))
+    yield from (f"part {text[start : start + _PART_BYTES]}" for start in range(0, len(text), _PART_BYTES))
     yield "end"
 
 
-def message_in(parts: bytes, kind: type[T]) -> T:
-    """Raises ValueError if it is damaged, or from a release that words it otherwise."""
+def decode_message(parts: bytes, kind: type[T]) -> T:
+    """Decode a message. Raises ValueError if it is damaged, or from a release with another format."""
     try:
         return msgspec.json.decode(zlib.decompressobj().decompress(base64.b64decode(parts), LARGEST_FILE), type=kind)
     except (zlib.error, msgspec.DecodeError, RecursionError) as error:

@@ -11,15 +11,14 @@ from dataclasses import dataclass
 
 from gpucheck import hostlist
 from gpucheck.errors import UsageError
-from gpucheck.process.commands import run_all
-from gpucheck.schedulers.grants import without_stale_step
-from gpucheck.schedulers.slurm.records import NODE_SECONDS, NOTHING, SECONDS, controller_records, slurm_variables
+from gpucheck.schedulers.slurm.records import MOST_NODES, NODE_SECONDS, NOTHING, SECONDS, controller_records, query
+from gpucheck.schedulers.slurm.variables import without_stale_step
 
-MOST_NODES = 1 << 16
-HOST_LIST = re.compile(r"(?:[A-Za-z0-9_.,-]|\[[0-9,-]+\])+")
-NODE_DETAIL = re.compile(r"^\s+Nodes=(\S+) CPU_IDs=.*\bGRES=(\S*)", re.MULTILINE)
-GPU_COUNT = re.compile(r"(?:^|,)gpu(?::[^:(,]+)??(?::([0-9]+))?\((?:IDX|CNT):([0-9,-]+)\)")
-OUTSIDE = (
+_HOST_LIST = re.compile(r"(?:[A-Za-z0-9_.,-]|\[[0-9,-]+\])+")
+_NODE_DETAIL = re.compile(r"^\s+Nodes=(\S+) CPU_IDs=.*\bGRES=(\S*)", re.MULTILINE)
+_GPU_COUNT = re.compile(r"(?:^|,)gpu(?::[^:(,]+)??(?::([0-9]+))?\((?:IDX|CNT):([0-9,-]+)\)")
+_EXPORT_NOTE = "the nodes got this shell's variables; your own srun needs --export=ALL for that"
+_OUTSIDE = (
     "`gpucheck cluster` runs inside a Slurm allocation: put it in a batch script, or after salloc. Without Slurm, run"
     " `gpucheck --save NODE.json` on each node, then `gpucheck show *.json`"
 )
@@ -41,6 +40,7 @@ class Allocation:
     srun_arguments: tuple[str, ...] = ()
     complete: bool = True  # otherwise the job may have more nodes than these
     suspended: str | None = None  # Slurm's time of its last suspension, when the check began
+    notes: tuple[str, ...] = ()  # for the report
 
     @property
     def nodes(self) -> list[str]:
@@ -62,8 +62,8 @@ class Allocation:
         return any(word.startswith("--container") for word in self.srun_arguments)
 
 
-def srun_words(text: str | None) -> tuple[str, ...]:
-    """srun would run the first word that is no option or option's value."""
+def parse_srun_arguments(text: str | None) -> tuple[str, ...]:
+    """Split --srun-args into words. Only options may be given: srun would run any other word."""
     try:
         words = shlex.split(text or "")
     except ValueError as error:
@@ -76,84 +76,85 @@ def srun_words(text: str | None) -> tuple[str, ...]:
 
 
 def granted_gpus(job_details: str) -> dict[str, int]:
-    """From `scontrol --details show job`, as in GRES=gpu:h100:2(IDX:0-1). Before 20.11 only the indices are there."""
+    """Each node's GPU count, from text such as GRES=gpu:h100:2(IDX:0-1). Before 20.11 only the indices are there."""
 
     def how_many(number: str, indices: str, is_count: bool) -> int:
         return int(number or (indices if is_count else len(hostlist.expand(f"n[{indices}]"))))
 
     return {
-        node: sum(how_many(found[1], found[2], "CNT" in found[0]) for found in GPU_COUNT.finditer(gres))
-        for nodes, gres in NODE_DETAIL.findall(job_details)
+        node: sum(how_many(found[1], found[2], "CNT" in found[0]) for found in _GPU_COUNT.finditer(gres))
+        for nodes, gres in _NODE_DETAIL.findall(job_details)
         for node in hostlist.expand(nodes, MOST_NODES)
     }
 
 
-def nodes_in(listed: str) -> list[str]:
+def _checked_nodes(listed: str) -> list[str]:
     nodes = hostlist.expand(listed, MOST_NODES)
-    if not (nodes and HOST_LIST.fullmatch(listed) and ",".join(hostlist.HOST.findall(listed)) == listed):
+    if not (nodes and _HOST_LIST.fullmatch(listed) and ",".join(hostlist.HOST.findall(listed)) == listed):
         raise UsageError(f"SLURM_JOB_NODELIST is not a list of node names: {listed[:200]}")
     return nodes
 
 
-def components_by_variables(variables: Mapping[str, str], job: str, listed: str) -> dict[str, Component]:
+def _components_by_variables(variables: Mapping[str, str], job: str, listed: str) -> dict[str, Component]:
     parts = {}
     for group in itertools.count():
         nodes = variables.get(f"SLURM_JOB_NODELIST_HET_GROUP_{group}")
         if not nodes:
             break
         parts[Component(variables.get(f"SLURM_JOB_ID_HET_GROUP_{group}", job), group)] = nodes
-    return {node: part for part, nodes in (parts or {Component(job): listed}).items() for node in nodes_in(nodes)}
+    return {node: part for part, nodes in (parts or {Component(job): listed}).items() for node in _checked_nodes(nodes)}
 
 
-def components_by_controller(details: str, job: str) -> dict[str, Component]:
-    """Asked about the last task of an array, the controller also lists the other tasks, which are other jobs."""
+def _components_by_controller(details: str, job: str) -> dict[str, Component]:
+    """Each node's component. The controller may also list other tasks of the job's array, which are left out."""
     found: dict[str, Component] = {}
     for record in controller_records(details):
         if job in (record["JobIDRaw"], record.get("HetJobId")) and record.get("NodeList", "") not in NOTHING:
             group = int(record["HetJobOffset"]) if "HetJobOffset" in record else None
-            found |= dict.fromkeys(nodes_in(record["NodeList"]), Component(record["JobIDRaw"], group))
+            found |= dict.fromkeys(_checked_nodes(record["NodeList"]), Component(record["JobIDRaw"], group))
     return found
 
 
-def ask_about(job: str, seconds: float) -> str:
-    command = ["scontrol", "--details", "show", "job", job]
-    return run_all({"": command}, min(SECONDS, seconds), 8 << 20, slurm_variables())[""].text
+def _job_details_of(job: str, seconds: float) -> str:
+    return query({job: ["scontrol", "--details", "show", "job", job]}, min(SECONDS, seconds))[job].text
 
 
-def last_suspension(details: str) -> str | None:
+def _last_suspension(details: str) -> str | None:
     """When the job was last suspended or resumed."""
     return next((record.get("SuspendTime") for record in controller_records(details)), None)
 
 
 def was_suspended(allocation: Allocation) -> bool:
     """Whether Slurm has stopped the job since the check began. A shell of salloc's goes on meanwhile."""
-    latest = last_suspension(ask_about(allocation.job, NODE_SECONDS))
+    latest = _last_suspension(_job_details_of(allocation.job, NODE_SECONDS))
     return None not in (latest, allocation.suspended) and latest != allocation.suspended
 
 
-def current(srun_arguments: tuple[str, ...], seconds: float) -> Allocation:
-    """The controller's list of nodes counts, since inside a step the variables may have only that step's."""
+def current_allocation(srun_arguments: tuple[str, ...], seconds: float) -> Allocation:
+    """This job's nodes. The controller's list comes first, since a step's variables may name only that step's."""
     variables = without_stale_step(os.environ)
     job = variables.get("SLURM_JOB_ID_HET_GROUP_0") or variables.get("SLURM_JOB_ID", "")
     listed = variables.get("SLURM_JOB_NODELIST") or variables.get("SLURM_NODELIST", "")
     if not (job.isdecimal() and listed):
-        raise UsageError(OUTSIDE)
-    by_variables = components_by_variables(variables, job, listed)
+        raise UsageError(_OUTSIDE)
+    by_variables = _components_by_variables(variables, job, listed)
     if variables.get("SLURM_STEP_NUM_TASKS", "1") != "1" and variables.get("SLURM_PROCID", "0") != "0":
         raise UsageError("`gpucheck cluster` calls srun itself: start it once, not under srun")
     if not shutil.which("srun"):
         raise UsageError("srun is not on PATH; in a container, run `gpucheck cluster` outside it, with --srun-args")
-    details = ask_about(job, seconds)
-    granted, by_controller = granted_gpus(details), components_by_controller(details, job)
+    details = _job_details_of(job, seconds)
+    granted, by_controller = granted_gpus(details), _components_by_controller(details, job)
     components = by_controller or by_variables
     # Without the controller's word, this node's share is the best guess.
     on_node = variables.get("SLURM_GPUS_ON_NODE", "")
     guess = int(on_node) if on_node.isdecimal() and not granted else 0
+    exports_all = variables.get("SLURM_EXPORT_ENV", "ALL").upper().partition(",")[0] == "ALL"
     return Allocation(
         job,
         {node: granted.get(node, guess) for node in components},
         components,
         srun_arguments,
         complete=bool(by_controller) or "SLURM_STEP_ID" not in variables,
-        suspended=last_suspension(details),
+        suspended=_last_suspension(details),
+        notes=() if exports_all else (_EXPORT_NOTE,),
     )

@@ -9,21 +9,23 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from gpucheck.errors import UsageError
-from gpucheck.process.commands import Output, run_all
+from gpucheck.process.commands import Output, run_all, variables_without
 
 JOB_ID = re.compile(r"[0-9]{1,10}(?:[_+][0-9]{1,10})?")
-SECONDS, NODE_SECONDS, LONGEST_SCRIPT = 15.0, 3.0, 256 << 10
+JOB_FILE = "slurm-job.txt"
+MOST_NODES = 1 << 16
+SECONDS, NODE_SECONDS, _LONGEST_SCRIPT = 15.0, 3.0, 256 << 10
 # sacct refuses a list with a field that it lacks: SubmitLine came with 21.08, and the outputs with 24.05.
-SACCT_FIELDS = (
+_SACCT_FIELDS = (
     "JobID,JobIDRaw,State,ExitCode,NodeList,Start,End,User,Partition,WorkDir,JobName",
     "JobID,SubmitLine",
     "JobID,StdOut,StdErr",
 )
-SCONTROL_NAMES = {"JobId": "JobIDRaw", "JobState": "State", "StartTime": "Start", "EndTime": "End", "UserId": "User"}
+_SCONTROL_NAMES = {"JobId": "JobIDRaw", "JobState": "State", "StartTime": "Start", "EndTime": "End", "UserId": "User"}
 # These run to the end of their line and may hold spaces.
-SCONTROL_FIELD = re.compile(r"(?<!\S)(?:(JobName|Command|WorkDir|StdOut|StdErr|Comment)=(.*)|(\w+)=(\S*))")
+_SCONTROL_FIELD = re.compile(r"(?<!\S)(?:(JobName|Command|WorkDir|StdOut|StdErr|Comment)=(.*)|(\w+)=(\S*))")
 NOTHING = {"", "(null)", "None", "None assigned", "Unknown", "N/A"}
-UNEVENTFUL = {"COMPLETED", "PENDING", "RUNNING"}
+_UNEVENTFUL = {"COMPLETED", "PENDING", "RUNNING"}
 
 Record = dict[str, str]
 
@@ -50,8 +52,8 @@ def controller_records(text: str) -> list[Record]:
     records = []
     for block in re.split(r"^(?=JobId=)", text, flags=re.MULTILINE)[1:]:
         record: Record = {}
-        for long_name, long_value, name, value in SCONTROL_FIELD.findall(block):
-            record.setdefault(SCONTROL_NAMES.get(name, name or long_name), value or long_value)
+        for long_name, long_value, name, value in _SCONTROL_FIELD.findall(block):
+            record.setdefault(_SCONTROL_NAMES.get(name, name or long_name), value or long_value)
         record["User"] = record.get("User", "").partition("(")[0]
         in_array = "ArrayJobId" in record and record.get("ArrayTaskId", "").isdigit()
         record["JobID"] = f"{record['ArrayJobId']}_{record['ArrayTaskId']}" if in_array else record["JobIDRaw"]
@@ -59,74 +61,75 @@ def controller_records(text: str) -> list[Record]:
     return records
 
 
-def accounting_records(text: str, fields: str) -> list[Record]:
+def _accounting_records(text: str, fields: str) -> list[Record]:
     names = fields.split(",")
     rows = (line.split("|", len(names) - 1) for line in text.splitlines())
     return [dict(zip(names, row, strict=True)) for row in rows if len(row) == len(names) and JOB_ID.match(row[0])]
 
 
-def merged_records(outputs: dict[str, Output]) -> dict[str, Record]:
-    """By job or step id. The controller has the last word."""
-    found = [record for fields in SACCT_FIELDS for record in accounting_records(outputs[fields].text, fields)]
+def _merged_records(outputs: dict[str, Output]) -> dict[str, Record]:
+    """One record for each job or step id. Where they differ, the controller's fields outrank accounting's."""
+    found = [record for fields in _SACCT_FIELDS for record in _accounting_records(outputs[fields].text, fields)]
     merged: dict[str, Record] = {}
     for record in found + controller_records(outputs["scontrol"].text):
         merged.setdefault(record["JobID"], {}).update((k, v) for k, v in record.items() if v not in NOTHING)
     return merged
 
 
-def state_of(record: Record) -> str | None:
+def _state_of(record: Record) -> str | None:
     return record.get("State", "").partition(" ")[0] or None  # "CANCELLED by 1000"
 
 
-def words_of(line: str) -> list[str]:
+def _words_of(line: str) -> list[str]:
     try:
         return shlex.split(line, comments=True)
     except ValueError:
         return line.split()
 
 
-def read_script(path: str) -> str | None:
+def _read_script(path: str) -> str | None:
     try:
         if not os.path.isfile(path):
             return None
         with open(path, "rb") as file:
-            data = file.read(LONGEST_SCRIPT)
+            data = file.read(_LONGEST_SCRIPT)
     except OSError:
         return None
-    if len(data) == LONGEST_SCRIPT:
+    if len(data) == _LONGEST_SCRIPT:
         data = data.rpartition(b"\n")[0] + b"\n# [... left out ...]\n"
     return data.decode("utf-8", "replace") if data.startswith(b"#!") else None
 
 
-def batch_script(record: Record, seconds: float) -> tuple[str | None, str | None]:
-    """The text and where it came from. Slurm's own copy comes first: the file may have been edited since."""
+def _batch_script(record: Record, seconds: float) -> tuple[str | None, str | None]:
+    """The job's script and its source. Slurm's own copy comes first: the file may have been edited since."""
     job_id = record.get("JobIDRaw", record["JobID"])
     commands = {
         "scontrol write batch_script": ["scontrol", "write", "batch_script", job_id, "-"],
         "sacct --batch-script": ["sacct", "--batch-script", "--jobs", record["JobID"]],
     }
-    for source, output in run_all(commands, seconds, LONGEST_SCRIPT, slurm_variables()).items():
+    for source, output in query(commands, seconds, _LONGEST_SCRIPT).items():
         if start := re.search(r"^#!", output.text, re.MULTILINE):
             return output.text[start.start() :], source
-    submitted = words_of(record.get("SubmitLine", ""))
-    names = [record.get("Command", ""), *words_of(record.get("Command", ""))[:1]]
-    names += submitted[1:] if submitted and submitted[0].endswith("sbatch") else []
+    submitted = _words_of(record.get("SubmitLine", ""))
+    names = [record.get("Command", ""), *_words_of(record.get("Command", ""))[:1]]
+    if submitted and submitted[0].endswith("sbatch"):
+        names += submitted[1:]
     for path in (os.path.join(record.get("WorkDir", ""), name) for name in names if name):
-        if text := read_script(path):
+        if text := _read_script(path):
             return text, f"{path}, as it is now"
     return None, None
 
 
-def requested_outputs(record: Record, script: str | None) -> Iterator[str]:
-    """Older accounting keeps no output paths, but the submission names them."""
+def _requested_outputs(record: Record, script: str | None) -> Iterator[str]:
+    """The output paths that the submission names. Older accounting does not keep them."""
     for line in (record.get("SubmitLine", ""), *re.findall(r"^#SBATCH\s(.*)", script or "", re.MULTILINE)):
-        words = words_of(line)
+        words = _words_of(line)
         for word, following in zip(words, [*words[1:], ""], strict=False):
             if match := re.fullmatch(r"(?:--output|--error)(?:=(.*))?|-[oe](.*)", word):
                 yield match[1] or match[2] or following
 
 
-def files_matching(pattern: str, record: Record) -> list[str]:
+def _files_matching(pattern: str, record: Record) -> list[str]:
     """Expands sbatch's filename pattern. A part that is unknown here, such as the task, matches anything."""
     parent, _, task = record["JobID"].partition("_")
     raw = record.get("JobIDRaw", None if task else parent)
@@ -145,51 +148,69 @@ def files_matching(pattern: str, record: Record) -> list[str]:
     return sorted(filter(os.path.isfile, found))
 
 
-def log_paths(record: Record, script: str | None) -> list[str]:
+def _log_paths(record: Record, script: str | None) -> list[str]:
     recorded = [record[name] for name in ("StdOut", "StdErr") if name in record]
     default = "slurm-%A_%a.out" if "_" in record["JobID"] else "slurm-%j.out"
-    patterns = recorded or [*requested_outputs(record, script), default]
-    found = [path for pattern in patterns for path in files_matching(pattern, record)]
+    patterns = recorded or [*_requested_outputs(record, script), default]
+    found = [path for pattern in patterns for path in _files_matching(pattern, record)]
     # It may have been copied here.
-    return list(dict.fromkeys(found)) or files_matching(default, {"JobID": record["JobID"]})
+    return list(dict.fromkeys(found)) or _files_matching(default, {"JobID": record["JobID"]})
 
 
-def slurm_variables() -> dict[str, str]:
-    """Without the user's settings that change what is printed."""
-    return {name: value for name, value in os.environ.items() if not re.match("SACCT_|SLURM_TIME_FORMAT", name)}
+def query(commands: dict[str, list[str]], seconds: float, limit: int = 8 << 20) -> dict[str, Output]:
+    """Run Slurm's commands side by side, without the user's settings that change what they print."""
+    return run_all(commands, seconds, limit, variables_without("SACCT_|SLURM_TIME_FORMAT"))
 
 
 def cpus_of_node(node: str) -> int | None:
     """How many CPUs Slurm can give to jobs there. It may count cores or threads, and keep some for the system."""
-    text = run_all({"": ["scontrol", "show", "node", node]}, NODE_SECONDS, variables=slurm_variables())[""].text
+    text = query({node: ["scontrol", "show", "node", node]}, NODE_SECONDS)[node].text
     found = re.search(r"\bCPUEfctv=([0-9]+)", text) or re.search(r"\bCPUTot=([0-9]+)", text)
     return int(found[1]) if found else None
 
 
+def evidence_commands(job: SlurmJob | None, nodes: list[str]) -> dict[str, list[str]]:
+    """The commands that describe a job and its nodes for a ticket, by the name of the file that gets each output."""
+    commands = {}
+    if job and JOB_ID.fullmatch(job.id):
+        fields = "JobID,State,ExitCode,NodeList,Start,End,Timelimit,ReqMem,MaxRSS,AllocTRES"
+        commands[JOB_FILE] = ["scontrol", "show", "job", job.id]
+        commands["slurm-accounting.txt"] = ["sacct", "--parsable2", "--jobs", job.id, "--format", fields]
+    if nodes:
+        commands["slurm-node.txt"] = ["scontrol", "show", "node", ",".join(nodes)]
+    return commands
+
+
+def nodes_if_current(job: SlurmJob) -> str:
+    """The job's host list if this process has that job's variables, and otherwise nothing."""
+    is_current = os.environ.get("SLURM_JOB_ID") in (job.id, job.raw_id or job.id)
+    return (job.nodes or os.environ.get("SLURM_JOB_NODELIST", "")) if is_current else ""
+
+
 def lookup_job(job_id: str, seconds: float = SECONDS) -> SlurmJob:
-    """Given a whole array, describes its first task that went wrong. `seconds` is for each of two rounds."""
+    """Describe a job, or an array's first task that went wrong. `seconds` is for each of two rounds of queries."""
     if not JOB_ID.fullmatch(job_id):
         raise UsageError(f"--job needs a Slurm job id, such as 48211 or 48211_3, not '{job_id}'")
     commands = {"scontrol": ["scontrol", "show", "job", job_id]}
-    for fields in SACCT_FIELDS:
+    for fields in _SACCT_FIELDS:
         commands[fields] = ["sacct", "--noheader", "--parsable2", "--jobs", job_id, "--format", fields]
-    outputs = run_all(commands, seconds, 8 << 20, slurm_variables())
-    records = merged_records(outputs)
+    outputs = query(commands, seconds)
+    records = _merged_records(outputs)
     jobs = [record for key, record in records.items() if "." not in key and "State" in record]
-    troubled = [record for record in jobs if state_of(record) not in UNEVENTFUL]
+    troubled = [record for record in jobs if _state_of(record) not in _UNEVENTFUL]
     record = (troubled or jobs or [{"JobID": job_id}])[0]
-    script, script_source = batch_script(record, seconds) if jobs else (None, None)
-    paths = log_paths(record, script)
+    script, script_source = _batch_script(record, seconds) if jobs else (None, None)
+    paths = _log_paths(record, script)
     if not jobs and not paths:
-        why = [outputs[name].problem or "no record" for name in ("scontrol", SACCT_FIELDS[0])]
+        why = [outputs[name].problem or "no record" for name in ("scontrol", _SACCT_FIELDS[0])]
         raise UsageError(
             f"nothing is known of job {job_id}, and there is no slurm-{job_id}.out here; give its log file instead"
             f" (scontrol: {why[0]}; sacct: {why[1]})"
         )
-    steps = {key: state_of(step) for key, step in records.items() if key.startswith(record["JobID"] + ".")}
+    steps = {key: _state_of(step) for key, step in records.items() if key.startswith(record["JobID"] + ".")}
     return SlurmJob(
         id=record["JobID"],
-        state=state_of(record),
+        state=_state_of(record),
         exit_code=record.get("ExitCode"),
         nodes=record.get("NodeList"),
         log_paths=paths,
@@ -199,7 +220,7 @@ def lookup_job(job_id: str, seconds: float = SECONDS) -> SlurmJob:
         user=record.get("User"),
         partition=record.get("Partition"),
         started=record.get("Start"),
-        ended=None if state_of(record) in ("PENDING", "RUNNING") else record.get("End"),
+        ended=None if _state_of(record) in ("PENDING", "RUNNING") else record.get("End"),
         work_dir=record.get("WorkDir"),
         script=script,
         script_source=script_source,

@@ -13,145 +13,135 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from gpucheck import wording
-from gpucheck.process.commands import run_all
-from gpucheck.report.model import Report
+from gpucheck import hostlist, wording
+from gpucheck.errors import NotRequeued
+from gpucheck.process.commands import run_all, variables_without
 from gpucheck.schedulers.slurm import controller
-from gpucheck.schedulers.slurm.controller import NotRequeued, ask, components_of, expanded, folded, given
-from gpucheck.schedulers.slurm.placement import amount, shortage
+from gpucheck.schedulers.slurm.controller import components_of, expand_hosts, field_of, run_client
+from gpucheck.schedulers.slurm.placement import parse_amount, shortage
 from gpucheck.schedulers.slurm.records import Record
 
-WAIT_FOR_OTHER_NODES = 2.0  # the requeue ends their checks
-QUIET_LOOKS, MOST_LOOKS, BETWEEN_LOOKS = 3, 20, (0.2, 0.6)
-STEP_SECONDS = 40.0
-STEP_OPTIONS = "--overlap --nodes=1 --ntasks=1 --gres=none --mpi=none --cpu-bind=none --immediate=10 --chdir=/ --quiet"
-REQUEUED_STATES = ("PENDING", "COMPLETING", "REQUEUED")
-MOVES = re.compile(r"gpucheck-moves=([0-9,]+)")
-ONLY_WARNINGS = "only a failure moves it, and --strict found none"
+_WAIT_FOR_OTHER_NODES = 2.0  # the requeue ends their checks
+_STABLE_READS, _MOST_READS, _BETWEEN_READS = 3, 20, (0.2, 0.6)
+_STEP_SECONDS = 40.0
+_STEP_OPTIONS = "--overlap --nodes=1 --ntasks=1 --gres=none --mpi=none --cpu-bind=none --immediate=10 --chdir=/ --quiet"
+_REQUEUED_STATES = ("PENDING", "COMPLETING", "REQUEUED")
+_MOVES = re.compile(r"gpucheck-moves=([0-9,]+)")
+_OUTCOME = "@gpucheck outcome "  # marks the step's answer among what a site's task prolog prints
 
 
-def site_is_at_fault(report: Report) -> bool:
-    """Whether there are failures, and all are the site's. Only then can another node help."""
-    return {finding.owner for finding in report.findings if finding.status == "fail"} == {"site"}
-
-
-def earlier_moves(job: Record) -> int:
+def _earlier_moves(job: Record) -> int:
     """How often gpucheck has moved this job. Slurm's own count also has the restarts that the job asked for.
 
     The moves are kept in the job's comment. Where that is in other use, each move has at least excluded a node.
     """
-    restarts, comment = int(job.get("Restarts", 0)), given(job, "Comment").strip()
-    if noted := MOVES.fullmatch(comment):
+    restarts, comment = int(job.get("Restarts", 0)), field_of(job, "Comment").strip()
+    if noted := _MOVES.fullmatch(comment):
         return len(set(noted[1].split(",")) - {str(restarts)})  # another node may have just noted this one
-    return min(restarts, len(expanded(given(job, "ExcNodeList")))) if comment else 0
+    return min(restarts, len(expand_hosts(field_of(job, "ExcNodeList")))) if comment else 0
 
 
-def note_move(job: Record, limit: int) -> None:
+def _note_move(job: Record, limit: int) -> None:
     """Add this start's number to the comment, unless the user has one there."""
-    restarts, comment = int(job.get("Restarts", 0)), given(job, "Comment").strip()
-    noted = MOVES.fullmatch(comment)
-    if job["State"] in REQUEUED_STATES or (comment and not noted):
+    restarts, comment = int(job.get("Restarts", 0)), field_of(job, "Comment").strip()
+    noted = _MOVES.fullmatch(comment)
+    if job["State"] in _REQUEUED_STATES or (comment and not noted):
         return
     starts = dict.fromkeys([*(noted[1].split(",") if noted else []), str(restarts)])
     try:
-        ask("scontrol", "update", f"JobId={job['JobID']}", f"Comment=gpucheck-moves={','.join(starts)}")
+        run_client("scontrol", "update", f"JobId={job['JobID']}", f"Comment=gpucheck-moves={','.join(starts)}")
     except NotRequeued:
         if restarts >= limit:  # nothing else would bound the moves
             raise
 
 
-@contextlib.contextmanager
-def surviving_term() -> Iterator[None]:
-    with contextlib.ExitStack() as restore:
-        with contextlib.suppress(ValueError):  # not the main thread
-            restore.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.SIG_IGN) or 0)
-        yield
-
-
-def refuse_if_slurm_would(job: Record, limit: int) -> None:
+def _refuse_if_slurm_would(job: Record, limit: int) -> None:
     if job.get("BatchFlag") == "0":
         raise NotRequeued("Slurm requeues only batch jobs, and this one is interactive")
     if job.get("Requeue") == "0":
         raise NotRequeued("Slurm does not allow it for this job; submit it with `sbatch --requeue`")
     # In the other states, another of its nodes has just requeued it.
-    if job["State"] not in REQUEUED_STATES and (moves := earlier_moves(job)) >= limit:
+    if job["State"] not in _REQUEUED_STATES and (moves := _earlier_moves(job)) >= limit:
         raise NotRequeued(f"it has had {wording.count(moves, 'restart')} for a bad node, and max_requeues is {limit}")
 
 
-def refuse_if_it_would_pend(job: Record, needed: int, bad: set[str]) -> None:
-    if pinned := bad & expanded(given(job, "ReqNodeList")):
-        raise NotRequeued(f"it asks for {folded(pinned)} by name (--nodelist), so it would wait for ever")
-    nodes, barred = controller.nodes_in(job["Partition"]), expanded(given(job, "ExcNodeList"))
+def _refuse_if_it_would_pend(job: Record, needed: int, bad: set[str]) -> None:
+    if pinned := bad & expand_hosts(field_of(job, "ReqNodeList")):
+        raise NotRequeued(
+            f"it asks for {hostlist.fold(sorted(pinned))} by name (--nodelist), so it would wait for ever"
+        )
+    nodes, barred = controller.partition_nodes(job["Partition"]), expand_hosts(field_of(job, "ExcNodeList"))
     barred |= controller.barred_by_reservations(job, {node.name for node in nodes})
     if problem := shortage(job, needed, nodes, bad, barred):
-        raise NotRequeued(f"without {folded(bad)} it would wait for ever: {problem}")
+        raise NotRequeued(f"without {hostlist.fold(sorted(bad))} it would wait for ever: {problem}")
 
 
-def nodes_needed(components: Sequence[Record]) -> list[int]:
-    """As many as it has now. The controller's count falls as a requeued job lets go of them."""
-    counts = [int(amount(job["NumNodes"].partition("-")[0])) for job in components]
-    if len(counts) == 1 and components[0]["State"] in REQUEUED_STATES:
-        return [max(counts[0], int(amount(os.environ.get("SLURM_JOB_NUM_NODES", ""))))]
+def _nodes_needed(components: Sequence[Record]) -> list[int]:
+    """How many nodes each component has. The controller's count falls as a requeued job releases them."""
+    counts = [int(parse_amount(job["NumNodes"].partition("-")[0])) for job in components]
+    if len(counts) == 1 and components[0]["State"] in _REQUEUED_STATES:
+        return [max(counts[0], int(parse_amount(os.environ.get("SLURM_JOB_NUM_NODES", ""))))]
     return counts
 
 
-def exclude(job_id: str, before: Sequence[Record], needed: Sequence[int], bad: set[str]) -> None:
-    """An update replaces the list, and other nodes may be writing theirs, so this looks again until ours stays.
+def _exclude(job_id: str, before: Sequence[Record], needed: Sequence[int], bad: set[str]) -> None:
+    """Add the bad nodes to the job's ExcNodeList, and read it again until they stay there.
 
-    An update of a heterogeneous job's first component also replaces the lists of the others.
+    An update replaces the list: another node's may undo ours, and a first component's replaces the other components'.
     """
-    earlier = [expanded(given(job, "ExcNodeList")) for job in before]
-    quiet = 0
-    for _ in range(MOST_LOOKS):
-        quiet += 1
+    earlier = [expand_hosts(field_of(job, "ExcNodeList")) for job in before]
+    stable = 0
+    for _ in range(_MOST_READS):
+        stable += 1
         for job, kept, count in zip(components_of(job_id), earlier, needed, strict=True):
-            listed = expanded(given(job, "ExcNodeList"))
+            listed = expand_hosts(field_of(job, "ExcNodeList"))
             if not kept | bad <= listed:
                 if listed - kept:
-                    refuse_if_it_would_pend(job, count, bad)
-                names = folded(listed | kept | bad)
-                ask("scontrol", "update", f"JobId={job['JobID']}", f"ExcNodeList={names}")
-                quiet = 0
-        if quiet == QUIET_LOOKS:
+                    _refuse_if_it_would_pend(job, count, bad)
+                names = hostlist.fold(sorted(listed | kept | bad))
+                run_client("scontrol", "update", f"JobId={job['JobID']}", f"ExcNodeList={names}")
+                stable = 0
+        if stable == _STABLE_READS:
             return
-        time.sleep(random.uniform(*BETWEEN_LOOKS))
+        time.sleep(random.uniform(*_BETWEEN_READS))
     raise NotRequeued("the list kept changing")
 
 
-def move(job_id: str, needed: Sequence[int], bad: set[str]) -> str:
+def _move(job_id: str, needed: Sequence[int], bad: set[str]) -> str:
     before = components_of(job_id)
-    name, names = before[0]["JobID"], folded(bad)
+    name, names = before[0]["JobID"], hostlist.fold(sorted(bad))
     if sum(needed) > len(bad) and before[0]["State"] == "RUNNING":
-        time.sleep(WAIT_FOR_OTHER_NODES)
+        time.sleep(_WAIT_FOR_OTHER_NODES)
     # `Incomplete` leaves alone a job that is already requeued, or that its owner has just cancelled.
-    ask("scontrol", "requeue", "Incomplete", name)
+    run_client("scontrol", "requeue", "Incomplete", name)
     try:
-        exclude(job_id, before, needed, bad)
+        _exclude(job_id, before, needed, bad)
     except NotRequeued as error:
         return f"job {name} is ending, but {names} could not be excluded from its next start: {error}"
     return f"job {name} is requeued, and will not start on {names} again"
 
 
-def move_in_own_step(components: Sequence[Record], needed: Sequence[int], bad: set[str]) -> str | None:
-    """None if the step gave no answer, as in a container whose Python the node lacks."""
+def _move_in_own_step(components: Sequence[Record], needed: Sequence[int], bad: set[str]) -> str | None:
+    """Run the move in a step that outlives gpucheck. None if it gave no answer, as where the node lacks this Python."""
     here = os.environ.get("SLURMD_NODENAME", "")
-    job = next((job for job in components if here in expanded(given(job, "NodeList"))), None)
+    job = next((job for job in components if here in expand_hosts(field_of(job, "NodeList"))), None)
     if job is None or job["State"] != "RUNNING":
         return None
-    step = ["srun", f"--jobid={job['JobIDRaw']}", f"--nodelist={here}", "--job-name=gpucheck", *STEP_OPTIONS.split()]
+    step = ["srun", f"--jobid={job['JobIDRaw']}", f"--nodelist={here}", "--job-name=gpucheck", *_STEP_OPTIONS.split()]
     work = [sys.executable, "-m", __name__, components[0]["JobIDRaw"], ",".join(map(str, needed)), *bad]
-    variables = controller.plain_variables() | {"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))}
-    lines = run_all({"": [*step, *work]}, STEP_SECONDS, variables=variables)[""].text.splitlines()
-    return next((line for line in lines if line.startswith("job ")), None)
+    variables = variables_without(controller.SETTINGS)
+    variables["PYTHONPATH"] = os.pathsep.join(filter(os.path.isabs, sys.path))
+    lines = run_all({"": [*step, *work]}, _STEP_SECONDS, variables=variables, guarded=False)[""].text.splitlines()
+    return next((line.removeprefix(_OUTCOME) for line in lines if line.startswith(_OUTCOME)), None)
 
 
-def announce(job: Record, bad: set[str], limit: int) -> None:
-    """Beforehand, since the caller may not live to print the outcome."""
-    notice = f"gpucheck: requeueing job {job['JobID']} without {folded(bad)}"
-    if job["State"] not in REQUEUED_STATES:
-        notice += f" (restart {earlier_moves(job) + 1} of at most {limit})"
+def _announce(job: Record, bad: set[str], limit: int) -> None:
+    """Say what is about to happen, since the caller may not live to print the outcome."""
+    notice = f"gpucheck: requeueing job {job['JobID']} without {hostlist.fold(sorted(bad))}"
+    if job["State"] not in _REQUEUED_STATES:
+        notice += f" (restart {_earlier_moves(job) + 1} of at most {limit})"
     if controller.restart_empties_log(job):
         notice += "; the restart will empty this log, which `#SBATCH --open-mode=append` prevents"
     with contextlib.suppress(OSError):
@@ -159,27 +149,25 @@ def announce(job: Record, bad: set[str], limit: int) -> None:
 
 
 def requeue(bad_nodes: Sequence[str], limit: int) -> str:
-    """Takes Slurm's names or host names. Returns what happened, or why nothing did, as a sentence for stderr."""
+    """Requeue this job without these nodes, and return a sentence on the outcome. Raises NotRequeued with a reason."""
     job_id = os.environ.get("SLURM_JOB_ID", "")
+    if not job_id.isdecimal():
+        raise NotRequeued("this is not a Slurm job")
+    handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:
-        if not job_id.isdecimal():
-            raise NotRequeued("this is not a Slurm job")
-        if not bad_nodes:
-            raise NotRequeued("no node is at fault")
-        with surviving_term():
-            components = components_of(job_id)
-            refuse_if_slurm_would(components[0], limit)
-            nodes = controller.nodes_in(",".join(job["Partition"] for job in components))
-            bad, needed = controller.slurm_names(bad_nodes, nodes), nodes_needed(components)
-            for job, count in zip(components, needed, strict=True):
-                refuse_if_it_would_pend(job, count, bad)
-            note_move(components[0], limit)
-            announce(components[0], bad, limit)
-            return move_in_own_step(components, needed, bad) or move(job_id, needed, bad)
-    except NotRequeued as error:
-        return f"the job was not requeued: {error}"
+        components = components_of(job_id)
+        _refuse_if_slurm_would(components[0], limit)
+        nodes = controller.partition_nodes(",".join(job["Partition"] for job in components))
+        bad, needed = controller.slurm_names(bad_nodes, nodes), _nodes_needed(components)
+        for job, count in zip(components, needed, strict=True):
+            _refuse_if_it_would_pend(job, count, bad)
+        _note_move(components[0], limit)
+        _announce(components[0], bad, limit)
+        return _move_in_own_step(components, needed, bad) or _move(job_id, needed, bad)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    print(move(sys.argv[1], [int(count) for count in sys.argv[2].split(",")], set(sys.argv[3:])))
+    print(_OUTCOME + _move(sys.argv[1], [int(count) for count in sys.argv[2].split(",")], set(sys.argv[3:])))

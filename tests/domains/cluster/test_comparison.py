@@ -2,11 +2,11 @@ import pytest
 
 from gpucheck.domains.cluster.comparison import ASPECTS, compare_clocks
 from gpucheck.domains.cluster.traits import traits_of
-from gpucheck.errors import UsageError
+from gpucheck.errors import NotRequeued, UsageError
 from gpucheck.launch.cluster.check import all_reduce_members
 from gpucheck.launch.cluster.choice import Choice, split
 from gpucheck.launch.cluster.merge import merge, merge_gathered
-from gpucheck.launch.cluster.on_failure import move_job
+from gpucheck.launch.on_failure import nodes_to_exclude
 from gpucheck.node.request import make_request
 from gpucheck.report import files
 from tests.domains.cluster.simulated import (
@@ -92,12 +92,14 @@ def test_strict_fails_on_a_difference_and_excludes_nobody():
     report = cluster_of(3, gpu02=driver("560.35.03"))
     strict = merge(report.nodes, report.findings, strict=True)
     assert (strict.verdict, strict.exclude) == ("fail", [])
-    assert "only a failure moves it" in move_job(strict, 3)
+    with pytest.raises(NotRequeued, match="only a failure moves it"):
+        nodes_to_exclude(strict)
 
 
 def test_no_requeue_while_another_node_fails_by_the_users_doing():
     report = cluster_of(4, gpu02=BAD_GPU, gpu03=loading(nccl="2.19.3"))
-    assert "would follow it" in move_job(report, 3)
+    with pytest.raises(NotRequeued, match="would follow it"):
+        nodes_to_exclude(report)
 
 
 def members_of(report):

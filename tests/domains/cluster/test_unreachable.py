@@ -5,18 +5,20 @@ import subprocess
 import pytest
 
 from gpucheck import hostlist
-from gpucheck.domains.cluster.unreachable import Setting, Silence, judge
-from gpucheck.errors import UsageError
-from gpucheck.schedulers.slurm.allocation import current, granted_gpus, srun_words
+from gpucheck.domains.cluster.unreachable import NoReport, Setting, judge
+from gpucheck.errors import BadInterpreter, UsageError
+from gpucheck.schedulers.slurm.allocation import current_allocation, granted_gpus, parse_srun_arguments
+from gpucheck.schedulers.slurm.srun import launch_error
 from gpucheck.schedulers.slurm.steps import ON_THE_NODE
 from tests.cli.test_commands import gpucheck
 from tests.domains.cluster.simulated import problems_in
 
 MOST = Setting(["n1", "n2"], nodes=3, patience=3)
 UNREACHABLE, FROZEN = (
-    Silence(refusal=why) for why in ("Communication connection failure", "Socket timed out on send/recv operation")
+    NoReport(launch_error=launch_error(why))
+    for why in ("Communication connection failure", "Socket timed out on send/recv operation")
 )
-NO_PYTHON = Silence(started=True, status=2, said=("gpucheck: --python /env: no such file or command",))
+NO_PYTHON = NoReport(started=True, status=2, usage_error=BadInterpreter("--python /env: no such file or command"))
 
 
 @pytest.mark.parametrize(
@@ -24,18 +26,24 @@ NO_PYTHON = Silence(started=True, status=2, said=("gpucheck: --python /env: no s
     [
         (FROZEN, MOST, "site", "is frozen:"),
         (UNREACHABLE, MOST, "site", "is unreachable"),
-        (Silence(seconds=15), MOST, "site", "frozen or unreachable"),
-        (Silence(started=True, ran=True, seconds=31), MOST, "site", "froze while"),
+        (NoReport(seconds=15), MOST, "site", "frozen or unreachable"),
+        (NoReport(started=True, ran=True, seconds=31), MOST, "site", "froze while"),
         (NO_PYTHON, MOST, "site", "/env"),
         (NO_PYTHON, Setting(["n1"], nodes=3), "environment", "/env"),
-        (Silence(seconds=4), MOST, None, "or slow"),
-        (Silence(seconds=100), Setting(["n1", "n2"], 3, in_container=True), None, "or slow"),
-        (Silence(seconds=100), Setting(["n1", "n2"], 3, patience=200), None, "or slow"),
-        (Silence(started=True, ran=True, seconds=1), MOST, None, "no report within --timeout"),
-        (Silence(started=True), MOST, None, "still starting"),
-        (Silence(started=True, status=127), MOST, None, "half-installed"),
-        (Silence(started=True, status=127), Setting([], 1, in_container=True), None, "in the container"),
-        (Silence(started=True, ran=True, status=137), MOST, None, "status 137"),
+        (NoReport(seconds=4), MOST, None, "or slow"),
+        (NoReport(seconds=100), Setting(["n1", "n2"], 3, in_container=True), None, "or slow"),
+        (NoReport(seconds=100), Setting(["n1", "n2"], 3, patience=200), None, "or slow"),
+        (NoReport(started=True, ran=True, seconds=1), MOST, None, "no report within --timeout"),
+        (NoReport(started=True), MOST, None, "still starting"),
+        (NoReport(started=True, status=127), MOST, None, "half-installed"),
+        (NoReport(started=True, status=127), Setting([], 1, in_container=True), None, "in the container"),
+        (NoReport(started=True, ran=True, status=137), MOST, None, "status 137"),
+        (
+            NoReport(started=True, status=2, log=("No such option: --deep",)),
+            MOST,
+            None,
+            "refused to run there: No such",
+        ),
         (FROZEN, Setting([], 1), None, "is frozen"),
     ],
 )
@@ -68,10 +76,14 @@ def test_each_nodes_gpus_are_read_from_slurm():
 
 
 def test_srun_is_given_only_options():
-    assert srun_words("--container-image 'my image' --mem=1G") == ("--container-image", "my image", "--mem=1G")
+    assert parse_srun_arguments("--container-image 'my image' --mem=1G") == (
+        "--container-image",
+        "my image",
+        "--mem=1G",
+    )
     for text in ("hostname", "--mem=1G hostname", "--", "'open"):
         with pytest.raises(UsageError, match="--srun-args"):
-            srun_words(text)
+            parse_srun_arguments(text)
 
 
 @pytest.mark.parametrize("nodes", ["-oFoo", "a;b", "gpu[1-", "@all", "a b", "a,-b"])
@@ -79,7 +91,7 @@ def test_only_an_allocation_of_named_nodes_is_checked(nodes, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     monkeypatch.setenv("SLURM_JOB_NODELIST", nodes)
     with pytest.raises(UsageError, match="not a list of node names"):
-        current((), 1)
+        current_allocation((), 1)
 
 
 def test_outside_an_allocation_it_says_what_to_do():

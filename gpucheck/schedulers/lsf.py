@@ -1,0 +1,11 @@
+from gpucheck.schedulers.interface import Advice, Environment, Scheduler
+
+
+class Lsf(Scheduler):
+    name, title, job_variable = "lsf", "LSF", "LSB_JOBID"
+    id_variables = (job_variable,)
+    gpu_variable, grants_by_mask = "CUDA_VISIBLE_DEVICES_ORIG", True
+    gpu_request = Advice("Request them in the job script:", ['#BSUB -gpu "num={number}"'])
+
+    def node_count(self, environment: Environment) -> int:
+        return len(environment.variables.get("LSB_MCPU_HOSTS", "").split()[::2])  # each host, then its cores
