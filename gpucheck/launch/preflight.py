@@ -79,7 +79,7 @@ def _check_in_child(arguments: list[str], seconds: float, strict: bool) -> tuple
     command += [f"--python={sys.executable}", *arguments]
     variables = variables_without("GPUCHECK_VIA$")
     output = run_all({"check": command}, seconds + _ON_FAILURE_SECONDS, files.LARGEST_FILE, variables)["check"]
-    if output.status == UsageError.status:
+    if output.status == UsageError.status and not output.text:  # a report that could not be saved still counts
         raise UsageError(output.errors.strip().rpartition("\n")[2].removeprefix("gpucheck: "))
     try:
         # A start-up hook of the environment may have printed first.

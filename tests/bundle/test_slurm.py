@@ -71,13 +71,13 @@ def test_host_lists():
 def test_a_stuck_command_costs_no_other_and_is_ended():
     commands = {"stuck": ["sh", "-c", "echo $$; exec sleep 600"], "fine": ["echo", "hi"], "gone": ["no-such-tool"]}
     outputs = run_all(commands, 2)
-    assert (outputs["fine"], outputs["gone"].problem) == (Output("hi\n"), "no-such-tool was not found")
+    assert (outputs["fine"], outputs["gone"].problem) == (Output("hi\n", status=0), "no-such-tool was not found")
     assert outputs["stuck"].problem == "no answer after 2 s"
     assert int(outputs["stuck"].text) not in [child.pid for child in psutil.Process(os.getpid()).children()]
 
 
 def test_a_child_that_keeps_the_pipe_is_not_waited_for():
-    assert run_all({"parent": ["sh", "-c", "sleep 600 & echo done"]}, 600)["parent"] == Output("done\n")
+    assert run_all({"parent": ["sh", "-c", "sleep 600 & echo done"]}, 600)["parent"] == Output("done\n", status=0)
 
 
 def test_long_output_keeps_whole_lines_of_both_ends():

@@ -26,7 +26,7 @@ _NOT_INHERITED = (
 )
 _LABELLED = re.compile(r" *([0-9]+): (.*)", re.DOTALL)
 _HELLO = re.compile(rf"{MARKER} hello (\S+) ([0-9]*)")
-_LAUNCH_FAILED = re.compile(r"RemoteTask launch for \S+ failed on node (\S+): ")
+_LAUNCH_FAILED = re.compile(r"Task launch for \S+ failed on node (\S+): ")
 
 
 @dataclass(eq=False)
