@@ -6,7 +6,7 @@ import time
 import traceback
 
 from gpucheck import clock
-from gpucheck.wording import harmless
+from gpucheck.wording import escape_control_chars
 
 TRACING = os.environ.get("GPUCHECK_DEBUG", "").lower() not in ("", "0", "false", "no", "off")
 
@@ -14,7 +14,7 @@ TRACING = os.environ.get("GPUCHECK_DEBUG", "").lower() not in ("", "0", "false",
 def trace(message: str) -> None:
     """Under GPUCHECK_DEBUG, write one line to standard error, with the seconds since gpucheck started."""
     if TRACING:
-        line = f"gpucheck: debug {time.monotonic() - clock.STARTED:7.3f} {harmless(message)}\n"
+        line = f"gpucheck: debug {time.monotonic() - clock.STARTED:7.3f} {escape_control_chars(message)}\n"
         with contextlib.suppress(OSError):
             os.write(2, line.encode("utf-8", "replace"))
 

@@ -27,7 +27,7 @@ def size(number_of_bytes: int) -> str:
     return f"{number_of_bytes / (1 << 30):.1f} GiB" if number_of_bytes >> 30 else f"{number_of_bytes >> 20} MiB"
 
 
-def harmless(text: str) -> str:
+def escape_control_chars(text: str) -> str:
     """One line that cannot steer a terminal."""
     return UNPRINTABLE.sub(lambda match: " " if match.group() in "\t\r\n" else ascii(match.group())[1:-1], text)
 

@@ -43,7 +43,7 @@ def test_a_bundle_opens_with_its_ticket_report_and_facts():
 
 def node_reports(name):
     saved = archive.open_saved(str(RELEASED / name))
-    return list(saved.cluster.nodes.values()) if saved.cluster else [files.packed(saved.report)]
+    return list(saved.cluster.nodes.values()) if saved.cluster else [files.with_raw_facts(saved.report)]
 
 
 def dropped(read, written, path="facts"):
@@ -60,7 +60,7 @@ def dropped(read, written, path="facts"):
 @pytest.mark.parametrize("name", WITH_FACTS)
 def test_every_fact_is_read(name):
     for packed in node_reports(name):
-        report = files.unpacked(packed)
+        report = files.with_decoded_facts(packed)
         assert report.facts
         for saved in (read_facts(packed), read_facts(report)):
             assert saved.lost == []
@@ -68,14 +68,14 @@ def test_every_fact_is_read(name):
 
 
 def test_a_renamed_step_would_be_noticed():
-    report = files.unpacked(node_reports("node-1.json")[0])
+    report = files.with_decoded_facts(node_reports("node-1.json")[0])
     report.facts["nvml"]["old_name"] = report.facts["nvml"].pop("driver_version")
     assert dropped(facts_of(report), report.facts) == ["facts.nvml.old_name"]
 
 
 @pytest.mark.parametrize("name", WITH_FACTS)
 def test_diff_compares_the_facts(name, tmp_path):
-    report = files.unpacked(node_reports(name)[0])
+    report = files.with_decoded_facts(node_reports(name)[0])
     facts = report.facts
     facts["nvml"]["driver_version"]["value"] = "999.1"
     facts["gpus"][0]["cuda"]["device"]["value"]["major"] = 99

@@ -11,7 +11,7 @@ from gpucheck.bundle.case import Case, problems_of
 from gpucheck.bundle.reproduce import write_script
 from gpucheck.report import files
 from gpucheck.report.model import SCHEMA, LogReport
-from gpucheck.wording import harmless
+from gpucheck.wording import escape_control_chars
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Bundle:
 
 def _escape_lines(text: str) -> str:
     lines = re.split(r"\r*\n|\r", text)
-    return "\n".join("\t".join(map(harmless, line.split("\t"))) for line in lines)
+    return "\n".join("\t".join(map(escape_control_chars, line.split("\t"))) for line in lines)
 
 
 def _safe_file_name(text: str) -> str:

@@ -12,7 +12,9 @@ MOST_NODES = 8
 def nodes_in_trouble(report: ClusterReport) -> list[str]:
     """The worst first, and of those the ones that staff must mend."""
     statuses = cluster_digest.node_statuses(report)
-    order = sorted(statuses, key=lambda node: (cluster_digest.RANK[statuses[node]], node not in report.exclude))
+    order = sorted(
+        statuses, key=lambda node: (cluster_digest.SEVERITY_ORDER[statuses[node]], node not in report.exclude)
+    )
     return [node for node in order if statuses[node] != "pass"][:MOST_NODES]
 
 
@@ -22,7 +24,7 @@ def in_brief(node: NodeReport) -> Report:
     for number, one in enumerate(node.findings):
         is_problem = one.status in cluster_digest.PROBLEMS
         kept[number if is_problem else (one.group, one.status, bool(one.subject), bool(one.caused_by))] = one
-    return files.unpacked(replace(node, findings=list(kept.values()), facts=Raw(b"{}")))
+    return files.with_decoded_facts(replace(node, findings=list(kept.values()), facts=Raw(b"{}")))
 
 
 def taken_apart(report: ClusterReport) -> tuple[ClusterReport, list[Report]]:
@@ -30,11 +32,11 @@ def taken_apart(report: ClusterReport) -> tuple[ClusterReport, list[Report]]:
     statuses = cluster_digest.node_statuses(report)
     whole = {*nodes_in_trouble(report), next((node for node in statuses if statuses[node] == "pass"), None)}
     nodes = [
-        replace(files.unpacked(node) if name in whole else in_brief(node), host=name)
+        replace(files.with_decoded_facts(node) if name in whole else in_brief(node), host=name)
         for name, node in report.nodes.items()
     ]
     return replace(report, nodes={}), nodes
 
 
 def put_together(across: ClusterReport, nodes: list[Report]) -> ClusterReport:
-    return replace(across, nodes={node.host: files.packed(node) for node in nodes})
+    return replace(across, nodes={node.host: files.with_raw_facts(node) for node in nodes})

@@ -24,7 +24,7 @@ def _add_inventory(page: Page, manifest: Manifest) -> None:
         page.add(f"Could not be had (-v says why): {', '.join(manifest.missing)}", colour=DIM)
 
 
-def after_writing(path: str, folder: str, manifest: Manifest, lead: Finding | None, style: Style) -> str:
+def written_summary(path: str, folder: str, manifest: Manifest, lead: Finding | None, style: Style) -> str:
     page = Page(style)
     page.lines.append(page.paint(page.clean(f"Wrote {path}"), BOLD))
     page.add(manifest.subject)

@@ -15,7 +15,7 @@ from gpucheck.engine.check import Check
 from gpucheck.engine.probe_spec import AnyProbe, Arguments
 from gpucheck.report.model import LogFinding
 from gpucheck.schedulers.job import Job
-from gpucheck.wording import harmless
+from gpucheck.wording import escape_control_chars
 
 _OWN_PACKAGES = {"pynvml": "nvidia-ml-py", "psutil": "psutil"}  # by the module that each provides
 _HARNESS = "from .runtime.standalone import conclude, expect, failures, in_processes, mask_entry, on_each_gpu, values"
@@ -109,6 +109,8 @@ def write_script(case: Case) -> Script:
         f"Run it on {case.nodes[0] if case.nodes else 'the node'}, in a job, with {needs}.",
         "It needs no gpucheck and no root, and changes nothing. It exits 1 if a step fails, crashes or hangs.",
     ]
-    comments = "".join(f"# {harmless(line).encode('ascii', 'backslashreplace').decode()}\n" for line in header)
+    comments = "".join(
+        f"# {escape_control_chars(line).encode('ascii', 'backslashreplace').decode()}\n" for line in header
+    )
     text = f'#!/usr/bin/env python3\n\n{comments}\n{code}\nif __name__ == "__main__":\n    main()\n'
     return Script(text, check_id, needs, seen_failing)

@@ -11,16 +11,17 @@ from gpucheck.report import cluster_digest, digest
 from gpucheck.report.log_text import place
 from gpucheck.report.markdown import bullets, escape, paragraph
 from gpucheck.report.model import LogFinding
-from gpucheck.wording import count, harmless, listed, quote
+from gpucheck.schedulers.launchers import PLACEMENT_VARIABLES
+from gpucheck.wording import count, escape_control_chars, listed, quote
 
 _MOST_NODES, _MOST_PROBLEMS, _MOST_EVIDENCE, _LONGEST_SUBJECT = 8, 5, 16, 110
 _WHOSE = {"site": "the node or the cluster", "environment": "my environment or job request", "code": "my code or data"}
 # They describe one allocation or one rank, and would mislead in another.
-_NOT_TO_COPY = re.compile(r"\w+_VISIBLE_DEVICES|LOADEDMODULES|MASTER_\w+|RANK|TORCHELASTIC_RUN_ID|SLURM_\w+")
+_NOT_TO_COPY = re.compile(rf"\w+_VISIBLE_DEVICES|LOADEDMODULES|{PLACEMENT_VARIABLES}")
 
 
 def _indented(lines: list[str]) -> list[str]:
-    return [*(f"    {harmless(part)}" for line in lines for part in line.split("\n")), ""] if lines else []
+    return [*(f"    {escape_control_chars(part)}" for line in lines for part in line.split("\n")), ""] if lines else []
 
 
 def _quotation(introduction: str, lines: list[str]) -> list[str]:
@@ -60,7 +61,7 @@ def subject(case: Case) -> str:
         what = re.split(r"(?<=\.) (?=[A-Z])", lead.finding.summary)[0].rstrip(".")
     what = what if len(what) <= _LONGEST_SUBJECT else what[:_LONGEST_SUBJECT].rsplit(" ", 1)[0] + " ..."
     where = ", ".join(filter(None, (_location(case, lead), case.job_id and f"job {case.job_id}")))
-    return harmless(f"{where}: {what}" if where else what)
+    return escape_control_chars(f"{where}: {what}" if where else what)
 
 
 def _header_fields(case: Case, problems: list[Problem]) -> list[str]:
@@ -158,7 +159,10 @@ def _ruled_out(case: Case) -> list[str]:
                 items.append(f"{check_id} passes on {listed(good)}")
     lines = bullets(items)
     logged = case.diagnosis.findings if case.diagnosis else []
-    for status, title in (("skip", "In the log, but only a consequence:"), ("pass", "In the log, but harmless:")):
+    for status, title in (
+        ("skip", "In the log, but only a consequence:"),
+        ("pass", "In the log, but escape_control_chars:"),
+    ):
         quotes = [one.quote[0] for one in logged if one.status == status and one.quote and one.line]
         lines += _quotation(title, quotes[:_MOST_PROBLEMS])
     return lines or paragraph("Nothing yet.")

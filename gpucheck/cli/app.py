@@ -19,7 +19,7 @@ from gpucheck.cli.run import run as run_command
 from gpucheck.cli.show import show
 from gpucheck.debug import internal_error
 from gpucheck.errors import CannotStart, UsageError
-from gpucheck.wording import harmless
+from gpucheck.wording import escape_control_chars
 
 _USAGE, _UNDECIDED, _INTERRUPTED = 2, 3, 130
 
@@ -49,7 +49,7 @@ def _report_error(message: str, status: int) -> int:
 
         print(nagios.line("undecided", [message]), end="")
         return nagios.EXIT_STATUS["undecided"]
-    print(f"gpucheck: {harmless(message)}", file=sys.stderr)
+    print(f"gpucheck: {escape_control_chars(message)}", file=sys.stderr)
     return status
 
 

@@ -60,13 +60,13 @@ def render(report: files.AnyReport, output_format: Format, verbosity: int) -> st
 
 
 def save_report(report: Report | ClusterReport, path: str) -> None:
-    from gpucheck.launch.on_failure import tell
+    from gpucheck.launch.on_failure import print_notice
     from gpucheck.report.saving import save_without_losing_a_failure
     from gpucheck.schedulers.current import restart_count
 
     written = save_without_losing_a_failure(report, path, restart_count(os.environ))
     if written != path:
-        tell(f"{path} holds a failure of another node or an earlier start, so this report is in {written}")
+        print_notice(f"{path} holds a failure of another node or an earlier start, so this report is in {written}")
 
 
 def deliver(report: Report | ClusterReport, output_format: Format, verbosity: int, save: str | None) -> None:

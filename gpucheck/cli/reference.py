@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from itertools import groupby
 
-from gpucheck.domains.catalogue import CHECKS, CLUSTER, CLUSTER_CHECKS, GROUPS
+from gpucheck.domains.catalogue import CHECKS, CLUSTER, GROUPS, cluster_checks
 from gpucheck.engine.check import Check
 from gpucheck.report.markdown import escape
 from gpucheck.report.text import BOLD, Page, Style
@@ -21,6 +21,7 @@ PREAMBLE = """# Checks
 def traits(check: Check) -> str:
     sentences = (
         check.scope and "One finding for each GPU.",
+        check.group == CLUSTER and "Only in gpucheck cluster.",
         check.deep and "Runs under --deep, or when named.",
         check.soft and "A warning, unless --only or --require names it.",
         check.quiet and "Listed only when it has a problem or is named.",
@@ -41,12 +42,9 @@ class Entry:
 
 def entries() -> list[Entry]:
     checks = sorted(CHECKS.values(), key=lambda check: GROUPS.index(check.group))
-    on_a_node = [
+    return [
         Entry(one.id, one.group, one.title, f"{one.description} {traits(one)}".strip(), bool(one.scope), one.deep)
-        for one in checks
-    ]
-    return on_a_node + [
-        Entry(name, CLUSTER, title, "Only in gpucheck cluster.") for name, title in CLUSTER_CHECKS.items()
+        for one in (*checks, *cluster_checks().values())
     ]
 
 

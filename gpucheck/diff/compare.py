@@ -9,7 +9,6 @@ from msgspec import Struct
 from gpucheck import hostlist
 from gpucheck.bundle.archive import PACKAGES, VARIABLES, Saved
 from gpucheck.diff import describe
-from gpucheck.domains.cluster.traffic import rate
 from gpucheck.domains.saved_facts import SavedFacts, read_facts
 from gpucheck.errors import UsageError
 from gpucheck.launch.cluster.merge import merge
@@ -79,14 +78,16 @@ def _compare_clusters(result: Difference, a: ClusterReport, b: ClusterReport) ->
             result.changes.append(Change("all-reduce", "transport", *routes))
         speeds = a.allreduce.bandwidth, b.allreduce.bandwidth
         if min(speeds) < _SAME_BANDWIDTH * max(speeds):
-            result.changes.append(Change("all-reduce", "bandwidth", *map(rate, speeds)))
+            result.changes.append(Change("all-reduce", "bandwidth", *map(format_rate, speeds)))
 
 
 def _typical_node(report: ClusterReport, preferred: str | None) -> str | None:
     """Of the nodes that answered, the preferred one, or else the healthiest."""
     statuses = cluster_digest.node_statuses(report)
     answered = [name for name, node in report.nodes.items() if node.findings]
-    return max(answered, key=lambda name: (name == preferred, cluster_digest.RANK[statuses[name]]), default=None)
+    return max(
+        answered, key=lambda name: (name == preferred, cluster_digest.SEVERITY_ORDER[statuses[name]]), default=None
+    )
 
 
 def _typical_reports(result: Difference, a: ClusterReport, b: ClusterReport) -> list[Report | None]:
@@ -97,7 +98,7 @@ def _typical_reports(result: Difference, a: ClusterReport, b: ClusterReport) -> 
     if node_a is None or node_b is None:
         return [None, None]
     result.notes.append(f"Driver, GPUs, libraries, frameworks and variables are of {node_a} in A and {node_b} in B.")
-    return [files.unpacked(a.nodes[node_a]), files.unpacked(b.nodes[node_b])]
+    return [files.with_decoded_facts(a.nodes[node_a]), files.with_decoded_facts(b.nodes[node_b])]
 
 
 def _listings(bundles: list[Saved], member: str, separator: str) -> list[dict[str, str]]:
@@ -151,7 +152,9 @@ def _label(path: str, saved: Saved) -> str:
 
 
 def _as_cluster(report: Report | ClusterReport) -> ClusterReport:
-    return merge({hostlist.short(report.host): files.packed(report)}, []) if isinstance(report, Report) else report
+    return (
+        merge({hostlist.short(report.host): files.with_raw_facts(report)}, []) if isinstance(report, Report) else report
+    )
 
 
 def compare(path_a: str, a: Saved, path_b: str, b: Saved) -> Difference:

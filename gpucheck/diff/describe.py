@@ -9,14 +9,13 @@ from gpucheck import hostlist
 from gpucheck.domains.cluster.comparison import ASPECTS, by_value
 from gpucheck.domains.cluster.traits import traits_of
 from gpucheck.domains.facts import Facts
-from gpucheck.process.steps import Step
+from gpucheck.engine.steps import Step
 from gpucheck.report import cluster_digest, digest
 from gpucheck.report.model import ClusterReport, Finding, LogReport, Report
+from gpucheck.schedulers.launchers import PLACEMENT_VARIABLES
 from gpucheck.wording import count
 
-_VOLATILE = re.compile(
-    r"MASTER_\w+|(LOCAL_)?RANK|TORCHELASTIC_RUN_ID|TMPDIR|SLURM_(PROCID|JOB_ID|JOB_NODELIST|\w+_GPUS)"
-)
+_VOLATILE = re.compile(f"TMPDIR|{PLACEMENT_VARIABLES}")
 _COMPUTE_MODES = {0: "default", 2: "prohibited", 3: "exclusive"}
 
 Values = dict[str, str | None]  # None: not looked at, and so not compared
@@ -64,7 +63,7 @@ def nodes(report: ClusterReport) -> Values:
     for check_id, aspect in ASPECTS.items():
         if kinds := by_value({node: found[check_id] for node, found in traits.items() if check_id in found}):
             commonest, *others = kinds
-            name = aspect.noun.removeprefix("The ")
+            name = aspect.name
             values[name] = ", but ".join([commonest, *(f"{one} on {hostlist.fold(kinds[one])}" for one in others)])
     return values
 

@@ -1,6 +1,7 @@
 """Every check, in the order of the report. A check is listed by being defined in one of these modules."""
 
 import difflib
+import functools
 from collections.abc import Iterable
 
 from gpucheck.domains.cpu import checks as cpu
@@ -29,7 +30,7 @@ from gpucheck.domains.python import checks as job
 from gpucheck.domains.rpc import checks as rpc
 from gpucheck.domains.tensorflow import checks as tensorflow
 from gpucheck.domains.torch import checks as torch
-from gpucheck.engine.check import checks_in
+from gpucheck.engine.check import Check, checks_in
 from gpucheck.errors import UsageError
 
 NODE = (bugs, job, driver, cuda, gpu, gpu_memory, gpu_links, gpu_power, gpu_occupancy, xid, load, cublas)
@@ -39,31 +40,22 @@ MODULES = (*NODE, *FRAMEWORKS, cpu, host, storage, ranks, network, links)
 CHECKS = checks_in(*MODULES)
 GROUPS = list(dict.fromkeys(check.group for check in CHECKS.values()))
 
-# These take more than one node, so gpucheck.domains.cluster judges them.
 CLUSTER = "cluster"
-CLUSTER_CHECKS = {
-    "cluster.answer": "Every node answers",
-    "cluster.driver": "All nodes have the same driver",
-    "cluster.gpu_model": "All nodes have the same model of GPU",
-    "cluster.gpu_count": "All nodes give the job as many GPUs",
-    "cluster.python": "All nodes have the same Python",
-    "cluster.torch": "All nodes have the same torch",
-    "cluster.nccl": "All nodes load the same NCCL",
-    "cluster.cudnn": "All nodes load the same cuDNN",
-    "cluster.nccl_variables": "All nodes have the same NCCL settings",
-    "cluster.clock": "The nodes' clocks agree",
-    "cluster.speed": "No node is much slower than the rest, under --deep",
-    "cluster.reach": "The nodes can connect to each other",
-    "cluster.allreduce": "An all-reduce across the nodes gives the right sum",
-    "cluster.transport": "NCCL uses the fast fabric, where there is one",
-}
+
+
+@functools.cache
+def cluster_checks() -> dict[str, Check]:
+    """Those that take more than one node. They are imported late, since most runs check one."""
+    from gpucheck.domains.cluster import comparison, traffic, unreachable
+
+    return checks_in(unreachable, comparison, traffic)
 
 
 def known_name(name: str) -> str:
     """The name, if a check or a group has it. Otherwise a usage error that suggests the nearest."""
-    names = [*GROUPS, *CHECKS, CLUSTER, *CLUSTER_CHECKS]
-    if name in names:
+    if name in (*GROUPS, *CHECKS, CLUSTER) or name in cluster_checks():
         return name
+    names = [*GROUPS, *CHECKS, CLUSTER, *cluster_checks()]
     nearest = [one for one in names if one.endswith("." + name)]
     nearest = nearest or difflib.get_close_matches(name.lower(), names, 1, 0.5)
     hint = f"did you mean '{nearest[0]}'?" if nearest else f"the groups are {', '.join(GROUPS)}."
@@ -76,6 +68,3 @@ def parse_names(values: Iterable[str]) -> frozenset[str]:
 
 def of_cluster(names: Iterable[str]) -> frozenset[str]:
     return frozenset(name for name in names if name.partition(".")[0] == CLUSTER)
-
-
-ALL_CHECKS = CHECKS

@@ -25,7 +25,7 @@ from gpucheck.domains.tensorflow.facts import TensorFlow, TensorFlowGpu
 from gpucheck.domains.torch.facts import Torch, TorchGpu
 from gpucheck.engine.check import Scope
 from gpucheck.engine.results import skip
-from gpucheck.process.steps import Bug
+from gpucheck.engine.steps import Bug
 from gpucheck.schedulers.job import Job
 
 

@@ -11,8 +11,8 @@ from typing import TypeVar
 from gpucheck.domains.cuda.facts import EXCLUSIVE_MODE
 from gpucheck.domains.facts import Facts, Gpu
 from gpucheck.engine.probe_spec import AnyProbe
+from gpucheck.engine.steps import Task
 from gpucheck.process.probe_process import Branch
-from gpucheck.process.steps import Task
 
 T = TypeVar("T", bound=Task)
 

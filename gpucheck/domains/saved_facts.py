@@ -10,7 +10,7 @@ import msgspec
 
 from gpucheck.domains.facts import VERSION, Facts
 from gpucheck.domains.python.facts import Target
-from gpucheck.process.steps import Step
+from gpucheck.engine.steps import Step
 from gpucheck.report.model import NodeReport, Report
 from gpucheck.schedulers.job import Job
 

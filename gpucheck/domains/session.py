@@ -10,9 +10,9 @@ from gpucheck.domains.facts import Facts, Gpu
 from gpucheck.domains.gpu_access import GpuAccess, Worker
 from gpucheck.domains.python.choose import command_for
 from gpucheck.engine.probe_spec import AnyProbe, Arguments, ProbeSpec
+from gpucheck.engine.steps import Task
 from gpucheck.process.probe_process import Branch, ProbeProcess
 from gpucheck.process.python import PythonProcess
-from gpucheck.process.steps import Task
 
 T = TypeVar("T", bound=Task)
 R = TypeVar("R")

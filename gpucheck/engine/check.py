@@ -54,6 +54,11 @@ class Check:
         own = (spec.with_prerequisites for spec in self.needs)
         return set[AnyProbe]().union(*own, *(earlier.probes for earlier in self.after))
 
+    def results(self, facts: Struct, *offered: object) -> Iterable[Result]:
+        """What its function answers, before the engine's rules."""
+        answer = call_with_facts(self.judge, facts, *offered)
+        return [answer] if isinstance(answer, Result) else answer
+
     def probes_to_reproduce(self, facts: Struct) -> Sequence[AnyProbe]:
         """The probes that show its problem without gpucheck. One with no probe of its own takes its predecessor's."""
         if self.reproduced_by:

@@ -12,8 +12,8 @@ from gpucheck.engine.causes import blocked, fold_consequences, report_unselected
 from gpucheck.engine.check import Check, call_with_facts
 from gpucheck.engine.results import ENVIRONMENT, Advice, Result, no_answer, own_bug
 from gpucheck.engine.selection import Selection, covered
+from gpucheck.engine.steps import Task
 from gpucheck.engine.unanswered import UnfinishedTask, fold_unanswered, with_overlooked
-from gpucheck.process.steps import Task
 from gpucheck.report.model import Finding
 
 
@@ -48,9 +48,8 @@ def _ask(check: Check, facts: Struct, subject: object = None) -> Iterator[Result
     readings = list(_readings(check, facts, subject))
     if silent := next((task for task in readings if task.unfinished), None):
         yield no_answer(f"The probe for {check.id}", silent.last_step, silent)
-        return
-    answer = call_with_facts(check.judge, facts, subject, *readings)
-    yield from [answer] if isinstance(answer, Result) else answer
+    else:
+        yield from check.results(facts, subject, *readings)
 
 
 def _run(check: Check, facts: Struct, earlier: list[Result]) -> Iterator[Result]:
@@ -68,11 +67,13 @@ def _run(check: Check, facts: Struct, earlier: list[Result]) -> Iterator[Result]
         yield check.scope.if_none
 
 
-def _enforce(results: list[Result], name: str) -> list[Result]:
+def _enforce(results: list[Result], name: str, checks: Mapping[str, Check]) -> list[Result]:
     """Fail, once, a required check that could not run, or a required group of which nothing could."""
     members = [result for result in results if covered(result.id, [name])]
     failed = {result.id for result in results if result.status == "fail"}
-    if any(result.id in failed or result.caused_by in failed for result in members):
+    causes = {result.caused_by for result in members if result.caused_by}
+    # A cause that is no check of this catalogue is a node's, whose own report has it.
+    if any(result.id in failed for result in members) or causes & failed or causes.difference(checks):
         return results
     lacking = [result for result in members if result.status == "unknown" or result.caused_by]
     if not lacking and any(result.status != "skip" for result in members):
@@ -106,7 +107,7 @@ def evaluate(
     results = [soften(result, selection) for result in report_unselected_causes(results, selection)]
     results = with_overlooked(list(fold_unanswered(results)), unfinished, selection)
     for name in sorted(selection.require):
-        results = _enforce(results, name)
+        results = _enforce(results, name, checks)
     return [
         _finding(result, advice)
         for result in results

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from gpucheck.process.steps import Task
+from gpucheck.engine.steps import Task
 
 T_co = TypeVar("T_co", bound=Task, covariant=True)
 Arguments = Mapping[str, object]

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from gpucheck.process.steps import Step, Task
+from gpucheck.engine.steps import Step, Task
 from gpucheck.report.model import Owner, Status
 
 CODE: Final = "code"
@@ -28,10 +28,12 @@ class Result:
     follows: Sequence[str] = ()
     silent: Task | None = None  # the task whose answer is missing
     lists_bugs: bool = False  # it reports gpucheck's own bugs, so what they left unanswered points at it
-    # Filled in by the engine:
-    id: str = ""
-    subject: str | None = None
+    subject: str | None = None  # the GPU or node that it is about
     caused_by: str | None = None
+    id: str = ""  # filled in by the engine
+
+    def about(self, subject: str | None) -> "Result":
+        return replace(self, subject=subject)
 
     def softened(self, when: bool = True) -> "Result":
         """A failure of something that the job may never use: a warning, unless --only or --require names it."""
@@ -73,22 +75,28 @@ def fail(summary: str, remedy: Remedy, *evidence: str, brief: str | None = None)
     return replace(warn(summary, remedy, *evidence, brief=brief), status="fail")
 
 
+def undecided(summary: str, fix: str, *evidence: str, brief: str | None = None) -> Result:
+    return Result("unknown", summary, evidence, fix=fix, brief=brief)
+
+
 def no_answer(doing: str, step: Step[Any], task: Task) -> Result:
     if step.state == "killed":
-        fix = "The job has probably run out of host memory. Request more (Slurm: --mem), and run again."
+        fix = "The job has probably run out of host memory. Request more memory for it, and run again."
         return Result("unknown", f"{doing} was killed from outside.", [step.message], fix=fix, silent=task)
     if step.state == "lacking":
         fix = "The library may be old, or not NVIDIA's own. The GPU is not to blame; --skip leaves the check out."
-        return Result("unknown", f"{doing} needs a function that the library lacks.", seen(step), fix=fix, silent=task)
+        return Result(
+            "unknown", f"{doing} needs a function that the library lacks.", evidence_from(step), fix=fix, silent=task
+        )
     if step.stuck:
         fix = "A slow file system or a stuck driver can cause this. Run again with a longer --timeout."
         return Result("unknown", f"{doing} had not finished within --timeout.", [step.message], fix=fix, silent=task)
     fix = "Run again, with a longer --timeout if the time ran out."
-    why = seen(step) or list(filter(None, [task.unfinished]))
+    why = evidence_from(step) or list(filter(None, [task.unfinished]))
     return Result("unknown", f"{doing} gave no answer.", why + task.log[-3:], fix=fix, silent=task)
 
 
-def seen(step: Step[Any], task: Task | None = None) -> list[str]:
+def evidence_from(step: Step[Any], task: Task | None = None) -> list[str]:
     """A step's error as evidence. After a crash, the last words of the process are all there is."""
     last_words = task.log[-3:] if task and step.state == "crashed" else []
     return [line.strip()[:400] for line in step.message.splitlines() if line.strip()][:3] + last_words

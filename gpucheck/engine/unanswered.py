@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpucheck.engine.check import Check
 from gpucheck.engine.results import Result, no_answer
 from gpucheck.engine.selection import Selection
-from gpucheck.process.steps import NO_TIME, Task
+from gpucheck.engine.steps import NO_TIME, Task
 
 UnfinishedTask = tuple[str, Task]  # with its place in the facts, such as "gpus.0.cuda"
 _OUR_BUG = object()

@@ -34,7 +34,7 @@ def notes_on(facts: Facts, findings: list[Finding], selection: Selection, strict
     elif not facts.target.survey.environment.ok or not (
         facts.package("torch") or facts.package("tensorflow") or facts.package("jax") or selection.only
     ):
-        notes.append("only the node was checked")
+        notes.append("no framework was checked")
     loads = facts.load.gpus
     if spared := [gpu.index for gpu in facts.gpus if gpu.id in loads and loads[gpu.id].spared == "shared"]:
         notes.append(f"no load was put on GPU {ranges(spared)}: other work may be using it")

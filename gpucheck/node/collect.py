@@ -12,8 +12,8 @@ from gpucheck.domains.libs.probes import frameworks_to_try
 from gpucheck.domains.python.probes import SURVEY
 from gpucheck.domains.session import COLLECTORS, Collector, Session
 from gpucheck.engine.probe_spec import AnyProbe
+from gpucheck.engine.steps import Bug
 from gpucheck.errors import UsageError
-from gpucheck.process.steps import Bug
 from gpucheck.schedulers.current import printable
 
 Progress = Callable[[list[str]], None]

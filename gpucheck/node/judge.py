@@ -9,8 +9,8 @@ from gpucheck.domains.facts import Facts
 from gpucheck.domains.gpu.inventory import job_gpus
 from gpucheck.engine.evaluate import evaluate
 from gpucheck.engine.selection import Selection
+from gpucheck.engine.steps import Task
 from gpucheck.engine.unanswered import UnfinishedTask
-from gpucheck.process.steps import Task
 from gpucheck.report.model import Finding
 
 

@@ -5,27 +5,32 @@ import os
 import select
 import signal
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import IO
 
 # Its input ends only when gpucheck does. TERM comes first, so that a wrapper can remove its container.
-SCRIPT = 'read line; kill -s TERM -- "$@"; sleep 1; kill -s KILL -- "$@"'
+_SCRIPT = 'while read id; do set -- "$@" "-$id"; done; kill -s TERM -- "$@"; sleep 1; kill -s KILL -- "$@"'
 
 
 class Guard:
-    """Ends these groups if gpucheck is killed before it can end them itself."""
+    """Ends process groups if gpucheck is killed before it can end them itself."""
 
-    def __init__(self, groups: Sequence[int]) -> None:
+    def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         with contextlib.suppress(OSError):  # with no shell, or no process to spare, the work goes on unguarded
             self._process = subprocess.Popen(
-                ["/bin/sh", "-c", SCRIPT, "gpucheck-guard", *(f"-{group}" for group in groups)],
+                ["/bin/sh", "-c", _SCRIPT, "gpucheck-guard"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env={"PATH": "/usr/bin:/bin"},
                 start_new_session=True,
             )
+
+    def enlist(self) -> None:
+        """Call this in a new group's leader, before exec: gpucheck itself might be killed before it could tell."""
+        if self._process and self._process.stdin:
+            os.write(self._process.stdin.fileno(), b"%d\n" % os.getpid())
 
     def dismiss(self) -> None:
         process, self._process = self._process, None

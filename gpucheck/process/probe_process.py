@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from gpucheck import clock
 from gpucheck.debug import trace
 from gpucheck.engine.probe_spec import AnyProbe, ProbeSpec
+from gpucheck.engine.steps import NO_TIME, Bug, Task
 from gpucheck.process.recording import STOPPED, Recording, describe_end
-from gpucheck.process.steps import NO_TIME, Bug, Task
 
 T = TypeVar("T", bound=Task)
 

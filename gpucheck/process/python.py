@@ -43,7 +43,8 @@ class PythonProcess(ProbeProcess):
         self.too_old: str | None = None
         self.start_failure: str | None = None
         self.ignored_input = False  # it ended well, without running the code that it was sent
-        self._guard: Guard | None = None
+        # Until the supervisor runs, nothing in the job's Python notices that gpucheck has gone.
+        self._guard = Guard() if python else None
         self._loop = asyncio.get_running_loop()
         self._ready = False
         self._waiting: list[bytes] = []  # commands held back while the bootstrap's buffered read could swallow them
@@ -53,21 +54,19 @@ class PythonProcess(ProbeProcess):
         command = python or [sys.executable, "-I", "-S"]
         try:
             request = {"sources": probe_sources(), "path": None if python else sys.path}
-            # Its own process group, but not its own session, which would get a separate share of the CPU.
             self._process = subprocess.Popen(
                 [*command, "-c", READ_BOOTSTRAP],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 bufsize=0,
-                preexec_fn=os.setpgrp,
+                preexec_fn=self._lead_a_group,
             )
         except OSError as error:
             self.start_failure = None if error.errno in SHORTAGES else error.strerror
             self.ended = self.start_failure or refusal(error.strerror)
+            self._dismiss_guard()
             return
-        if python:  # until the supervisor runs, nothing there notices that gpucheck has gone
-            self._guard = Guard([self._process.pid])
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._stdin, self._outputs = self._process.stdin, (self._process.stdout, self._process.stderr)
         for pipe in (self._stdin, *self._outputs):
@@ -76,6 +75,12 @@ class PythonProcess(ProbeProcess):
             self._loop.add_reader(pipe, self._read, pipe)
         self._unsent = f"request = {request!a}; exec(request['sources']['runtime.bootstrap'])\n".encode()
         self._loop.add_writer(self._stdin, self._write)
+
+    def _lead_a_group(self) -> None:
+        """Runs in the child. A session of its own, unlike a group, would get a separate share of the CPU."""
+        os.setpgrp()
+        if self._guard:
+            self._guard.enlist()
 
     def send(self, command: dict[str, Any]) -> None:
         self._waiting.append(json.dumps(command).encode() + b"\n")

@@ -9,7 +9,7 @@ import msgspec
 
 from gpucheck import clock
 from gpucheck.debug import trace
-from gpucheck.process.steps import Bug, NativeTask, Step, Task
+from gpucheck.engine.steps import Bug, NativeTask, Step, Task
 
 T = TypeVar("T", bound=Task)
 

@@ -12,7 +12,7 @@ from gpucheck.report.model import VERDICT_STATUS, ClusterReport, Finding, NodeRe
 from gpucheck.wording import count
 
 PROBLEMS = digest.WORST_LAST
-RANK = {status: rank for rank, status in enumerate(digest.WORST_FIRST)}
+SEVERITY_ORDER = {status: rank for rank, status in enumerate(digest.WORST_FIRST)}
 CROSS_NODE = "cluster"
 _FIGURES = re.compile(r"(?:GPU|MIG)-[0-9a-f-]+|\b[0-9a-fA-F:]+:[0-9a-fA-F]+\.[0-7]\b|[0-9]+(?:\.[0-9]+)*")
 
@@ -82,9 +82,11 @@ def _group_statuses(node: NodeReport) -> dict[str, Status]:
 def _cross_node_statuses(report: ClusterReport) -> dict[str, Status]:
     """Each node's worst status in the checks across nodes. A problem that names no node counts for all."""
     general: list[Status] = ["pass", *(one.status for one in report.findings if one.subject is None)]
-    worst = dict.fromkeys(report.nodes, min(general, key=RANK.__getitem__))
+    worst = dict.fromkeys(report.nodes, min(general, key=SEVERITY_ORDER.__getitem__))
     for finding in report.findings:
-        if finding.subject in worst and (finding.caused_by or RANK[finding.status] < RANK[worst[finding.subject]]):
+        if finding.subject in worst and (
+            finding.caused_by or SEVERITY_ORDER[finding.status] < SEVERITY_ORDER[worst[finding.subject]]
+        ):
             worst[finding.subject] = finding.status
     return worst
 
@@ -96,13 +98,15 @@ def grid(report: ClusterReport) -> tuple[list[str], list[GridRow]]:
     fullest_first = sorted(marks.values(), key=len, reverse=True)
     groups = list(dict.fromkeys(group for found in fullest_first for group in found))
     rows = digest.group_by(marks, lambda name: (*map(marks[name].get, groups), across[name]))
-    return [*groups, CROSS_NODE], sorted(rows.items(), key=lambda row: -min(RANK[one or "pass"] for one in row[0]))
+    return [*groups, CROSS_NODE], sorted(
+        rows.items(), key=lambda row: -min(SEVERITY_ORDER[one or "pass"] for one in row[0])
+    )
 
 
 def node_statuses(report: ClusterReport) -> dict[str, Status]:
     across = _cross_node_statuses(report)
     own = {name: VERDICT_STATUS[node.verdict] for name, node in report.nodes.items()}
-    return {name: min(status, across[name], key=RANK.__getitem__) for name, status in own.items()}
+    return {name: min(status, across[name], key=SEVERITY_ORDER.__getitem__) for name, status in own.items()}
 
 
 def tally(report: ClusterReport) -> str:

@@ -24,15 +24,15 @@ _CLUSTER_START = re.compile(rb'"kind"\s*:\s*"cluster"')
 AnyReport = Report | LogReport | ClusterReport
 
 
-def encoded(document: object) -> bytes:
+def encode_json(document: object) -> bytes:
     try:
         return msgspec.json.encode(document)
     except UnicodeEncodeError:  # an undecodable byte in a path
         return json.dumps(msgspec.to_builtins(document), ensure_ascii=False).encode("utf-8", "replace")
 
 
-def packed(report: Report) -> NodeReport:
-    return compact(msgspec.json.decode(encoded(report), type=NodeReport))
+def with_raw_facts(report: Report) -> NodeReport:
+    return compact(msgspec.json.decode(encode_json(report), type=NodeReport))
 
 
 def compact(report: NodeReport) -> NodeReport:
@@ -52,7 +52,7 @@ def _refuse_deep_nesting(document: object, name: str) -> Any:
     raise UsageError(f"{name} is not a gpucheck report: it is nested more than {_DEEPEST_NESTING} levels deep")
 
 
-def unpacked(report: NodeReport) -> Report:
+def with_decoded_facts(report: NodeReport) -> Report:
     facts = _refuse_deep_nesting(msgspec.json.decode(report.facts), f"the report of {report.host}")
     fields = msgspec.structs.asdict(report)
     fields["facts"] = facts if isinstance(facts, dict) else {}
@@ -67,7 +67,7 @@ def json_chunks(document: object) -> Iterator[bytes]:
     head = msgspec.to_builtins(msgspec.structs.replace(document, nodes={}))
     yield json.dumps(head, indent=2).removesuffix("}\n}").encode()
     for number, (name, node) in enumerate(document.nodes.items()):
-        yield b"%s\n    %s: %s" % (b"," if number else b"", encoded(name), encoded(node))
+        yield b"%s\n    %s: %s" % (b"," if number else b"", encode_json(name), encode_json(node))
     yield b"\n  }\n}\n"
 
 
@@ -111,7 +111,7 @@ def parse(data: bytes | bytearray, name: str) -> AnyReport:
         if fields.get("kind") == "log":
             return msgspec.convert(document, LogReport)
         if fields.get("kind") == "cluster":
-            return msgspec.json.decode(encoded(document), type=ClusterReport)
+            return msgspec.json.decode(encode_json(document), type=ClusterReport)
         return msgspec.convert(document, Report)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise UsageError(f"{name} is not a whole gpucheck JSON report: {error}") from None

@@ -5,20 +5,20 @@ from collections.abc import Iterable, Sequence
 
 from gpucheck.report import digest
 from gpucheck.report.model import ClusterReport, Report, Status, Verdict
-from gpucheck.wording import harmless
+from gpucheck.wording import escape_control_chars
 
 # An underscore inside a word is no markup, and CUDA's names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]|(?<=^\d)[.)](?= )")
 
 
 def escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", harmless(text).strip())
+    return _MARKUP.sub(r"\\\g<0>", escape_control_chars(text).strip())
 
 
 def fenced(lines: list[str], language: str) -> list[str]:
     longest = max((len(run) for line in lines for run in re.findall("`+", line)), default=0)
     fence = "`" * max(3, longest + 1)
-    return [fence + language, *map(harmless, lines), fence, ""] if lines else []
+    return [fence + language, *map(escape_control_chars, lines), fence, ""] if lines else []
 
 
 def paragraph(*sentences: str | None) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpucheck.report import digest
 from gpucheck.report.model import Finding, Report, Verdict
-from gpucheck.wording import harmless
+from gpucheck.wording import escape_control_chars
 
 EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "warn": 1, "fail": 2, "undecided": 3}
 _STATES = ("OK", "WARNING", "CRITICAL", "UNKNOWN")  # by exit status
@@ -13,7 +13,7 @@ _LONGEST_TEXT = 400
 
 def line(verdict: Verdict, parts: Sequence[str]) -> str:
     # Nagios reads what follows a bar as performance data.
-    text = harmless("; ".join(parts)).replace("|", "/").encode("ascii", "backslashreplace").decode()
+    text = escape_control_chars("; ".join(parts)).replace("|", "/").encode("ascii", "backslashreplace").decode()
     if len(text) > _LONGEST_TEXT:
         text = text[: _LONGEST_TEXT - 3] + "..."
     return f"GPUCHECK {_STATES[EXIT_STATUS[verdict]]} - {text}\n"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpucheck.report import digest
 from gpucheck.report.model import VERDICT_STATUS, Outline, Status, Verdict
-from gpucheck.wording import harmless
+from gpucheck.wording import escape_control_chars
 
 _MARKS: dict[Status, tuple[str, str, str]] = {  # Unicode, ASCII, colour
     "pass": ("✓", "+", "32"),
@@ -35,7 +35,7 @@ class Page:
         self.separator = " · " if style.unicode else " | "
 
     def clean(self, text: str) -> str:
-        text = harmless(text)
+        text = escape_control_chars(text)
         return text if self.style.unicode else text.encode("ascii", "backslashreplace").decode()
 
     def paint(self, text: str, colour: str) -> str:

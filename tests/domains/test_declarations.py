@@ -9,19 +9,20 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from gpucheck.domains.catalogue import ALL_CHECKS, CHECKS
+from gpucheck.domains.catalogue import CHECKS, cluster_checks
 from gpucheck.domains.facts import EACH_GPU, Facts
 from gpucheck.domains.gpu.inventory import EACH_JOB_GPU
 from gpucheck.domains.gpu.power_checks import POWER
 from gpucheck.domains.gpu.probes import NVML_GPUS
 from gpucheck.domains.session import COLLECTORS
 from gpucheck.engine.probe_spec import ProbeSpec
+from gpucheck.engine.steps import Step
 from gpucheck.explain.catalogue import signatures
 from gpucheck.process.python import probe_sources
-from gpucheck.process.steps import Step
 from tests.domains.specs import MODULES, SPECS
 from tests.domains.synthetic import facts_with
 
+ALL_CHECKS = CHECKS | cluster_checks()
 FACTS = facts_with({})
 EACH_SPEC = pytest.mark.parametrize("spec", sorted(SPECS, key=lambda spec: spec.entry), ids=lambda spec: spec.entry)
 TREES = {module: ast.parse(inspect.getsource(module)) for module in MODULES}

@@ -17,7 +17,7 @@ def report():
 
 @pytest.fixture(params=["decoded", "raw"])
 def read(request):
-    return read_facts if request.param == "decoded" else lambda report: read_facts(files.packed(report))
+    return read_facts if request.param == "decoded" else lambda report: read_facts(files.with_raw_facts(report))
 
 
 def test_facts_that_fit_are_all_kept(report, read):

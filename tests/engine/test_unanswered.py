@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from gpucheck.process.steps import NO_TIME, Step, Task
+from gpucheck.engine.steps import NO_TIME, Step, Task
 from tests.domains.cases import FIRES
 from tests.domains.cases.gpu import board
 from tests.domains.synthetic import facts_with, findings_of, problems_of

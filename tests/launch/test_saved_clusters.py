@@ -121,7 +121,7 @@ def test_a_ticket_from_a_cluster_report(node, tmp_path):
 
 
 def test_a_narrow_terminal_gets_the_exclusion_on_a_line_of_its_own():
-    nodes = {f"gpu{number:02}": files.packed(report_of(f"gpu{number:02}", BAD_GPU)) for number in range(8)}
+    nodes = {f"gpu{number:02}": files.with_raw_facts(report_of(f"gpu{number:02}", BAD_GPU)) for number in range(8)}
     report, exclusion = merge(nodes, []), "--exclude=" + ",".join(nodes)
     assert cluster_view.as_text(report, Style(80, terminal=True)).splitlines()[-1] == exclusion
     assert cluster_view.as_text(report, Style(80)).splitlines()[-1].startswith("FAIL")

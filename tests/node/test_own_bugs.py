@@ -22,7 +22,7 @@ def edit(probe, old, new):
 {change}
 main()
 """
-BROKEN_COLLECTOR = "host.STORAGE = None"
+BROKEN_COLLECTOR = "host.OPTIONAL_ROLES = None"
 
 
 def with_bug(node, change, *arguments, env=None):

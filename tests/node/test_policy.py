@@ -3,12 +3,11 @@ import sys
 
 import pytest
 
+from gpucheck.domains.catalogue import cluster_checks
+from gpucheck.engine.selection import Selection
 from gpucheck.errors import UsageError
-from gpucheck.launch.cluster.check import advised
-from gpucheck.launch.cluster.choice import Choice
 from gpucheck.node.policy_files import load_policy
 from gpucheck.node.request import make_request
-from gpucheck.report.model import Finding
 from tests.domains.steps import error, ok
 from tests.domains.synthetic import finding_of, problems_of
 from tests.standin.node import GPUCHECK
@@ -113,14 +112,11 @@ def test_options_outrank_the_policys_lists(files):
 def test_the_clusters_checks_can_be_named_and_a_lone_node_passes_over_them(files):
     files(site="skip = ['cluster.clock']\nrequire = ['cluster.reach']\n[advice.cluster.driver]\nfix = 'Use -C r550.'")
     request = make_request(skip=["cluster.speed"])
-    choice = Choice().with_defaults(request.policy)
-    assert (choice.includes("cluster.clock"), choice.require, request.selection.require) == (
-        False,
-        {"cluster.reach"},
-        set(),
-    )
-    odd = Finding(id="cluster.driver", status="warn", summary="It differs.")
-    assert advised(odd, request.policy).fix == "Use -C r550."
+    across = Selection(cluster_checks()).with_defaults(request.policy.skip, request.policy.require)
+    assert not across.includes(cluster_checks()["cluster.clock"])
+    assert across.require == {"cluster.reach"}
+    assert request.selection.require == set()
+    assert request.policy.advice["cluster.driver"].fix == "Use -C r550."
     with pytest.raises(UsageError, match="use `gpucheck cluster`"):
         make_request(only=["cluster"])
 

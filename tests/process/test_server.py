@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from gpucheck.engine.probe_spec import ProbeSpec
+from gpucheck.engine.steps import NOT_RUN, Step, Task
 from gpucheck.process import python as interpreter
 from gpucheck.process.python import PythonProcess
-from gpucheck.process.steps import NOT_RUN, Step, Task
 
 HANG_GUARD = 60
 TRIALS = """

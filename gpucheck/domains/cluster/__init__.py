@@ -1,1 +1,1 @@
-"""What takes more than one node: who answers, what differs, and traffic between them."""
+"""The checks that take more than one node."""

@@ -19,8 +19,8 @@ from gpucheck.domains.gpu.inventory import HARDWARE
 from gpucheck.domains.libs.shadowing import SHADOWING, removes
 from gpucheck.domains.occupancy.occupants import memory_is_short, occupied
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail, no_answer, passed, seen, skip
-from gpucheck.process.steps import Step
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, evidence_from, fail, no_answer, passed, skip
+from gpucheck.engine.steps import Step
 from gpucheck.wording import quote
 
 NOT_INITIALIZED, ALLOC_FAILED, ARCH_MISMATCH = 1, 3, 8
@@ -80,7 +80,7 @@ def shadowing(facts: FrameworkFacts) -> list[str]:
 def explain(facts: FrameworkFacts, gpu: Gpu, step: Step[Any], cannot: str) -> Result:
     library = facts.cublas.library.value
     assert library
-    evidence = [*seen(step, gpu.cublas), f"the library is {library.path}"]
+    evidence = [*evidence_from(step, gpu.cublas), f"the library is {library.path}"]
     name = f"cuBLAS {facts.cublas.version.value}"
     works = framework_works_on(facts, gpu)
     if found := misfit(facts, gpu, step):
@@ -129,7 +129,7 @@ def library(facts: FrameworkFacts) -> Result:
     if found:
         remedy = change_library(facts, found, f"CUDA {found.major}")
     result = fail(
-        f"{found.path if found else 'cuBLAS'} does not load.", remedy, *seen(step, task), brief="does not load"
+        f"{found.path if found else 'cuBLAS'} does not load.", remedy, *evidence_from(step, task), brief="does not load"
     )
     off_the_path = bool(found and found.source == "toolkit")  # nothing would load it by itself
     return result.softened(framework_works_on(facts) or off_the_path).following(
@@ -164,7 +164,7 @@ def product(facts: FrameworkFacts, gpu: Gpu) -> Result:
     if step.state == "wrong":
         if misfit(facts, gpu, step):  # an old cuBLAS, compiled from its PTX for a newer GPU, can give garbage
             return explain(facts, gpu, step, "gives wrong results")
-        result = fail("cuBLAS gives wrong results.", ask_staff("test this GPU"), *seen(step))
+        result = fail("cuBLAS gives wrong results.", ask_staff("test this GPU"), *evidence_from(step))
         return result.following(*BARE_WORK, *HARDWARE)
     if not step.broke:
         return no_answer("Multiplying with cuBLAS", step, gpu.cublas)

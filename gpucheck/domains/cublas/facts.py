@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gpucheck.domains.cuda.facts import Device, Memory
-from gpucheck.process.steps import NOT_RUN, NativeTask, Step, Task
+from gpucheck.engine.steps import NOT_RUN, NativeTask, Step, Task
 
 # From this compute capability on, the first cuBLAS that was made for it. 11.11 is CUDA 11.8's.
 _FIRST_CUBLAS = {(12, 0): (12, 8), (11, 0): (13, 0), (10, 0): (12, 8), (8, 9): (11, 11), (8, 0): (11, 0)}

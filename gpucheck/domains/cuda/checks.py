@@ -25,14 +25,15 @@ from gpucheck.engine.results import (
     Remedy,
     Result,
     ask_staff,
+    evidence_from,
     fail,
     no_answer,
     passed,
-    seen,
     skip,
     warn,
 )
-from gpucheck.process.steps import Step
+from gpucheck.engine.steps import Step
+from gpucheck.schedulers import option_hint
 from gpucheck.wording import count
 
 OUT_OF_MEMORY, NOT_INITIALIZED, UNAVAILABLE, JIT_MISSING, JIT_DISABLED = 2, 3, 46, 221, 223
@@ -65,7 +66,7 @@ def own_doing(facts: DriverFacts, step: Step[Any]) -> Remedy | None:
 
 def unlicensed(step: Step[Any]) -> Result:
     summary = "This virtual GPU has no licence, so CUDA refuses to work on it."
-    return fail(summary, GET_A_LICENCE, *seen(step), brief="the vGPU has no licence")
+    return fail(summary, GET_A_LICENCE, *evidence_from(step), brief="the vGPU has no licence")
 
 
 @check("cuda.init", "CUDA starts", after=[driver.access], unless=[no_nvidia_work])
@@ -82,13 +83,15 @@ def init(facts: DriverFacts) -> Result:
         return too_few(facts, 0, job_mask(facts)).following("cuda.visible")
     if facts.job.passive and step.code in (OUT_OF_MEMORY, UNAVAILABLE, *MPS_ERRORS):
         summary = "CUDA does not start, in a way that other jobs on the node can cause."
-        return Result("unknown", summary, seen(step), fix="Check again when the node is idle.").following(*HARDWARE)
+        return Result("unknown", summary, evidence_from(step), fix="Check again when the node is idle.").following(
+            *HARDWARE
+        )
     if step.code == NOT_LICENSED:
         return unlicensed(step)
     own = own_doing(facts, step)
     remedy = own or ask_staff("check this one's driver and kernel log")
     how = {"hung": "hangs", "crashed": "crashes"}.get(step.state, "fails")
-    return fail(f"The driver {how} when CUDA starts.", remedy, *seen(step, facts.cuda)).following(
+    return fail(f"The driver {how} when CUDA starts.", remedy, *evidence_from(step, facts.cuda)).following(
         "driver.uvm", "driver.fabric", *(() if own else HARDWARE)
     )
 
@@ -124,18 +127,19 @@ def gpu_fault(facts: DriverFacts, gpu: Gpu, step: Step[Any], doing: str) -> Resu
     if step.code == NOT_LICENSED or (step.code in (UNAVAILABLE, NOT_SUPPORTED) and is_unlicensed(facts, gpu)):
         return unlicensed(step)
     if (remedy := own_doing(facts, step)) and not memory_is_short(facts, gpu):
-        return fail(f"{doing} fails.", remedy, *seen(step))
+        return fail(f"{doing} fails.", remedy, *evidence_from(step))
     if step.code == OUT_OF_MEMORY and was_mostly_free(facts, gpu):
-        fix = "CUDA needs host memory too. Request more (Slurm: --mem), and tell cluster staff if that does not help."
+        how = option_hint("memory", facts.job)
+        fix = f"CUDA needs host memory too. Request more{how}, and tell cluster staff if that does not help."
         summary = f"{doing} runs out of memory, though the GPU's own is free."
-        return fail(summary, Remedy(ENVIRONMENT, fix), *seen(step)).following(*HARDWARE)
+        return fail(summary, Remedy(ENVIRONMENT, fix), *evidence_from(step)).following(*HARDWARE)
     if step.code == OUT_OF_MEMORY:
-        return occupied(facts, gpu, f"{doing} fails because the GPU's memory is taken.", *seen(step))
+        return occupied(facts, gpu, f"{doing} fails because the GPU's memory is taken.", *evidence_from(step))
     how = {"hung": "hangs", "crashed": "crashes the process", "wrong": "gives wrong results"}.get(step.state, "fails")
     where = [f"{gpu.name} at {gpu.device.bus_id}, {gpu.id}"] if gpu.device else []
     refused = step.code in (UNAVAILABLE, NOT_SUPPORTED)  # a setting, or a virtual GPU's profile
     request = "check how this GPU is set up" if refused else "reset or replace this GPU"
-    result = fail(f"{doing} {how}.", ask_staff(request), *seen(step, gpu.cuda), *where)
+    result = fail(f"{doing} {how}.", ask_staff(request), *evidence_from(step, gpu.cuda), *where)
     return result.following(*HARDWARE)
 
 
@@ -147,16 +151,22 @@ def context(facts: DriverFacts, gpu: Gpu) -> Result:
         return passed("A context was created.", brief="context")
     mode = gpu.device and gpu.device.compute_mode
     if step.state == "error" and mode == PROHIBITED_MODE:
-        return fail("The GPU's compute mode is Prohibited.", ask_staff("set its compute mode to Default"), *seen(step))
+        return fail(
+            "The GPU's compute mode is Prohibited.", ask_staff("set its compute mode to Default"), *evidence_from(step)
+        )
     if step.code == UNAVAILABLE and mode == EXCLUSIVE_MODE:
         if facts.job.local_ranks > 1 and only_this_job_is_listed(facts, gpu):
             summary = "The GPU is in exclusive mode, and another of this job's ranks seems to have it."
             fix = "Run gpucheck once on each node, before the ranks start."
-            return Result("unknown", summary, seen(step), fix=fix).following(*HARDWARE)
-        return occupied(facts, gpu, "The GPU is in exclusive mode, and another process already has it.", *seen(step))
+            return Result("unknown", summary, evidence_from(step), fix=fix).following(*HARDWARE)
+        return occupied(
+            facts, gpu, "The GPU is in exclusive mode, and another process already has it.", *evidence_from(step)
+        )
     if step.state == "hung" and under_mps(facts, gpu):
         fix = "MPS queues a client while another user's server has the GPU. Try again later."
-        return Result("unknown", "The context is still waiting, under MPS.", seen(step), fix=fix).following(*HARDWARE)
+        return Result("unknown", "The context is still waiting, under MPS.", evidence_from(step), fix=fix).following(
+            *HARDWARE
+        )
     return gpu_fault(facts, gpu, step, "Creating a context")
 
 
@@ -186,4 +196,4 @@ def kernel(facts: DriverFacts, gpu: Gpu) -> Result:
     summary = (
         "The driver cannot compile PTX, so no kernel was tried. Code built for this GPU's architecture is unaffected."
     )
-    return warn(summary, remedy, *seen(step), brief="the driver's PTX JIT is unavailable")
+    return warn(summary, remedy, *evidence_from(step), brief="the driver's PTX JIT is unavailable")

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gpucheck.process.steps import NOT_RUN, NativeTask, Step
+from gpucheck.engine.steps import NOT_RUN, NativeTask, Step
 
 PROHIBITED_MODE, EXCLUSIVE_MODE = 2, 3
 

@@ -17,14 +17,15 @@ from gpucheck.engine.results import (
     Remedy,
     Result,
     ask_staff,
+    evidence_from,
     fail,
     no_answer,
     passed,
-    seen,
     skip,
     warn,
 )
-from gpucheck.process.steps import Step
+from gpucheck.engine.steps import Step
+from gpucheck.schedulers import scheduler_of
 from gpucheck.wording import count
 
 STUB, NO_DEVICE, NOT_PERMITTED, NOT_READY, MISMATCH, COMPAT_UNSUPPORTED, UNKNOWN = 34, 100, 800, 802, 803, 804, 999
@@ -94,11 +95,7 @@ def gpu(facts: DriverFacts) -> Result:
     if facts.job.granted_gpus:
         summary = f"The scheduler granted {count(facts.job.granted_gpus, 'GPU')}, but this node has no NVIDIA GPU."
         return fail(summary, ask_staff("find the missing GPUs"), *evidence, brief="no NVIDIA GPU")
-    if facts.job.scheduler == "slurm":
-        fix = "Request one (#SBATCH --gres=gpu:1); after salloc, start gpucheck with srun. For a CPU job:"
-    else:
-        fix = "If this is a login node, run gpucheck inside a GPU job. For a CPU job:"
-    remedy = Remedy(ENVIRONMENT, fix, ["gpucheck --gpus 0"])
+    remedy = Remedy(ENVIRONMENT, f"{scheduler_of(facts.job).find_gpu_node} For a CPU job:", ["gpucheck --gpus 0"])
     return fail("This machine has no NVIDIA GPU.", remedy, *evidence, brief="no NVIDIA GPU")
 
 
@@ -126,7 +123,7 @@ def lost_its_gpus(facts: DriverFacts) -> bool:
 
 def give_it_the_gpu(container: str, lacks_only_cuda: bool) -> Remedy:
     if container == "enroot":
-        fix = "Set these before srun or `enroot start`, or in the image:"
+        fix = "Set these before your launcher or `enroot start`, or in the image:"
         return Remedy(ENVIRONMENT, fix, [f"export NVIDIA_VISIBLE_DEVICES=all {CAPABILITIES}"])
     if lacks_only_cuda and container in ("docker", "podman", "kubernetes"):
         return Remedy(ENVIRONMENT, f"It was given only nvidia-smi's library. Start it with {CAPABILITIES}.")
@@ -145,7 +142,7 @@ def container(facts: DriverFacts) -> Result:
             "GPUs in through CDI."
         )
         summary = f"This {node.container} container was given GPUs, and has since lost its access to them."
-        evidence = ["its /dev/nvidia* files are there, and the kernel refuses them", *seen(facts.nvml.init)]
+        evidence = ["its /dev/nvidia* files are there, and the kernel refuses them", *evidence_from(facts.nvml.init)]
         return fail(summary, Remedy(ENVIRONMENT, fix), *evidence, brief="the container has lost its GPUs")
     outside = bool(facts.target.via)  # NVML is then read on the host, and says nothing about the container
     has_nvml = not outside and facts.nvml.library.ok
@@ -180,7 +177,7 @@ def mismatch(facts: DriverFacts, library: Library) -> Result | None:
     ):
         return None
     evidence = [f"libcuda is {library.real_path}", f"the kernel module is {kernel or 'of unknown version'}"]
-    evidence += seen(facts.cuda.init) + seen(facts.nvml.init)
+    evidence += evidence_from(facts.cuda.init) + evidence_from(facts.nvml.init)
     nvml = facts.nvml.library.value
     apart = bool(nvml and posixpath.dirname(nvml.real_path) != posixpath.dirname(library.real_path))
     compat = "compat" in posixpath.dirname(library.real_path) or code == COMPAT_UNSUPPORTED
@@ -207,14 +204,18 @@ def library(facts: DriverFacts) -> Result:
                 "A broken copy may be on LD_LIBRARY_PATH. Try without it:",
                 ["env -u LD_LIBRARY_PATH gpucheck"],
             )
-        return fail("The driver's library, libcuda.so.1, does not load.", remedy, *seen(step, facts.cuda))
+        return fail("The driver's library, libcuda.so.1, does not load.", remedy, *evidence_from(step, facts.cuda))
     if step.value is None:
         return no_answer("Loading libcuda", step, facts.cuda)
     if is_stub(facts):
         summary = "A stub libcuda, meant only for linking, loads instead of the driver's."
         remedy = get_out_of_the_way(facts, step.value)
         return fail(
-            summary, remedy, f"libcuda is {step.value.path}", *seen(facts.cuda.init), brief="a stub libcuda loads"
+            summary,
+            remedy,
+            f"libcuda is {step.value.path}",
+            *evidence_from(facts.cuda.init),
+            brief="a stub libcuda loads",
         )
     supports = f"supports CUDA {cuda_version(facts.cuda.version.value)}" if facts.cuda.version.value else None
     return mismatch(facts, step.value) or passed(
@@ -236,13 +237,17 @@ def access(facts: DriverFacts) -> Result:
         SITE, "Ask cluster staff for access, usually by membership of the files' group.", ["id; ls -l /dev/nvidia*"]
     )
     return fail(
-        "You lack permission to use the GPU.", remedy, *denied[:3], *seen(facts.cuda.init), *seen(facts.nvml.init)
+        "You lack permission to use the GPU.",
+        remedy,
+        *denied[:3],
+        *evidence_from(facts.cuda.init),
+        *evidence_from(facts.nvml.init),
     )
 
 
 def hidden_on_purpose(facts: DriverFacts) -> bool:
     """Some schedulers fence off GPUs by file mode from a job that asked for none."""
-    return facts.job.scheduler == "slurm" and not facts.job.granted_gpus
+    return scheduler_of(facts.job).fences_by_file_mode and not facts.job.granted_gpus
 
 
 @check("driver.uvm", "The nvidia-uvm module and its device file are there", after=[access])
@@ -256,7 +261,7 @@ def uvm(facts: DriverFacts) -> Result:
             "driver.fabric", "cuda.visible", "cuda.init"
         )
     evidence = [
-        *seen(init),
+        *evidence_from(init),
         f"{UVM} is missing" if UVM not in node.device_files else "the nvidia_uvm module is not loaded",
     ]
     if node.container and node.uvm_loaded:
@@ -281,7 +286,7 @@ def fabric(facts: DriverFacts) -> Result:
     if init.code != NOT_READY:
         return skip("CUDA did not get far enough to tell.").following("driver.uvm", "cuda.visible", "cuda.init")
     switches = node_of(facts).nvswitches
-    evidence = seen(init) + [f"NVSwitch devices on the PCI bus: {switches}"] * bool(switches)
+    evidence = evidence_from(init) + [f"NVSwitch devices on the PCI bus: {switches}"] * bool(switches)
     remedy = ask_staff("start nvidia-fabricmanager, in the same version as the driver")
     return fail(
         "The driver is not ready: Fabric Manager has not set up this node.",
@@ -338,7 +343,7 @@ def nvml(facts: DriverFacts) -> Result:
     result = warn(
         "NVML does not work, which can break NCCL and monitoring.",
         mend_nvml(facts),
-        *seen(step, task),
+        *evidence_from(step, task),
         brief="NVML does not work",
     )
     return (result if step.broke or step.stuck else no_answer("NVML", step, task)).following(

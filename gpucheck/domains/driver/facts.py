@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpucheck.process.steps import NOT_RUN, NativeTask, Step, Task
+from gpucheck.engine.steps import NOT_RUN, NativeTask, Step, Task
 
 
 class Library(Struct):

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from gpucheck.domains.python.facts import Package
-from gpucheck.process.steps import NOT_RUN, Step, Task
+from gpucheck.engine.steps import NOT_RUN, Step, Task
 
 
 class Extension(Package, omit_defaults=True):

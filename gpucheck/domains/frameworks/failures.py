@@ -15,8 +15,8 @@ from gpucheck.domains.libs.faults import causes_in_libs, complaint_of
 from gpucheck.domains.libs.shadowing import places, proven_remedy, ruled_out
 from gpucheck.domains.occupancy.occupants import memory_before_us, memory_is_short, occupied
 from gpucheck.domains.packages.broken import known_cause, likeliest_cause, proven_cause, show_whole_error
-from gpucheck.engine.results import Remedy, Result, ask_staff, fail, no_answer, seen
-from gpucheck.process.steps import Step, Task
+from gpucheck.engine.results import Remedy, Result, ask_staff, evidence_from, fail, no_answer
+from gpucheck.engine.steps import Step, Task
 
 NAMES = {"torch": "torch", "tensorflow": "TensorFlow", "jax": "JAX"}
 HARDWARE_ERRORS = re.compile(r"uncorrectable (ECC|NVLink)|ECC_UNCORRECTABLE|fallen off the bus|GPU is lost")
@@ -31,10 +31,10 @@ NOT_THE_BUILDS_FAULT = ("host.", "memory.host_", "libs.mkl_", "libs.openmp_twice
 STARTUP = ("driver.gpu", "driver.module", "driver.container", "driver.library")
 
 
-def gist(message: str) -> list[str]:
+def last_error_line(message: str) -> list[str]:
     """TensorFlow wraps the real error in pages of advice."""
     errors = [line for line in message.splitlines()[1:] if re.match(r"\w*(Error|Exception): ", line)]
-    return [line[:400] for line in errors[-1:]] or seen(Step(message=message))
+    return [line[:400] for line in errors[-1:]] or evidence_from(Step(message=message))
 
 
 def work_of(facts: FrameworkFacts, gpu: Gpu, name: str) -> Task:
@@ -73,7 +73,7 @@ def import_failure(facts: FrameworkFacts, name: str, step: Step[Any], task: Task
     assert package
     if not step.broke:
         return no_answer(f"Importing {name}", step, task)
-    evidence = seen(step, task) if step.state == "crashed" else gist(step.message)
+    evidence = evidence_from(step, task) if step.state == "crashed" else last_error_line(step.message)
     remedy = show_whole_error(facts, f"import {name}")
     how = "crashes the interpreter" if step.state == "crashed" else "fails"
     result = fail(f"`import {name}` {how}.", remedy, *evidence, brief=f"import {how}")
@@ -119,7 +119,7 @@ def work_failure(
     facts: FrameworkFacts, gpu: Gpu, name: str, what: str, step: Step[Any], task: Task, remedy: Remedy
 ) -> Result:
     """`what` completes "torch cannot ...". `remedy` applies when the fault is the environment's."""
-    label, evidence = NAMES[name], seen(step, task)
+    label, evidence = NAMES[name], evidence_from(step, task)
     causes: tuple[str, ...] = BARE_WORK
     if cublas.explains_frameworks(facts, gpu):
         causes += ("cublas.handle", "cublas.product")

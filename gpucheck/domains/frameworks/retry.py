@@ -16,7 +16,7 @@ from gpucheck.domains.session import Changes, Session
 from gpucheck.domains.tensorflow.facts import TensorFlowGpu, TensorFlowImport
 from gpucheck.domains.torch.facts import TorchGpu, TorchImport
 from gpucheck.engine.probe_spec import ProbeSpec
-from gpucheck.process.steps import NOT_RUN, Step, Task
+from gpucheck.engine.steps import NOT_RUN, Step, Task
 
 Repeat = Callable[[Changes], Awaitable[Task]]
 Work = TorchGpu | TensorFlowGpu | JaxGpu

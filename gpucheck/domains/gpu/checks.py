@@ -28,7 +28,7 @@ from gpucheck.domains.gpu.probes import HEALTH, KERNEL_LOG
 from gpucheck.domains.gpu.unstarted import unstarted_gpus
 from gpucheck.engine.check import Check, Judge, check
 from gpucheck.engine.probe_spec import AnyProbe
-from gpucheck.engine.results import SITE, Remedy, Result, ask_staff, fail, passed, seen, skip, warn
+from gpucheck.engine.results import SITE, Remedy, Result, ask_staff, evidence_from, fail, passed, skip, warn
 from gpucheck.wording import count, listed
 
 CORRUPTED_INFOROM = 14
@@ -78,7 +78,7 @@ def presence(facts: DriverFacts, gpu: JobGpu) -> Result:
             fix = "Run again. If it stays so, or nvidia-smi shows ERR!, use another node and tell cluster staff."
             return Result("unknown", summary, [*errors, whereabouts(gpu)], fix=fix, brief="a GPU's health is unknown")
         return passed("The GPU answers NVML.", brief="telemetry")
-    evidence = [*seen(step), whereabouts(gpu)]
+    evidence = [*evidence_from(step), whereabouts(gpu)]
     if step.code == RESET_REQUIRED:
         return fail("The GPU needs a reset.", ask_staff("reset it"), *evidence, brief="a GPU needs a reset")
     remedy = ask_staff("reboot this one, and check the GPU's power, cooling and seating")

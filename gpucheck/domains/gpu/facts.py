@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from gpucheck.domains.cuda.facts import Memory
-from gpucheck.process.steps import NOT_RUN, NativeTask, Step, Task
+from gpucheck.engine.steps import NOT_RUN, NativeTask, Step, Task
 from gpucheck.wording import ranges
 
 Share = Annotated[float, Meta(ge=0, le=1)]

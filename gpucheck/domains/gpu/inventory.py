@@ -10,7 +10,7 @@ from gpucheck.domains.facts import DriverFacts, Gpu
 from gpucheck.domains.gpu.facts import MigInstance, NvmlGpu
 from gpucheck.engine.check import Scope
 from gpucheck.engine.results import Result, skip
-from gpucheck.process.steps import Step
+from gpucheck.engine.steps import Step
 
 NOT_SUPPORTED, NO_PERMISSION, NO_SUCH_FUNCTION, GPU_IS_LOST, RESET_REQUIRED = 3, 4, 13, 15, 16
 DENIED = (NO_PERMISSION, 17)  # by file mode; by a device cgroup or a sandbox

@@ -7,7 +7,7 @@ from gpucheck.domains.gpu.inventory import JobGpu, unread, whereabouts
 from gpucheck.domains.gpu.probes import NVML_GPUS
 from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.engine.results import Result, ask_staff, passed, warn
-from gpucheck.process.steps import NOT_RUN, NativeTask, Step
+from gpucheck.engine.steps import NOT_RUN, NativeTask, Step
 
 
 class Watts(Struct):

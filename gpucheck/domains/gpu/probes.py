@@ -6,13 +6,27 @@ from dataclasses import replace
 from gpucheck.domains.driver.probes import CUDA_START, NODE, NVML
 from gpucheck.domains.gpu.facts import Health, NvmlGpu
 from gpucheck.domains.session import Session, collects
-from gpucheck.engine.probe_spec import ProbeSpec
+from gpucheck.engine.probe_spec import Arguments, ProbeSpec
+from gpucheck.schedulers.launchers import JOB_VARIABLES
+
+
+def _readings(health: bool = False, occupancy: bool = False) -> Arguments:
+    return {"job_variables": JOB_VARIABLES, "health": health, "occupancy": occupancy}
+
 
 NVML_GPUS = ProbeSpec(
-    "nvidia.telemetry:read_gpu", NvmlGpu, python="own", per_gpu="nvml_index", needs_gpu=True, passive=True, after=[NVML]
+    "nvidia.telemetry:read_gpu",
+    NvmlGpu,
+    lambda facts: _readings(),
+    python="own",
+    per_gpu="nvml_index",
+    needs_gpu=True,
+    passive=True,
+    after=[NVML],
 )
-HEALTH = replace(NVML_GPUS, arguments=lambda facts: {"health": True})
-OCCUPANCY = replace(NVML_GPUS, arguments=lambda facts: {"occupancy": True}, passive=False)  # a busy node is no fault
+HEALTH = replace(NVML_GPUS, arguments=lambda facts: _readings(health=True))
+# Not passive, since a node that is only being monitored may rightly be busy.
+OCCUPANCY = replace(NVML_GPUS, arguments=lambda facts: _readings(occupancy=True), passive=False)
 DRIVER = (CUDA_START, NODE, NVML, NVML_GPUS)  # what any judgement of the driver rests on
 KERNEL_LOG = ProbeSpec("nvidia.kernel_log:read_xids", Health, python="own", needs_gpu=True, passive=True)
 

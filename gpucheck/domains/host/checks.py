@@ -12,8 +12,9 @@ from gpucheck.domains.host.probes import LIMITS
 from gpucheck.domains.network.interfaces import chosen_ports, several_nodes
 from gpucheck.domains.network.probes import FABRIC
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, SITE, Remedy, Result, fail, no_answer, passed, seen, warn
-from gpucheck.process.steps import Step
+from gpucheck.engine.results import ENVIRONMENT, SITE, Remedy, Result, evidence_from, fail, no_answer, passed, warn
+from gpucheck.engine.steps import Step
+from gpucheck.schedulers import scheduler_of
 from gpucheck.wording import count, listed, size
 
 GIB, MIB = 1 << 30, 1 << 20
@@ -36,11 +37,8 @@ def gpus_in_use(facts: HostFacts) -> int:
 def more_memory(facts: HostFacts, gib: int) -> Remedy:
     job, container = facts.job, facts.host.limits.container.value
     fix = "Unless the job is known to fit, request more in the job script, such as:"
-    if job.scheduler == "slurm":
-        return Remedy(ENVIRONMENT, fix, [f"#SBATCH --mem={gib}G"])
-    if job.scheduler == "pbs":
-        request = f"mem={gib * job.nodes}gb" if job.torque else f"select={job.nodes}:ngpus={job.gpus}:mem={gib}gb"
-        return Remedy(ENVIRONMENT, fix, [f"#PBS -l {request}"])
+    if directive := scheduler_of(job).memory_directive(job, gib):
+        return Remedy(ENVIRONMENT, fix, [directive])
     how = {"kubernetes": f" (resources.limits.memory: {gib}Gi)", "docker": f" (--memory={gib}g)"}.get(container or "")
     return Remedy(ENVIRONMENT, f"Unless the job is known to fit, give it or its container more memory{how or ''}.")
 
@@ -89,7 +87,7 @@ def shm(facts: HostFacts) -> Result:
     effect = "so data loader workers and NCCL may fail"
     if step.code in (errno.ENOENT, errno.EACCES) or (step.value and not step.value.writable):
         summary = f"/dev/shm {'is missing' if step.code == errno.ENOENT else 'is not writable'}, {effect}."
-        return warn(summary, larger_shm(facts, None), *seen(step), brief="no usable /dev/shm")
+        return warn(summary, larger_shm(facts, None), *evidence_from(step), brief="no usable /dev/shm")
     if step.value is None:
         return unread(facts, "Measuring /dev/shm", step)
     total, free = step.value.total, step.value.free

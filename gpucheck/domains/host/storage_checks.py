@@ -9,8 +9,19 @@ from gpucheck.domains.facts import HostFacts
 from gpucheck.domains.host.facts import OPTIONAL_ROLES, Folder, Role, Space
 from gpucheck.domains.host.probes import STORAGE
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail, no_answer, passed, seen, skip, warn
-from gpucheck.process.steps import NOT_RUN, Step, Task
+from gpucheck.engine.results import (
+    ENVIRONMENT,
+    Remedy,
+    Result,
+    ask_staff,
+    evidence_from,
+    fail,
+    no_answer,
+    passed,
+    skip,
+    warn,
+)
+from gpucheck.engine.steps import NOT_RUN, Step, Task
 from gpucheck.wording import listed, quote, size
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -104,7 +115,7 @@ def space(facts: HostFacts) -> Iterator[Result]:
         refused = [place for place in group if not place.outcome.ok]
         problem = shortage(facts, (refused or group)[0])
         remedy = move_away(facts, group, "Delete what you no longer need")
-        evidence = [line for place in refused for line in seen(place.outcome)]
+        evidence = [line for place in refused for line in evidence_from(place.outcome)]
         result = (fail if refused else warn)(
             f"{problem} in {named(group)}.", remedy, *evidence, brief=f"no room in {group[0].path}"
         )
@@ -121,7 +132,7 @@ def space(facts: HostFacts) -> Iterator[Result]:
 
 def write_failure(facts: HostFacts, group: list[Place]) -> Result:
     first, where = group[0], named(group)
-    step, evidence = first.outcome, [line for place in group for line in seen(place.outcome)]
+    step, evidence = first.outcome, [line for place in group for line in evidence_from(place.outcome)]
     brief = f"cannot write to {first.path}"
     if step.state not in ("hung", "wrong") and not step.code:
         result = no_answer(f"Writing to {where}", step, first.folder)

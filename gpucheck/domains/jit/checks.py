@@ -16,8 +16,8 @@ from gpucheck.domains.python import checks as job
 from gpucheck.domains.torch import checks as torch
 from gpucheck.domains.torch.wheels import covers, pair
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, seen, skip
-from gpucheck.process.steps import Step, Task
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, skip
+from gpucheck.engine.steps import Step, Task
 from gpucheck.wording import listed, quote
 
 TOOLS = ("jit.compiler", "jit.headers", "jit.triton", "jit.libcuda")
@@ -46,7 +46,7 @@ def no_triton_work(facts: JitFacts) -> Result | None:
 
 
 def trouble(summary: str, remedy: Remedy, step: Step[Any], task: Task, brief: str) -> Result:
-    evidence = [line.removeprefix("ToolError: ") for line in seen(step, task)]
+    evidence = [line.removeprefix("ToolError: ") for line in evidence_from(step, task)]
     return fail(summary, remedy, *evidence, brief=brief).softened()
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gpucheck.engine.check import check
 from gpucheck.engine.results import Result, own_bug, passed
-from gpucheck.process.steps import Bug
+from gpucheck.engine.steps import Bug
 
 _MOST_LISTED = 4
 

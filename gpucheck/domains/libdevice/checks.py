@@ -18,7 +18,7 @@ from gpucheck.domains.tensorflow.probes import TENSORFLOW_COMPILE
 from gpucheck.domains.torch.wheels import pair
 from gpucheck.engine.check import check
 from gpucheck.engine.probe_spec import AnyProbe
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, seen, skip, warn
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, skip, warn
 from gpucheck.wording import listed
 
 STATES: dict[PlaceState, str] = {
@@ -243,7 +243,7 @@ def judge_compile(facts: FrameworkFacts, search: Search) -> Result:
         "libdevice.ptxas",
         *(() if toolkit_error(task) else (*gpu_faults, *["jax.op"] * is_jax)),
     )
-    result = fail(f"{name} cannot compile with XLA.", remedy, *seen(step, task), brief="XLA cannot compile")
+    result = fail(f"{name} cannot compile with XLA.", remedy, *evidence_from(step, task), brief="XLA cannot compile")
     # TensorFlow that has no GPU device is reported there, and cannot be expected to compile either.
     broken_anyway = not is_jax and any(gpu.tensorflow.devices.ok and not gpu.tensorflow.op.ok for gpu in facts.gpus)
     return result.softened(broken_anyway or can_do_without_xla(facts, search)).following(*causes)

@@ -7,7 +7,7 @@ from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.driver.remedies import gpu_is_used
 from gpucheck.domains.extensions.builds import fitting_extension
 from gpucheck.domains.facts import FrameworkFacts
-from gpucheck.domains.frameworks.failures import NAMES, diagnosed, gist
+from gpucheck.domains.frameworks.failures import NAMES, diagnosed, last_error_line
 from gpucheck.domains.frameworks.probes import LIBRARIES
 from gpucheck.domains.gpu.probes import DRIVER
 from gpucheck.domains.libs.facts import Cure, Dependant, Mapped, Wheel
@@ -32,8 +32,8 @@ from gpucheck.domains.torch.facts import TorchBuild
 from gpucheck.domains.torch.wheels import COMPANIONS, FIRST_TORCH_FOR_NUMPY_2, pair
 from gpucheck.engine.check import check
 from gpucheck.engine.probe_spec import AnyProbe
-from gpucheck.engine.results import Remedy, Result, fail, no_answer, passed, seen, skip, warn
-from gpucheck.process.steps import Task
+from gpucheck.engine.results import Remedy, Result, evidence_from, fail, no_answer, passed, skip, warn
+from gpucheck.engine.steps import Task
 from gpucheck.wording import count, listed
 
 LABELS = {"cublas": "cuBLAS", "cublasLt": "cuBLASLt", "cudnn": "cuDNN", "nccl": "NCCL", "stdc++": "libstdc++"}
@@ -76,7 +76,7 @@ def shadowed(facts: FrameworkFacts, names: list[str], cure: Cure) -> Result:
     cannot = listed(
         [f"{NAMES[name]} cannot {FAILED_TO.get(one.step, 'work on the GPU')}" for name, one in retries.items()]
     )
-    evidence = list(dict.fromkeys(line for retry in retries.values() for line in gist(retry.error)[:1]))
+    evidence = list(dict.fromkeys(line for retry in retries.values() for line in last_error_line(retry.error)[:1]))
     for name in names:
         evidence += [describe(name, one) for one in facts.libs.mapped.get(name, []) if removes(cure, one.path)][
             :MOST_SHOWN
@@ -163,7 +163,11 @@ def wheels(facts: FrameworkFacts) -> Result:
     if blamed[name]:
         summary = f"{NAMES[name]} fails, because NVIDIA's wheels that it needs are damaged."
         return fail(
-            summary, remedy, *gist(complaint_of(facts, name))[:1], *evidence, brief="NVIDIA's wheels are damaged"
+            summary,
+            remedy,
+            *last_error_line(complaint_of(facts, name))[:1],
+            *evidence,
+            brief="NVIDIA's wheels are damaged",
         )
     summary = f"{NAMES[name]} is left with libraries that were built for another CUDA version."
     return warn(summary, remedy, *evidence, brief="wheels of two CUDA versions clash")
@@ -180,7 +184,7 @@ def numpy_misfit(facts: FrameworkFacts, name: str, cannot: str, complaints: list
     else:
         remedy = show_whole_error(facts, "import torch; torch.ones(1).numpy()" if name == "torch" else f"import {name}")
     numpy = f"NumPy {version}" if version else "the installed NumPy"
-    evidence = complaints[:1] or seen(facts.libs.numpy)
+    evidence = complaints[:1] or evidence_from(facts.libs.numpy)
     result = fail(
         f"{NAMES[name]} cannot {cannot} {numpy}.", remedy, *evidence, brief=f"{numpy} does not fit {NAMES[name]}"
     )

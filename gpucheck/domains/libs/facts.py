@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from gpucheck.domains.packages.facts import Diagnosis
-from gpucheck.process.steps import NOT_RUN, Step, Task
+from gpucheck.engine.steps import NOT_RUN, Step, Task
 
 Source = Literal["LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH", "user site", "wheel", "environment", "system"]
 

@@ -4,7 +4,7 @@ import re
 
 from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.libs.facts import Wheel
-from gpucheck.process.steps import Step
+from gpucheck.engine.steps import Step
 
 FRAMEWORKS = ("torch", "tensorflow", "jax")
 BUILT_FOR_OLDER_NUMPY = r"compiled using NumPy 1|_ARRAY_API not found|numpy\.dtype size changed|against ABI version"

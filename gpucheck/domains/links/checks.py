@@ -20,14 +20,14 @@ from gpucheck.engine.results import (
     Remedy,
     Result,
     ask_staff,
+    evidence_from,
     fail,
     no_answer,
     passed,
-    seen,
     skip,
     warn,
 )
-from gpucheck.process.steps import Step
+from gpucheck.engine.steps import Step
 from gpucheck.wording import listed, ranges
 
 LINK_FAULTS = ("gpu.present", "gpu.recovery", "gpu.fabric", "gpu.nvlink")
@@ -100,7 +100,7 @@ def peers(facts: LinkFacts) -> Result:
         access = f"{len(task.direct.value or [])} of {len(work.gpus) * (len(work.gpus) - 1)} copies had peer access"
         summary = f"Copies between {extent(facts, work.gpus)} arrived intact."
         return passed(summary, access, *left_out(facts, work.gpus), brief="peer copies")
-    doing, evidence = "Copying between GPUs", seen(step) + task.log[-1:] * (step.state != "wrong")
+    doing, evidence = "Copying between GPUs", evidence_from(step) + task.log[-1:] * (step.state != "wrong")
     if not step.broke:
         return no_answer(doing, step, task).following(*GPU_FAULTS, "network.allreduce")
     if step is task.copies and step.stuck and work.limit < COPY_LIMIT:
@@ -153,7 +153,7 @@ def explain(facts: LinkFacts) -> Result:
     doing = f"An NCCL all-reduce on GPUs {ranges(work.gpus)}" if work.gpus else "The NCCL all-reduce"
     if not step.broke:
         return no_answer(doing, step, rank)
-    evidence = [*seen(step, rank), *work.first.nccl.warnings[:2], *route(work.first)]
+    evidence = [*evidence_from(step, rank), *work.first.nccl.warnings[:2], *route(work.first)]
     said, how = last_words(work.first), HOW.get(step.state, "fails")
     if TAKEN.search(said):
         return taken(doing, evidence)

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from gpucheck.process.steps import NOT_RUN, NativeTask, Step, Task
+from gpucheck.engine.steps import NOT_RUN, NativeTask, Step, Task
 
 # Seconds after which the work counts as hung. A short --timeout lowers the limits, and then proves less.
 COPY_LIMIT, REDUCE_LIMIT = 20.0, 30.0

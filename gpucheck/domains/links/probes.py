@@ -1,7 +1,6 @@
 """Moves data between the job's GPUs: bare peer copies, then an NCCL all-reduce through torch."""
 
 import asyncio
-import os
 
 from gpucheck import clock
 from gpucheck.domains.cublas.probes import CUBLAS_WORK
@@ -25,7 +24,6 @@ from gpucheck.domains.links.facts import (
 from gpucheck.domains.session import Session, collects
 from gpucheck.domains.torch.probes import TORCH_IMPORT, TORCH_WORK, fits_the_gpus, import_torch
 from gpucheck.engine.probe_spec import Arguments, ProbeSpec
-from gpucheck.schedulers.current import number
 
 REDUCE_BYTES = 8 << 20
 ROOM_FOR_NCCL = 2 << 30
@@ -76,7 +74,7 @@ def omission(facts: Facts) -> Omission | None:
     if job.gpus_from and job.gpus == 1 and job.local_ranks == 1:
         return "one_needed"
     # Every rank of a launcher may run gpucheck, and each would start a process on every GPU.
-    if job.local_ranks > 1 and number(os.environ, "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"):
+    if job.local_ranks > 1 and job.local_rank:
         return "other_rank"
     return None
 

@@ -11,8 +11,8 @@ from gpucheck.domains.gpu.inventory import HARDWARE
 from gpucheck.domains.load.facts import GpuLoad, Measure, PcieLink, Spared
 from gpucheck.domains.load.probes import COPIES, GEMM, MEMORY_TEST
 from gpucheck.engine.check import check
-from gpucheck.engine.results import SITE, Remedy, Result, ask_staff, fail, no_answer, passed, seen, skip, warn
-from gpucheck.process.steps import Task
+from gpucheck.engine.results import SITE, Remedy, Result, ask_staff, evidence_from, fail, no_answer, passed, skip, warn
+from gpucheck.engine.steps import Task
 from gpucheck.wording import size
 
 ALLOC_FAILED = 3
@@ -57,12 +57,14 @@ def trouble(gpu: Gpu, task: Task, doing: str, own_id: str) -> Result:
         result = no_answer(doing, step, task)
     elif no_room or step.code == cuda.UNAVAILABLE:
         fix = "Run again when nothing else uses this GPU, and with enough host memory."
-        result = Result("unknown", f"{doing} could not get the GPU or its memory.", seen(step), fix=fix)
+        result = Result("unknown", f"{doing} could not get the GPU or its memory.", evidence_from(step), fix=fix)
     elif step.state == "error" and step.code not in HARDWARE_CODES:
         result = no_answer(doing, step, task)  # says nothing of the hardware
     else:
         where = [f"{gpu.name} at {gpu.device.bus_id}, {gpu.id}"] if gpu.device else []
-        result = fail(f"{doing} {HOW.get(step.state, 'fails')}.", ask_staff(DIAGNOSE), *seen(step, task), *where)
+        result = fail(
+            f"{doing} {HOW.get(step.state, 'fails')}.", ask_staff(DIAGNOSE), *evidence_from(step, task), *where
+        )
     return result.following(*causes)
 
 

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 
 from gpucheck.domains.cpu.facts import Share
 from gpucheck.domains.cuda.facts import Memory
-from gpucheck.process.steps import NOT_RUN, NativeTask, Step
+from gpucheck.engine.steps import NOT_RUN, NativeTask, Step
 
 Measure = Literal["gemm", "memory", "to_gpu", "to_host"]
 Spared = Literal["shared", "hung"]

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpucheck.process.steps import NOT_RUN, Step, Task
+from gpucheck.engine.steps import NOT_RUN, Step, Task
 
 
 class Interface(Struct):

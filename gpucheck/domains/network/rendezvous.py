@@ -11,15 +11,12 @@ from gpucheck.domains.network.interfaces import (
     variables_of,
 )
 from gpucheck.domains.torch.wheels import pair
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, seen, skip, warn
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, skip, warn
+from gpucheck.schedulers import scheduler_of
 
 DEFAULT_PORT = "29500"
 FIRST_TO_PICK_A_PORT = (2, 13)  # from this release, torchrun on one node takes any free port
 ANOTHER_PORT = "export MASTER_PORT=$((20000 + RANDOM % 9000))"
-FIRST_NODE = {
-    "slurm": '"$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)"',
-    "pbs": '"$(head -n 1 "$PBS_NODEFILE")"',
-}
 
 
 def only_loopback(addresses: list[str]) -> bool:
@@ -29,7 +26,7 @@ def only_loopback(addresses: list[str]) -> bool:
 
 
 def name_the_first_node(facts: NetworkFacts) -> Remedy:
-    if first := FIRST_NODE.get(facts.job.scheduler or ""):
+    if first := scheduler_of(facts.job).first_node:
         return Remedy(ENVIRONMENT, "Name the node of rank 0, in the job script:", [f"export MASTER_ADDR={first}"])
     if several_nodes(facts):
         return Remedy(ENVIRONMENT, "Set MASTER_ADDR to an address of rank 0's node that all the nodes can reach.")
@@ -46,11 +43,13 @@ def master_address(facts: NetworkFacts) -> Result:
         if could_be_a_name and job.kubernetes:
             summary = f"MASTER_ADDR={address} does not resolve yet. torch keeps trying until rank 0's pod is up."
             fix = "If the job does not start, look at that pod and its headless service."
-            return warn(summary, Remedy(ENVIRONMENT, fix), *seen(step), brief="MASTER_ADDR does not resolve yet")
+            return warn(
+                summary, Remedy(ENVIRONMENT, fix), *evidence_from(step), brief="MASTER_ADDR does not resolve yet"
+            )
         # torch keeps trying, and only a batch scheduler's nodes are sure to have their names from the start.
         certain = job.distributed and step.state == "error" and (job.scheduler or not could_be_a_name)
         summary = f"MASTER_ADDR={address} does not resolve, so the ranks would wait for each other until they time out."
-        return fail(summary, remedy, *seen(step), brief=brief).softened(not certain)
+        return fail(summary, remedy, *evidence_from(step), brief=brief).softened(not certain)
     if step.value is None:
         return no_answer("Resolving MASTER_ADDR", step, facts.rpc.network)
     found = f"it resolves to {', '.join(step.value.addresses)}"
@@ -113,7 +112,7 @@ def host_name(facts: NetworkFacts) -> Result:
         if facts.job.under_torchrun or "PET_LOCAL_ADDR" in facts.job.variables:
             return skip(f"{subject} {problem}, but torchrun does without it.")
         summary = f"{subject} {problem}, so the workers of torchrun --standalone may not find each other."
-        return warn(summary, remedy, *seen(step), brief="host name does not resolve")
+        return warn(summary, remedy, *evidence_from(step), brief="host name does not resolve")
     unset = [variable for variable in (GLOO, TENSORPIPE) if not variables_of(facts).get(variable)]
     if not unset:
         return skip(f"{subject} {problem}, but Gloo and TensorPipe have been given an interface instead.")
@@ -122,7 +121,7 @@ def host_name(facts: NetworkFacts) -> Result:
         remedy = Remedy(ENVIRONMENT, "No interface leads out of this node. Give its container the host's network.")
     summary = f"{subject} {problem}, so Gloo and TensorPipe would listen on loopback, out of the other nodes' reach."
     lasting_cure = "cluster staff can mend this for everyone in /etc/hosts or DNS"
-    return fail(summary, remedy, *seen(step), lasting_cure, brief=f"host name {problem}").softened()
+    return fail(summary, remedy, *evidence_from(step), lasting_cure, brief=f"host name {problem}").softened()
 
 
 JUDGES = {"network.master": master_address, "network.port": master_port, "network.hostname": host_name}

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gpucheck.process.steps import NOT_RUN, Step, Task
+from gpucheck.engine.steps import NOT_RUN, Step, Task
 
 
 class DamagedPackage(Struct, omit_defaults=True):

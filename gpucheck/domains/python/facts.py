@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from gpucheck.domains.packages.facts import Installer
-from gpucheck.process.steps import NOT_RUN, Step, Task
+from gpucheck.engine.steps import NOT_RUN, Step, Task
 
 
 class Package(Struct, omit_defaults=True):

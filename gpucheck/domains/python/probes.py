@@ -8,7 +8,7 @@ from gpucheck.domains.python.choose import command_for, library_folder
 from gpucheck.domains.python.facts import Inside, Survey, Target
 from gpucheck.domains.session import Session, collects
 from gpucheck.engine.probe_spec import ProbeSpec
-from gpucheck.errors import UsageError
+from gpucheck.errors import BadInterpreter
 from gpucheck.process.probe_process import ProbeProcess
 from gpucheck.process.python import PythonProcess
 from gpucheck.schedulers.current import RECORDED
@@ -69,9 +69,9 @@ def _refuse_what_is_no_python(target: Target, failures: dict[str, PythonProcess]
     if target.via:
         name = max(failures, key=lambda name: failures[name].ignored_input)
         failure, hint = failures[name].start_failure, f". {STDIN_HINT}" if failures[name].ignored_input else ""
-        raise UsageError(f"--via: `{shlex.join([*target.via, name])}` gives no working Python: {failure}{hint}")
+        raise BadInterpreter(f"--via: `{shlex.join([*target.via, name])}` gives no working Python: {failure}{hint}")
     if target.chosen_by == "--python" and not _is_python(target.path):
-        raise UsageError(f"--python {target.path} is not a working Python: {target.start_failure}")
+        raise BadInterpreter(f"--python {target.path} is not a working Python: {target.start_failure}")
 
 
 @collects(SURVEY)

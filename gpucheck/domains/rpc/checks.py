@@ -19,13 +19,13 @@ from gpucheck.engine.results import (
     Remedy,
     Result,
     ask_staff,
+    evidence_from,
     fail,
     no_answer,
     passed,
-    seen,
     skip,
 )
-from gpucheck.process.steps import Step
+from gpucheck.engine.steps import Step
 
 
 def no_rpc(facts: RpcFacts) -> Result | None:
@@ -65,7 +65,7 @@ def judge(facts: RpcFacts, name: str, doing: str, success: Result) -> Result:
     if step is worker.driver:
         reason, remedy = "this torch calls the GPU driver even for CPU workers", ask_staff("check this one's driver")
     summary = f"{doing} {how}" + (f": {reason}." if reason else ".")
-    result = fail(summary, remedy, *seen(step, worker)).softened(step.state != "wrong")
+    result = fail(summary, remedy, *evidence_from(step, worker)).softened(step.state != "wrong")
     return result.following("host.open_files") if reason.endswith("open at once") else result
 
 

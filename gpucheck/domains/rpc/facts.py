@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from gpucheck.domains.network.facts import Network, OwnName
-from gpucheck.process.steps import NOT_RUN, Step, Task
+from gpucheck.engine.steps import NOT_RUN, Step, Task
 
 
 class RpcWorker(Task):

@@ -19,8 +19,8 @@ from gpucheck.domains.tensorflow.probes import TENSORFLOW_IMPORT, TENSORFLOW_WOR
 from gpucheck.domains.tensorflow.wheels import FIRST_WITH_CUDA_EXTRA, install_gpu_build, version_of
 from gpucheck.domains.torch.wheels import pair
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, seen, skip, warn
-from gpucheck.process.steps import Task
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, skip, warn
+from gpucheck.engine.steps import Task
 from gpucheck.wording import listed, quote
 
 NOT_LOADED = re.compile(r"Could not (?:dlopen|load dynamic) library '(libcu[^']+)'")
@@ -117,7 +117,7 @@ def not_listed(facts: FrameworkFacts, gpu: Gpu, listed_types: list[str]) -> Resu
     complaints = [line for line in log if re.search(r"Ignoring|Skipping|failed|Could not|Cannot", line)][-3:]
     if not facts.nvml.init.ok and pair(version_of(facts)) >= FIRST_THAT_NEEDS_NVML:
         summary += ", and NVML, which it needs, does not work."
-        return fail(summary, driver.mend_nvml(facts), *complaints, *seen(facts.nvml.init), brief=brief)
+        return fail(summary, driver.mend_nvml(facts), *complaints, *evidence_from(facts.nvml.init), brief=brief)
     remedy = Remedy(ENVIRONMENT, "CUDA works outside TensorFlow. Use a TensorFlow release that supports this GPU.")
     return fail(f"{summary}.{no_cure}", remedy, *complaints, brief=brief)
 

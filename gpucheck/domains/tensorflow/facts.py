@@ -4,7 +4,7 @@ from msgspec import Struct, field
 
 from gpucheck.domains.libdevice.facts import XlaCompile
 from gpucheck.domains.libs.facts import Mapped
-from gpucheck.process.steps import NOT_RUN, Step, Task
+from gpucheck.engine.steps import NOT_RUN, Step, Task
 
 
 class TensorFlowBuild(Struct):

@@ -16,8 +16,8 @@ from gpucheck.domains.torch.facts import TorchBuild
 from gpucheck.domains.torch.probes import TORCH_IMPORT, TORCH_WORK
 from gpucheck.domains.torch.wheels import covers, fitting_torch, pair
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, seen, skip, warn
-from gpucheck.process.steps import Step
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, skip, warn
+from gpucheck.engine.steps import Step
 
 NOT_INSTALLED = skip("torch is not installed.", "not installed")
 
@@ -61,7 +61,7 @@ def on_amd(facts: FrameworkFacts, build: TorchBuild) -> Result:
             "Check the job's GPU request, ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES, and that you may open /dev/kfd."
         )
         summary = f"torch sees {step.value or 0} AMD GPUs, and the job needs {facts.job.gpus}."
-        return fail(summary, Remedy(ENVIRONMENT, fix), *seen(step, facts.torch.rocm))
+        return fail(summary, Remedy(ENVIRONMENT, fix), *evidence_from(step, facts.torch.rocm))
     return passed("This is a ROCm build, and it sees the AMD GPUs.")
 
 
@@ -85,7 +85,7 @@ def build(facts: FrameworkFacts) -> Result:
         )
     reason = too_new_for_driver(facts, pair(found.cuda)[0])
     if reason and not any(gpu.torch.device.ok for gpu in facts.gpus):
-        evidence = next((seen(gpu.torch.device) for gpu in facts.gpus if gpu.torch.device.broke), [])
+        evidence = next((evidence_from(gpu.torch.device) for gpu in facts.gpus if gpu.torch.device.broke), [])
         brief = f"{label(found)} is too new for the driver"
         return fail(f"torch {found.version} {reason}.", fitting_torch(facts), *evidence[:1], brief=brief)
     return passed("This is a CUDA build that the driver can run.", *filter(None, [architectures(facts)]))
@@ -113,7 +113,7 @@ def judge_work(facts: FrameworkFacts, gpu: Gpu, step: Step[Any], what: str, brie
     found, built_for = build_of(facts), architectures(facts)
     if step.broke and gpu.device and built_for and not covers(built_for, gpu.device.capability):
         summary = f"torch {label(found)} has no kernels for the {capability(gpu)}."
-        evidence = [*seen(step)[:1], f"it is built for {built_for}"]
+        evidence = [*evidence_from(step)[:1], f"it is built for {built_for}"]
         return fail(
             summary, fitting_torch(facts), *evidence, brief=f"{label(found)} has no kernels for this GPU"
         ).following(*BARE_WORK)
@@ -144,7 +144,7 @@ def conv(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """A 2-D convolution, which loads cuDNN, compared with the CPU's."""
     if gpu.torch.conv.ok and gpu.torch.cudnn.state == "error":
         summary = "Convolution works, but torch objects to its cuDNN, which stops recurrent layers and version queries."
-        result = warn(summary, remedy_for(facts, gpu), *seen(gpu.torch.cudnn), brief="objects to its cuDNN")
+        result = warn(summary, remedy_for(facts, gpu), *evidence_from(gpu.torch.cudnn), brief="objects to its cuDNN")
         return explained(facts, "torch", gpu.torch.cudnn, gpu.torch, result)
     result = judge_work(facts, gpu, gpu.torch.conv, "run a convolution", "convolution")
     return result.following(*result.follows, "torch.matmul")

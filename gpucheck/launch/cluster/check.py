@@ -1,6 +1,7 @@
 """One check of all the job's nodes, from options to report."""
 
-import os
+import dataclasses
+import sys
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 
@@ -8,46 +9,46 @@ from msgspec.structs import replace
 
 from gpucheck import clock
 from gpucheck.domains.cluster import traffic
-from gpucheck.domains.cluster import unreachable as answers
-from gpucheck.domains.cluster.comparison import compare
-from gpucheck.domains.cluster.findings import ALL_REDUCE, skipped
+from gpucheck.domains.cluster.facts import Answers, ClusterFacts, NoReport, Outcome
 from gpucheck.domains.cluster.traits import Traits, traits_of
-from gpucheck.domains.policy import Policy
-from gpucheck.launch.cluster.choice import Choice
-from gpucheck.launch.cluster.exchange import Exchange, Outcome
+from gpucheck.engine.evaluate import evaluate
+from gpucheck.engine.selection import Selection, covered
+from gpucheck.errors import UsageError
+from gpucheck.launch.cluster.exchange import Exchange
 from gpucheck.launch.cluster.fan_out import FanOut
-from gpucheck.launch.cluster.merge import merge, unanswered
+from gpucheck.launch.cluster.merge import compare_nodes, merge, unanswered
+from gpucheck.launch.cluster.selection import why_no_all_reduce
 from gpucheck.node.request import Request
 from gpucheck.report.model import ClusterReport, Finding, NodeReport
-from gpucheck.schedulers.slurm.allocation import was_suspended
-from gpucheck.schedulers.slurm.srun import Task
-from gpucheck.schedulers.slurm.steps import Launcher
+from gpucheck.schedulers.slurm.allocation import Allocation, was_suspended
+from gpucheck.schedulers.slurm.srun import RemoteTask
+from gpucheck.schedulers.slurm.steps import StepRunner
 
-WRAP_UP = 4.0  # seconds of the timeout kept for ending the steps and reporting
-CHECKS_SHARE = 0.75  # of the timeout, where an all-reduce may follow
-INTERFACE_CHECKS = ("network.interfaces", "rpc.interfaces")
-SETUP = ("cluster.python", "cluster.torch", "cluster.nccl", "cluster.nccl_variables")
+_WRAP_UP = 4.0  # seconds of the timeout kept for ending the steps and reporting
+_CHECKS_SHARE = 0.75  # of the timeout, where an all-reduce may follow
+_INTERFACE_CHECKS = ("network.interfaces", "rpc.interfaces")
 
 
-def silence_of(tries: Sequence[Task]) -> answers.Silence:
+def _no_report_from(tries: Sequence[RemoteTask]) -> NoReport:
     last = tries[-1]
     ended = next((task for task in reversed(tries) if task.status is not None), last)
     gave_up = last.step.ended and len(last.step.tasks) == 1
-    return answers.Silence(
+    return NoReport(
         started=any(task.started for task in tries),
-        ran=any(task.heard for task in tries),
-        seconds=max(task.silence for task in tries) if not last.started else last.silence,
-        refusal=next((task.refusal for task in reversed(tries) if task.refusal and not last.started), None),
+        ran=any(task.last_beat for task in tries),
+        seconds=max(task.quiet_seconds for task in tries) if not last.started else last.quiet_seconds,
+        launch_error=next((one.launch_error for one in reversed(tries) if one.launch_error and not last.started), None),
+        usage_error=ended.usage_error,
         status=ended.status,
-        said=tuple(ended.log),
-        srun_said=tuple(last.step.log) if gave_up else (),
+        log=tuple(ended.log),
+        launcher_log=tuple(last.step.log) if gave_up else (),
     )
 
 
 def all_reduce_members(
     reports: Mapping[str, NodeReport], traits: Mapping[str, Traits], differences: list[Finding]
-) -> list[str] | Finding:
-    """The nodes that have not failed already, or why there are no two. One would only break it for the others."""
+) -> tuple[list[str], str | None]:
+    """The nodes that have not failed already, since one would break it for the others; and the first failure's id."""
     # Where no node has torch, they can still try to connect.
     candidates = [node for node, one in traits.items() if one.has_torch] or list(traits)
     # The sum goes over GPUs where the job has any, and a heterogeneous job may have nodes without.
@@ -58,69 +59,81 @@ def all_reduce_members(
         failures += [(node, one.id) for one in broken if one.status == "fail" or one.group in ("cuda", "torch")]
     unfit = {node for node, _ in failures}
     members = [] if None in unfit else [node for node in candidates if node not in unfit]
-    if len(members) > 1:
-        return members
-    if failures:
-        return skipped(ALL_REDUCE, f"Not tried: see {failures[0][1]}.", failures[0][1])
-    return skipped(ALL_REDUCE, "Not tried: it needs two nodes that answer.")
+    return members, failures[0][1] if failures else None
 
 
-def with_known_cause(finding: Finding, reports: Mapping[str, NodeReport]) -> Finding:
-    """A wrong interface only warns on its own node, and is the likeliest reason why no all-reduce works."""
-    if (finding.id, finding.status, finding.owner, finding.subject) != (ALL_REDUCE, "fail", "environment", None):
-        return finding
-    warnings = (one for report in reports.values() for one in report.findings if one.status == "warn")
-    cause = next((one for one in warnings if one.id in INTERFACE_CHECKS), None)
-    if cause is None:
-        return finding
-    return replace(finding, summary=f"The all-reduce fails: see {cause.id}.", fix=cause.fix, commands=cause.commands)
+def _answers(fan_out: FanOut, allocation: Allocation) -> Answers:
+    silent = {node: _no_report_from(tries) for node, tries in fan_out.tries.items() if node not in fan_out.reports}
+    answers = Answers(
+        list(fan_out.reports),
+        silent,
+        here=allocation.here,
+        in_container=allocation.in_container,
+        patience=fan_out.patience,
+        all_known=allocation.complete,
+        suspended=bool(silent and fan_out.reports) and was_suspended(allocation),
+        installed_in=(sys.prefix, sys.base_prefix),
+    )
+    if not answers.answered:
+        refuse_bad_options(silent, answers.scheduler.launcher)
+    return answers
 
 
-def advised(finding: Finding, policy: Policy) -> Finding:
-    advice = policy.advice.get(finding.id)
-    return replace(finding, fix=advice.fix, commands=advice.commands) if advice else finding
+def refuse_bad_options(silent: Mapping[str, NoReport], launcher: str) -> None:
+    """Raise UsageError if every node refused alike: that is about the command line, and not about a node."""
+    first = next(iter(silent.values()))
+    if first.usage_error and all(str(seen.usage_error) == str(first.usage_error) for seen in silent.values()):
+        raise first.usage_error
+    if all(seen.launcher_log and not (seen.started or seen.launch_error) for seen in silent.values()):
+        raise UsageError(f"{launcher} started nothing: {first.launcher_log[0]}")
 
 
-def check_cluster(launcher: Launcher, request: Request, choice: Choice, deadline: float) -> ClusterReport:
+def _collect(
+    launcher: StepRunner, request: Request, selection: Selection, deadline: float
+) -> tuple[dict[str, NodeReport], ClusterFacts]:
+    """Get the nodes' reports, and try the all-reduce while slow nodes are still waited for."""
     allocation, began = launcher.allocation, clock.now()
-    started = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-    seconds = max(deadline - began - WRAP_UP, (deadline - began) / 2)
-    why_not = choice.why_no_all_reduce(request) or ("The job has one node." if len(allocation.nodes) < 2 else None)
-    fan_out = FanOut(launcher, request.arguments(), began + seconds * (1 if why_not else CHECKS_SHARE))
+    outcome = Outcome(
+        "gloo" if request.gpus == 0 else "nccl", not_tried=why_no_all_reduce(selection, request.selection)
+    )
+    if len(allocation.nodes) < 2:
+        outcome.not_tried = outcome.not_tried or "The job has one node."
+    share = 1 if outcome.not_tried else _CHECKS_SHARE
+    fan_out = FanOut(launcher, request.arguments(), began + (deadline - began) * share)
     fan_out.run(leave_silent=True)
 
-    traits = {node: traits_of(fan_out.reports[node]) for node in allocation.nodes if node in fan_out.reports}
-    differences = list(choice.apply(compare(traits, {})))
-    members = skipped(ALL_REDUCE, why_not) if why_not else all_reduce_members(fan_out.reports, traits, differences)
-    outcome: Outcome | None = None
-    if isinstance(members, list):
-        backend = "gloo" if request.gpus == 0 else "nccl"
-        outcome = Exchange(launcher, request.arguments(), backend, began + seconds).run(members)
-    fan_out.deadline = began + seconds
-    fan_out.run(leave_silent=False)
-    launcher.let_go(began + seconds)
-
     reports = fan_out.reports
+    traits = {node: traits_of(reports[node]) for node in allocation.nodes if node in reports}
+    if not outcome.not_tried:
+        differences = [one for one in compare_nodes(traits) if selection.includes(selection.catalogue[one.id])]
+        members, outcome.blocked_by = all_reduce_members(reports, traits, differences)
+        outcome.not_tried = "Not tried: it needs two nodes that answer and have not failed."
+        if len(members) > 1:
+            outcome = Exchange(launcher, request.arguments(), outcome.backend, deadline).run(members)
+    fan_out.deadline = deadline
+    fan_out.run(leave_silent=False)
+    launcher.wait_for_aborts(deadline)
+
     traits = {node: traits.get(node) or traits_of(reports[node]) for node in allocation.nodes if node in reports}
-    silent = {node: silence_of(tries) for node, tries in fan_out.tries.items() if node not in reports}
-    setting = answers.Setting(
-        reports, len(allocation.nodes), allocation.here, allocation.in_container, fan_out.patience
-    )
-    findings = [*answers.judge(silent, setting)]
-    if any(one.owner == "site" for one in findings) and was_suspended(allocation):
-        findings = [answers.after_suspension(one) for one in findings]
-    if not allocation.complete:
-        findings.append(answers.UNKNOWN_NODES)
-    findings += compare(traits, fan_out.clocks)
-    odd_setup = {one.subject for one in findings if one.id in SETUP and one.subject}
-    findings += traffic.judge(outcome, traits, len(allocation.nodes), odd_setup) if outcome else []
-    findings += [members] if isinstance(members, Finding) else []
-    findings = [with_known_cause(one, reports) for one in findings]
-    nodes = reports | {node: unanswered(node, started) for node in silent}
-    report = merge(nodes, [advised(one, request.policy) for one in choice.apply(findings)], request.strict)
-    if os.environ.get("SLURM_EXPORT_ENV", "ALL").upper().partition(",")[0] != "ALL":
-        report.notes.append("the nodes got this shell's variables; your own srun needs --export=ALL for that")
-    if report.verdict != "fail" and choice.none_ran(report.findings):
+    warnings = (one for report in reports.values() for one in report.findings if one.status == "warn")
+    wrong_interface = next((one for one in warnings if one.id in _INTERFACE_CHECKS), None)
+    return reports, ClusterFacts(traits, _answers(fan_out, allocation), fan_out.clocks, outcome, wrong_interface)
+
+
+def check_cluster(launcher: StepRunner, request: Request, selection: Selection, deadline: float) -> ClusterReport:
+    """`request` is for each node, and `selection` for the checks across them."""
+    allocation, began = launcher.allocation, clock.now()
+    started = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+    reports, facts = _collect(launcher, request, selection, max(deadline - _WRAP_UP, (began + deadline) / 2))
+    named = selection.only
+    if named and selection.includes(traffic.allreduce):  # which leaves it to this check to say who is cut off
+        selection = dataclasses.replace(selection, only=named | {traffic.reach.id})
+    nodes = reports | {node: unanswered(node, started) for node in facts.answers.silent}
+    report = merge(nodes, evaluate(facts, selection, request.policy.advice), request.strict)
+    report.notes += allocation.notes
+    # The nodes' own checks ran only to feed the named ones, and must not make a pass.
+    none_ran = named and all(one.status == "skip" for one in report.findings if covered(one.id, named))
+    if none_ran and report.verdict != "fail":
         report.verdict = "undecided"
         report.notes.append("the checks that --only names could not be tried")
     return replace(
@@ -129,5 +142,5 @@ def check_cluster(launcher: Launcher, request: Request, choice: Choice, deadline
         seconds=round(clock.now() - began, 2),
         job=allocation.job,
         support=request.policy.support or report.support,
-        allreduce=traffic.traffic_of(outcome) if outcome else None,
+        allreduce=traffic.traffic_of(facts.outcome),
     )

@@ -22,7 +22,9 @@ def open_all(paths: list[str], as_one: bool = False) -> list[archive.Saved]:
         except UsageError as error:  # a node that froze leaves an empty file, which must not hide the others
             unreadable[path] = str(error)
         else:
-            opened.append(files.packed(saved.report) if saved.report and (as_one or not saved.manifest) else saved)
+            opened.append(
+                files.with_raw_facts(saved.report) if saved.report and (as_one or not saved.manifest) else saved
+            )
     nodes = [one for one in opened if isinstance(one, NodeReport)]
     if len(nodes) == len(opened) and len({node.host for node in nodes}) > (0 if as_one else 1):
         from gpucheck.launch.cluster.merge import merge_gathered
@@ -30,4 +32,4 @@ def open_all(paths: list[str], as_one: bool = False) -> list[archive.Saved]:
         return [archive.Saved(cluster=merge_gathered(nodes, unreadable))]
     if unreadable:
         raise UsageError(next(iter(unreadable.values())))
-    return [archive.Saved(files.unpacked(one)) if isinstance(one, NodeReport) else one for one in opened]
+    return [archive.Saved(files.with_decoded_facts(one)) if isinstance(one, NodeReport) else one for one in opened]

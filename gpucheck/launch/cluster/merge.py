@@ -5,9 +5,12 @@ from collections import Counter
 from collections.abc import Mapping
 
 from gpucheck import __version__, hostlist
-from gpucheck.domains.cluster.comparison import compare
-from gpucheck.domains.cluster.findings import ANSWER, problem
-from gpucheck.domains.cluster.traits import traits_of
+from gpucheck.domains.cluster import comparison, unreachable
+from gpucheck.domains.cluster.facts import Answers, ClusterFacts
+from gpucheck.domains.cluster.traits import Traits, traits_of
+from gpucheck.engine.check import checks_in
+from gpucheck.engine.evaluate import evaluate
+from gpucheck.engine.selection import Selection
 from gpucheck.report.model import SCHEMA, ClusterReport, Finding, NodeReport, Verdict, verdict_of
 from gpucheck.wording import count
 
@@ -24,7 +27,7 @@ def unanswered(node: str, started: str) -> NodeReport:
         host=node,
         started=started,
         seconds=0,
-        notes=[f"no answer: see {ANSWER}"],
+        notes=[f"no answer: see {unreachable.answer.id}"],
         findings=[],
     )
 
@@ -50,11 +53,17 @@ def merge(nodes: Mapping[str, NodeReport], findings: list[Finding], strict: bool
         seconds=max(report.seconds for report in reports),
         job=jobs.pop() if len(jobs) == 1 else None,
         support=next((report.support for report in reports if report.support), None),
-        notes=[note.replace("the node was", "the nodes were") for note, on in notes.items() if 2 * on > len(reports)],
+        notes=[note for note, on in notes.items() if 2 * on > len(reports)],
         exclude=hostlist.in_order(filter(hostlist.is_name, bad)),
         findings=findings,
         nodes={name: nodes[name] for name in hostlist.in_order(nodes)},
     )
+
+
+def compare_nodes(traits: dict[str, Traits], unreadable: Mapping[str, str] | None = None) -> list[Finding]:
+    """The findings that the nodes' reports alone can give."""
+    facts = ClusterFacts(traits, Answers(unreadable=unreadable or {}))
+    return evaluate(facts, Selection(checks_in(unreachable, comparison)), {})
 
 
 def merge_gathered(reports: list[NodeReport], unreadable: Mapping[str, str]) -> ClusterReport:
@@ -63,15 +72,13 @@ def merge_gathered(reports: list[NodeReport], unreadable: Mapping[str, str]) -> 
     # Slurm knows its nodes by their short names.
     is_clear = len(set(map(hostlist.short, latest))) == len(latest)
     nodes = {hostlist.short(host) if is_clear else host: latest[host] for host in hostlist.in_order(latest)}
-    findings = compare({name: traits_of(report) for name, report in nodes.items()}, {})
+    traits, faulty_files = {name: traits_of(report) for name, report in nodes.items()}, {}
     started = min(report.started for report in latest.values())
     for path, why in unreadable.items():
         stem = os.path.splitext(os.path.basename(path))[0]
         name = path if stem in nodes else stem
-        nodes[name] = unanswered(name, started)
-        fix = "The node may be frozen, or gpucheck may not start there. Check it again."
-        findings.append(problem(ANSWER, "unknown", None, name, "Its file holds no report.", fix, [why]))
-    merged = merge(nodes, findings)
+        nodes[name], faulty_files[name] = unanswered(name, started), why
+    merged = merge(nodes, compare_nodes(traits, faulty_files))
     if older := len(reports) - len(latest):
         merged.notes.append(f"{count(older, 'earlier report')} of the same nodes left out")
     return merged

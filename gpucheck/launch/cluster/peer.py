@@ -7,6 +7,7 @@ from collections.abc import Callable
 import msgspec
 
 from gpucheck import clock
+from gpucheck.domains.cluster.facts import Ready, Reduced
 from gpucheck.domains.facts import VERSION, Facts
 from gpucheck.domains.links.facts import NcclLog, NcclLogs, Rank
 from gpucheck.domains.links.probes import MAKE_FOLDER, READ_NCCL_LOGS
@@ -14,12 +15,12 @@ from gpucheck.domains.python.probes import survey_target
 from gpucheck.domains.session import Session
 from gpucheck.domains.torch.probes import TORCH_IMPORT, import_torch
 from gpucheck.engine.probe_spec import ProbeSpec
+from gpucheck.engine.steps import NOT_RUN, Step, Task
 from gpucheck.launch.cluster import wire
 from gpucheck.node.check import target_for
 from gpucheck.node.request import Request
 from gpucheck.process.probe_process import ProbeProcess
-from gpucheck.process.steps import NOT_RUN, Step, Task
-from gpucheck.schedulers.current import read_job
+from gpucheck.schedulers.current import node_name, read_job
 
 REDUCE_BYTES = {"nccl": 32 << 20, "gloo": 4 << 20}
 RANK_GRACE = 2.0
@@ -48,9 +49,9 @@ _STOP_LISTENING = ProbeSpec("frameworks.crossnode:stop_listening", Task)
 _TAKE_PART = ProbeSpec("frameworks.crossnode:take_part", Rank)
 
 
-def not_ready(task: Task) -> wire.Ready:
+def not_ready(task: Task) -> Ready:
     step = next((step for step in task.steps if not step.ok), NOT_RUN)
-    return wire.Ready(
+    return Ready(
         trouble=step.message or "".join(task.log[-1:]) or task.unfinished or "torch was not found", broke=step.broke
     )
 
@@ -58,13 +59,13 @@ def not_ready(task: Task) -> wire.Ready:
 class Peer:
     def __init__(self, session: Session, every_gpu: bool) -> None:
         job = session.facts.job
-        self.session, self.node = session, os.environ.get("SLURMD_NODENAME", "")
+        self.session, self.node = session, node_name() or ""
         self.backend = "nccl" if job.gpus else "gloo"
         self.ranks = job.gpus if every_gpu and job.gpus else 1
         self.stop = asyncio.Event()
         self.probe: ProbeProcess
 
-    async def prepare(self) -> wire.Ready:
+    async def prepare(self) -> Ready:
         session = self.session
         await survey_target(session)
         if not session.facts.package("torch"):
@@ -79,11 +80,11 @@ class Peer:
             return not_ready(survey)
         return await self.listen(None if survey.backend.value else f"This torch is built without {self.backend}.")
 
-    async def listen(self, cannot_sum: str | None) -> wire.Ready:
+    async def listen(self, cannot_sum: str | None) -> Ready:
         opened = await self.probe.call(_LISTEN)
         if not (opened.host.value and opened.port.value):
             return not_ready(opened)
-        return wire.Ready(opened.host.value, opened.port.value, await self.spare_port(), self.ranks, cannot_sum)
+        return Ready(opened.host.value, opened.port.value, await self.spare_port(), self.ranks, cannot_sum)
 
     async def spare_port(self) -> int:
         return (await self.probe.fork(_SPARE_PORT)).port.value or 0
@@ -93,7 +94,7 @@ class Peer:
         tried = await self.probe.fork(_REACH, peers=peers, seconds=order.seconds)
         return wire.Reached(order.turn, tried.errors.value or {})
 
-    async def reduce(self, order: wire.Reduce, team: wire.Team) -> wire.Reduced:
+    async def reduce(self, order: wire.Reduce, team: wire.Team) -> Reduced:
         stop, loop = self.stop, asyncio.get_running_loop()
         loop.call_later(order.seconds, stop.set)
         await self.probe.call(_STOP_LISTENING)
@@ -118,7 +119,7 @@ class Peer:
 
         ranks = await asyncio.gather(*map(run_rank, range(team.ranks[self.node])))
         logs = await self.probe.fork(READ_NCCL_LOGS, folder=folder) if folder else NcclLogs()
-        return wire.Reduced(order.turn, await self.spare_port(), ranks, logs.nccl.value or NcclLog())
+        return Reduced(order.turn, await self.spare_port(), ranks, logs.nccl.value or NcclLog())
 
     async def obey(self, orders: asyncio.StreamReader, send: Callable[[wire.Reply], None]) -> None:
         working: list[asyncio.Future[wire.Reply]] = []

@@ -70,7 +70,7 @@ def reports_of(size, **changes):
 
 
 def cluster_of(size, **changes):
-    return merge_gathered([files.packed(report) for report in reports_of(size, **changes)], {})
+    return merge_gathered([files.with_raw_facts(report) for report in reports_of(size, **changes)], {})
 
 
 def problems_in(findings):

@@ -1,12 +1,17 @@
 import pytest
 
-from gpucheck.domains.cluster.comparison import ASPECTS, compare_clocks
+from gpucheck.domains.catalogue import cluster_checks
+from gpucheck.domains.cluster.comparison import ASPECTS, clock
+from gpucheck.domains.cluster.facts import ClusterFacts, Outcome
 from gpucheck.domains.cluster.traits import traits_of
-from gpucheck.errors import UsageError
+from gpucheck.engine.evaluate import evaluate
+from gpucheck.engine.results import Advice
+from gpucheck.engine.selection import Selection
+from gpucheck.errors import NotRequeued, UsageError
 from gpucheck.launch.cluster.check import all_reduce_members
-from gpucheck.launch.cluster.choice import Choice, split
 from gpucheck.launch.cluster.merge import merge, merge_gathered
-from gpucheck.launch.cluster.on_failure import move_job
+from gpucheck.launch.cluster.selection import split, why_no_all_reduce
+from gpucheck.launch.on_failure import nodes_to_exclude
 from gpucheck.node.request import make_request
 from gpucheck.report import files
 from tests.domains.cluster.simulated import (
@@ -76,7 +81,7 @@ def test_a_failed_gpu_is_reported_once():
     [([0, -0.4, 0.1], []), ([-90, 0, 0.2], ["0"]), ([0, 7], [None]), ([0, 0, 60, 60], [None]), ([50, 50, 51], [])],
 )
 def test_clocks(offsets, named):
-    findings = compare_clocks({str(number): offset for number, offset in enumerate(offsets)})
+    findings = clock.results(ClusterFacts({}, clocks={str(number): offset for number, offset in enumerate(offsets)}))
     assert [one.subject for one in findings if one.status == "warn"] == named
 
 
@@ -84,7 +89,7 @@ def test_facts_of_another_release_are_used_where_they_fit():
     reports = reports_of(4, gpu02=driver("560.35.03"))
     reports[1].facts |= {"gpus": "laid out otherwise", "job": [], "later": {}}
     reports[3].facts = {}
-    report = merge_gathered(list(map(files.packed, reports)), {})
+    report = merge_gathered(list(map(files.with_raw_facts, reports)), {})
     assert problems_in(report.findings) == [("cluster.driver", "gpu02", "warn", "site")]
 
 
@@ -92,12 +97,18 @@ def test_strict_fails_on_a_difference_and_excludes_nobody():
     report = cluster_of(3, gpu02=driver("560.35.03"))
     strict = merge(report.nodes, report.findings, strict=True)
     assert (strict.verdict, strict.exclude) == ("fail", [])
-    assert "only a failure moves it" in move_job(strict, 3)
+    with pytest.raises(NotRequeued, match="only a failure moves it"):
+        nodes_to_exclude(strict)
 
 
 def test_no_requeue_while_another_node_fails_by_the_users_doing():
     report = cluster_of(4, gpu02=BAD_GPU, gpu03=loading(nccl="2.19.3"))
-    assert "would follow it" in move_job(report, 3)
+    with pytest.raises(NotRequeued, match="would follow it"):
+        nodes_to_exclude(report)
+
+
+def selecting(**names):
+    return Selection(cluster_checks(), **{option: frozenset(value) for option, value in names.items()})
 
 
 def members_of(report):
@@ -106,30 +117,48 @@ def members_of(report):
 
 
 def test_nodes_that_have_failed_stay_out_of_the_all_reduce():
-    assert members_of(cluster_of(4, gpu01=BAD_GPU, gpu03=loading(nccl="2.19.3"))) == ["gpu02", "gpu04"]
-    assert members_of(cluster_of(2, gpu01=loading(nccl="2.19.3"))).caused_by == "cluster.nccl"
+    assert members_of(cluster_of(4, gpu01=BAD_GPU, gpu03=loading(nccl="2.19.3")))[0] == ["gpu02", "gpu04"]
+    assert members_of(cluster_of(2, gpu01=loading(nccl="2.19.3"))) == ([], "cluster.nccl")
 
 
 def test_options_name_the_cross_node_checks():
     assert split(["cpu,cluster.nccl", "torch"]) == ({"cluster.nccl"}, ["cpu", "torch"])
     with pytest.raises(UsageError, match=r"did you mean 'cluster\.allreduce'"):
         split(["cluster.alreduce"])
-    findings = cluster_of(3, gpu01=loading(nccl="2.19.3") | driver("560.35.03")).findings
-    assert [one[0] for one in problems_in(Choice(skip={"cluster.nccl"}).apply(findings))] == ["cluster.driver"]
-    required = Choice(only={"cluster.python"}, require={"cluster.clock"}).apply(findings)
-    assert problems_in(required) == [("cluster.clock", None, "fail", "environment")]
+
+
+def test_the_engines_rules_hold_across_nodes():
+    nodes = cluster_of(3, gpu01=loading(nccl="2.19.3") | driver("560.35.03")).nodes
+    facts = ClusterFacts(
+        {name: traits_of(node) for name, node in nodes.items()}, outcome=Outcome("nccl", not_tried="No.")
+    )
+    findings = evaluate(facts, selecting(skip={"cluster.nccl"}), {"cluster.driver": Advice("Use -C r550.")})
+    (problem,) = [one for one in findings if one.is_problem]
+    assert (problem.id, problem.fix, problem.staff_action) == ("cluster.driver", "Use -C r550.", None)
+    for name in ("cluster.clock", "cluster.transport"):
+        required = evaluate(facts, selecting(only={"cluster.python"}, require={name}), {})
+        assert problems_in(required) == [(name, None, "fail", "environment")]
+    with pytest.raises(UsageError, match="cannot be skipped"):
+        selecting(skip={"cluster.answer"})
+
+
+def test_a_required_all_reduce_that_a_nodes_failure_blocks_is_no_second_failure():
+    facts = ClusterFacts({}, outcome=Outcome("nccl", blocked_by="cuda.kernel"))
+    findings = evaluate(facts, selecting(require={"cluster.allreduce"}), {})
+    assert problems_in(findings) == []
+    assert [one.id for one in findings if one.caused_by == "cuda.kernel"] == ["cluster.allreduce"]
 
 
 @pytest.mark.parametrize(
     ("choice", "options", "runs"),
     [
-        (Choice(), {}, True),
-        (Choice(), {"passive": True}, False),
-        (Choice(), {"only": ["driver"]}, False),
-        (Choice(), {"skip": ["network"]}, False),
-        (Choice(skip={"cluster.allreduce"}), {}, False),
-        (Choice(only={"cluster"}), {"only": ["driver"]}, True),
+        (selecting(), {}, True),
+        (selecting(), {"passive": True}, False),
+        (selecting(), {"only": ["driver"]}, False),
+        (selecting(), {"skip": ["network"]}, False),
+        (selecting(skip={"cluster.allreduce"}), {}, False),
+        (selecting(only={"cluster"}), {"only": ["driver"]}, True),
     ],
 )
 def test_when_the_all_reduce_runs(choice, options, runs):
-    assert (choice.why_no_all_reduce(make_request(**options)) is None) == runs
+    assert (why_no_all_reduce(choice, make_request(**options).selection) is None) == runs

@@ -7,9 +7,13 @@ import pytest
 
 from gpucheck import clock
 from gpucheck.domains.cluster import traffic
+from gpucheck.domains.cluster.facts import Attempt, ClusterFacts, Outcome, Ready, Reduced
 from gpucheck.domains.cluster.traits import traits_of
+from gpucheck.engine.check import checks_in
+from gpucheck.engine.evaluate import evaluate
+from gpucheck.engine.selection import Selection
 from gpucheck.launch.cluster import wire
-from gpucheck.launch.cluster.exchange import Attempt, Exchange, Outcome, find_cut_off
+from gpucheck.launch.cluster.exchange import Exchange, find_cut_off
 from gpucheck.report import files
 from tests.domains.cluster.simulated import problems_in, report_of
 from tests.domains.steps import ok, oks
@@ -19,7 +23,7 @@ WORKED = {**JOINED, "reduce": ok(0.4), "speed": ok({"bytes": 32 << 20, "seconds"
 STUCK, CRASHED = ({**JOINED, "reduce": {"state": state}} for state in ("timed_out", "crashed"))
 WRONG = {**JOINED, "reduce": {"state": "wrong", "message": "1 of 8 sums are wrong"}}
 FULL = {"device": {"state": "error", "message": "CUDA error: out of memory"}}
-TRAITS = traits_of(files.packed(report_of("n0")))
+TRAITS = traits_of(files.with_raw_facts(report_of("n0")))
 
 
 def names(size):
@@ -28,7 +32,7 @@ def names(size):
 
 def reply(rank, transport="NET/IB"):
     fields = {"type": "Reduced", "turn": 1, "spare_port": 1, "ranks": [rank], "nccl": {"transports": [transport]}}
-    return rank and msgspec.convert(fields, wire.Reduced)
+    return rank and msgspec.convert(fields, Reduced)
 
 
 def connections(nodes, fails):
@@ -53,10 +57,15 @@ class Scripted(Exchange):
         return [Attempt({node: reply(self.behave(node, team)) for node in team}, seconds) for team in teams]
 
 
+def judge(outcome, traits):
+    return evaluate(ClusterFacts(traits, outcome=outcome), Selection(checks_in(traffic)), {})
+
+
 def judged(size, behave, seconds=300, odd_setup=()):
     exchange = Scripted(behave, seconds)
     exchange.lead(names(size))
-    findings = traffic.judge(exchange.outcome, dict.fromkeys(names(size), TRAITS), size, odd_setup)
+    odd = replace(TRAITS, variables={"NCCL_ALGO": "Tree"})
+    findings = judge(exchange.outcome, {node: odd if node in odd_setup else TRAITS for node in names(size)})
     worked = traffic.traffic_of(exchange.outcome)
     return [one[1:] for one in problems_in(findings)], worked and worked.nodes
 
@@ -103,16 +112,16 @@ def test_the_smaller_side_is_the_one_cut_off(size, cut, one_way):
 def test_two_nodes_that_cannot_connect_have_no_odd_one():
     tried = connections(names(2), lambda *_: True)
     assert find_cut_off(names(2), tried) is None
-    findings = traffic.judge(Outcome("gloo", connections=tried, divided=True), {}, 2, ())
+    findings = judge(Outcome("gloo", connections=tried, divided=True), {})
     assert problems_in(findings) == [("cluster.reach", None, "fail", "site")]
-    assert findings[-1].caused_by == "cluster.reach"
+    assert findings[1].caused_by == "cluster.reach"
 
 
 def test_a_node_that_never_joined_is_named():
-    absent = {"n2": wire.Ready(trouble="it crashed", broke=True), "n3": wire.Ready(trouble="it was not ready in time")}
+    absent = {"n2": Ready(trouble="it crashed", broke=True), "n3": Ready(trouble="it was not ready in time")}
     whole = Attempt(dict.fromkeys(names(2), reply(WORKED)), 60)
     outcome = Outcome("nccl", absent, connections(names(2), lambda *_: False), last=whole)
-    assert [one[1:] for one in problems_in(traffic.judge(outcome, {}, 4, ()))] == [
+    assert [one[1:] for one in problems_in(judge(outcome, {}))] == [
         ("n2", "fail", "site"),
         ("n3", "unknown", None),
     ]
@@ -131,6 +140,6 @@ def test_a_node_that_never_joined_is_named():
 def test_sockets_beside_a_fast_fabric(transport, fabrics, variables, says):
     outcome = Outcome("nccl", last=Attempt(dict.fromkeys(names(2), reply(WORKED, transport)), 60))
     nodes = dict.fromkeys(names(2), replace(TRAITS, fabrics=fabrics, variables=variables))
-    last = traffic.judge(outcome, nodes, 2, ())[-1]
+    last = judge(outcome, nodes)[-1]
     assert (last.id, last.status) == ("cluster.transport", "warn" if says else "pass")
     assert (says or transport) in " ".join([last.summary, last.fix or "", *last.commands])

@@ -20,7 +20,7 @@ def stub_folder(node):
 def test_healthy_node_passes_and_says_that_only_the_node_was_checked(node):
     run = node.equip(2).check()
     assert (run.status, run.report["verdict"], run.problems) == (0, "pass", [])
-    assert "only the node was checked" in run.report["notes"][0]
+    assert "no framework was checked" in run.report["notes"][0]
     assert DRIVER_VERSION in run.text("driver.module")
     assert f"driver/libcuda.so.{DRIVER_VERSION}" in run.text("driver.library")
     assert "supports CUDA 12.2" in run.text("driver.library")

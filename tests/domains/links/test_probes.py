@@ -88,7 +88,7 @@ import runpy, sys
 sys.path.insert(0, {str(Path(__file__).parents[3])!r})
 pretend = runpy.run_path({str(PRETEND_NCCL)!r})
 from probes.frameworks.allreduce import take_part
-take_part("nccl", 0, 1, "tcp://127.0.0.1:29511", None, 4096, 5, loopback=True)
+take_part("nccl", 0, 1, None, 4096, 5, "tcp://127.0.0.1:29511", loopback=True)
 """
     process = node.execute(parts.cpu_torch() / "bin/python", "-c", script)
     records = [json.loads(line.partition(" ")[2]) for line in process.stdout.splitlines() if line]
@@ -121,7 +121,7 @@ import torch
 from probes.frameworks.allreduce import take_part
 for rank in range(3):
     if os.fork() == 0:
-        take_part("gloo", rank, 3, "tcp://127.0.0.1:29511", None, 4096, 60, loopback=True)
+        take_part("gloo", rank, 3, None, 4096, 60, "tcp://127.0.0.1:29511", loopback=True)
         os._exit(0)
 sys.exit(any([os.wait()[1] for _ in range(3)]))
 """

@@ -23,13 +23,10 @@ def test_default_is_python_then_python3_then_our_own(monkeypatch, tmp_path):
 def test_every_probe_loads_on_python_36(tmp_path):
     own_packages = re.compile(r"^(import psutil|import pynvml|from \.nvml )", re.MULTILINE)
     host_only = {
-        "__init__",
-        "bootstrap",
+        "runtime.bootstrap",
         *(name for name, code in probe_sources().items() if own_packages.search(code)),
     }
-    code = (
-        f"sources = {probe_sources()!a}; exec(sources['importer']); sys.meta_path.insert(0, MemoryImporter(sources))\n"
-    )
+    code = f"sources = {probe_sources()!a}; exec(sources['runtime.importer']); sys.meta_path.insert(0, MemoryImporter(sources))\n"
     code += f"print(sum(bool(importlib.import_module(PACKAGE + '.' + n)) for n in sources if n not in {host_only}))"
     output = subprocess.check_output([parts.part("python36") / "bin/python", "-"], input=code, text=True, cwd=tmp_path)
     assert int(output) == len(probe_sources()) - len(host_only)
@@ -56,7 +53,7 @@ def test_python_2_still_gets_the_node_checked(node):
     assert named.statuses("cublas.product") == ["pass"]
     on_path = node.check(env={"PATH": f"{old}/bin:{node.env['PATH']}"})
     assert (on_path.status, on_path.problems) == (0, [("job.python", "warn", "environment")])
-    assert on_path.report["notes"] == ["only the node was checked"]
+    assert on_path.report["notes"] == ["no framework was checked"]
 
 
 def test_broken_python_on_path_fails_and_the_node_is_checked(node):
