@@ -161,7 +161,7 @@ def _ruled_out(case: Case) -> list[str]:
     logged = case.diagnosis.findings if case.diagnosis else []
     for status, title in (
         ("skip", "In the log, but only a consequence:"),
-        ("pass", "In the log, but escape_control_chars:"),
+        ("pass", "In the log, but harmless:"),
     ):
         quotes = [one.quote[0] for one in logged if one.status == status and one.quote and one.line]
         lines += _quotation(title, quotes[:_MOST_PROBLEMS])

@@ -9,6 +9,7 @@ from msgspec import Struct
 from gpucheck import hostlist
 from gpucheck.bundle.archive import PACKAGES, VARIABLES, Saved
 from gpucheck.diff import describe
+from gpucheck.domains.cluster.traffic import format_rate
 from gpucheck.domains.saved_facts import SavedFacts, read_facts
 from gpucheck.errors import UsageError
 from gpucheck.launch.cluster.merge import merge

@@ -11,8 +11,8 @@ import msgspec
 from gpucheck.explain.conditions import LINE_CONDITIONS
 from gpucheck.report.model import Owner
 
-Role = Literal["cause", "symptom", "clue", "aftermath", "escape_control_chars"]
-STRONGEST_FIRST: tuple[Role, ...] = ("cause", "symptom", "clue", "aftermath", "escape_control_chars")
+Role = Literal["cause", "symptom", "clue", "aftermath", "harmless"]
+STRONGEST_FIRST: tuple[Role, ...] = ("cause", "symptom", "clue", "aftermath", "harmless")
 
 _compiled = functools.cache(re.compile)
 

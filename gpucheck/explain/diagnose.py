@@ -119,7 +119,7 @@ class _FindingWriter:
             (ranking.consequences, "skip", root_id, ""),
             (ranking.clues, "warn", None, ""),
             (ranking.survived, "warn", None, " The job went on after this."),
-            (ranking.escape_control_chars, "pass", None, ""),
+            (ranking.harmless, "pass", None, ""),
         )
         for events, status, caused_by, note in sections:
             for event in events:

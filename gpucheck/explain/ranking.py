@@ -24,7 +24,7 @@ class Ranking:
     other_failures: list[Event] = field(default_factory=list)
     survived: list[Sighting] = field(default_factory=list)
     clues: list[Sighting] = field(default_factory=list)
-    escape_control_chars: list[Sighting] = field(default_factory=list)
+    harmless: list[Sighting] = field(default_factory=list)
 
 
 def line_of(event: Event) -> Line:
@@ -136,9 +136,9 @@ def _report_same_fault(root: Signature, clue: Signature) -> bool:
 
 def rank(scanner: Scanner) -> Ranking:
     sightings = _valid_sightings(scanner)
-    ranking = Ranking(escape_control_chars=[one for one in sightings if role(one) == "escape_control_chars"])
+    ranking = Ranking(harmless=[one for one in sightings if role(one) == "harmless"])
     clues = [one for one in sightings if role(one) == "clue"]
-    events: list[Event] = [one for one in sightings if role(one) not in ("escape_control_chars", "clue")]
+    events: list[Event] = [one for one in sightings if role(one) not in ("harmless", "clue")]
     events += _unknown_exceptions(scanner)
     by_file: dict[int, list[Event]] = {}
     for event in events:

@@ -79,7 +79,7 @@ class Scanner:
     def matches(self, text: str) -> dict[Signature, dict[str, str]]:
         candidates = {one: None for anchor in sorted(self.anchors_in(text)) for one in self.by_anchor.get(anchor, ())}
         matched = {one: groups for one in candidates if (groups := one.match(text)) is not None}
-        return {one: groups for one, groups in matched.items() if one.role == "escape_control_chars"} or matched
+        return {one: groups for one, groups in matched.items() if one.role == "harmless"} or matched
 
 
 class FileScan:
@@ -140,7 +140,7 @@ class FileScan:
     def count_repeats(self, chunk: bytes) -> None:
         repeats: dict[int, tuple[Sighting, int]] = {}
         for word, sightings in self.only_counted.items():
-            failures = [sighting for sighting in sightings if sighting.signature.role != "escape_control_chars"]
+            failures = [sighting for sighting in sightings if sighting.signature.role != "harmless"]
             if failures and word not in self.words and (number := chunk.count(word.encode())):
                 last = self.lines + 1 + chunk.count(b"\n", 0, chunk.rfind(word.encode()))
                 for sighting in failures:
