@@ -1,8 +1,9 @@
-"""Times the last commit on the tests' made-up node, each pair in turn, and prints the median ratios.
+"""Times the last commit on the tests' made-up node, each pair in turn, and prints the median of the pairs' ratios.
 
 Only runs that pass are timed, and each must show in its report that it did the work.
 
-Usage: .venv/bin/python benchmarks/speed.py [ROUNDS]. Needs the parts toolkit, torch_cpu and tensorflow2.
+Usage: .venv/bin/python benchmarks/speed.py [ROUNDS [COMMIT]]. With a commit, it is also timed against that one.
+Needs the parts toolkit, torch_cpu and tensorflow2.
 """
 
 import json
@@ -79,19 +80,31 @@ def crowded(folder, torch_site, size):
     return f"{paths} PYTHONPATH={PRETEND_GPU}:{entries}"
 
 
-def main(folder, rounds):
+def install(folder, commit):
+    """Installs a commit as a user would, since an editable install starts more slowly. Returns its command."""
+    venv.create(folder, symlinks=True, with_pip=True)
+    subprocess.run(["git", "clone", "-q", ROOT, folder / "source"], check=True)
+    subprocess.run(["git", "checkout", "-q", commit], cwd=folder / "source", check=True)
+    subprocess.run([folder / "bin/pip", "install", "-q", folder / "source"], check=True, capture_output=True)
+    return str(folder / "bin/gpucheck")
+
+
+def count_contexts(node, line, expected, env=None):
+    node.trace.write_text("")
+    require_success(line, node.execute("sh", "-c", line, env=env), expected)
+    return sum(call.startswith("new_context ") for call in node.calls())
+
+
+def main(folder, rounds, other_commit):
     from tests import parts
     from tests.standin.build import build
     from tests.standin.node import Node
+    from tests.standin.sick.scenes import NCCL
 
     for name in ("standin", "node"):
         (folder / name).mkdir()
     build(folder / "standin", parts.nvidia_wheels())
-    # Installed as a user would: an editable install starts more slowly.
-    venv.create(folder / "own", symlinks=True, with_pip=True)
-    subprocess.run(["git", "clone", "-q", ROOT, folder / "source"], check=True)
-    subprocess.run([folder / "own/bin/pip", "install", "-q", folder / "source"], check=True, capture_output=True)
-    gpucheck = str(folder / "own/bin/gpucheck")
+    gpucheck = install(folder / "own", "HEAD")
     venv.create(folder / "bare", symlinks=True)
     node = Node(folder / "node", folder / "standin", folder / "bare")
     node.library_path.append(folder / "standin/cuda12")
@@ -110,13 +123,33 @@ def main(folder, rounds):
     node.env["CUDA_HOME"] = str(parts.nvidia_wheels() / "cuda_nvcc")
     import_torch = (f"{torch}/bin/python -c 'import torch'", [])
     with_torch = (f"PYTHONPATH={PRETEND_GPU} {gpucheck} --python {torch}", [TORCH_ON_GPU, RPC])
-    row("default run with torch and one GPU, against `import torch`", "1.5x", with_torch, import_torch)
+    row("default run with torch and one GPU, against `import torch`", "1.07x", with_torch, import_torch)
     row("the same with `--gpus 0`", "", (f"{gpucheck} --python {torch} --gpus 0", [TORCH, RPC]), import_torch)
     row("node only", "0.8 s", (gpucheck, [on_gpus(1)]))
     row("the same with any option, which loads the parser", "", (f"{gpucheck} --gpus 1", [on_gpus(1)]))
-    node.equip(8, "cuDevicePrimaryCtxRetain=slow slow_ms=500")
+    if other_commit:
+        other = install(folder / "other", other_commit)
+        pair = [(f"{one} --gpus 1", [on_gpus(1)]) for one in (gpucheck, other)]
+        row(f"the same against {other_commit}", "1x", *pair)
+        row(
+            f"the default run with torch against {other_commit}",
+            "1x",
+            with_torch,
+            (with_torch[0].replace(gpucheck, other), with_torch[1]),
+        )
+    node.equip(8, "new_context=slow slow_ms=500")
     eight, one = (gpucheck, [on_gpus(8), "peer copies"]), (f"CUDA_VISIBLE_DEVICES=0 {gpucheck}", [on_gpus(1)])
-    row("8 GPUs whose contexts take 0.5 s, against one", "2x", eight, one)
+    row("8 GPUs whose contexts take 0.5 s side by side, against one", "2x", eight, one)
+    node.equip(8, "new_context=slow slow_ms=500 one_at_a_time=1")
+    row("the same with contexts made one at a time", "", eight, one)
+    node.equip(8, "cuda=12090 cc=80")
+    bare = count_contexts(node, *eight)
+    print(f"| contexts for 8 GPUs, node only | 16 | {bare} |")
+    with_nccl = {"PRETEND_TORCH": json.dumps({"python": NCCL})}
+    made = count_contexts(node, with_torch[0], [TORCH_ON_GPU, "bf16", "all-reduce"], with_nccl)
+    print(f"| further contexts for torch, its all-reduce included | 8 | {made - bare} |")
+    made = count_contexts(node, f"{gpucheck} --python {tensorflow}", [TENSORFLOW, "XLA compiles"])
+    print(f"| further contexts for TensorFlow, its XLA compile included | 8 | {made - bare} |")
     node.equip(1, "cuda=12090")
     venv.create(folder / "both", symlinks=True)
     sites = "\n".join(str(parts.site_packages(one)) for one in (tensorflow, torch))
@@ -141,4 +174,4 @@ if __name__ == "__main__":
         print(json.dumps(in_turn(*json.loads(Path(sys.argv[2]).read_text()))))
     else:
         with tempfile.TemporaryDirectory() as scratch:
-            main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 7)
+            main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 7, sys.argv[2] if sys.argv[2:] else None)

@@ -9,8 +9,8 @@ import contextlib
 import signal
 import time
 
-TICK = 0.25
-SHORTEST_STOP = 2.0
+_TICK = 0.25
+_SHORTEST_STOP = 2.0
 STARTED = time.monotonic()  # when gpucheck began to load
 
 _last_reading = STARTED
@@ -24,8 +24,8 @@ def now() -> float:
     with _lock:
         reading = time.monotonic()
         gap, _last_reading = reading - _last_reading, reading
-        if gap > SHORTEST_STOP:
-            _stopped += gap - TICK
+        if gap > _SHORTEST_STOP:
+            _stopped += gap - _TICK
         return reading - _stopped
 
 
@@ -35,7 +35,7 @@ def keep_ticking() -> None:
     def tick() -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         while True:
-            time.sleep(TICK)
+            time.sleep(_TICK)
             now()
 
     with contextlib.suppress(RuntimeError):  # no more threads are allowed
@@ -50,4 +50,4 @@ def stopped_seconds() -> float:
 
 def next_wait(deadline: float) -> float:
     """How long to wait before reading the clock again. It is 0 once the deadline has passed."""
-    return max(0.0, min(TICK, deadline - now()))
+    return max(0.0, min(_TICK, deadline - now()))

@@ -8,12 +8,12 @@ import traceback
 from gpucheck import clock
 from gpucheck.wording import escape_control_chars
 
-TRACING = os.environ.get("GPUCHECK_DEBUG", "").lower() not in ("", "0", "false", "no", "off")
+_TRACING = os.environ.get("GPUCHECK_DEBUG", "").lower() not in ("", "0", "false", "no", "off")
 
 
 def trace(message: str) -> None:
     """Under GPUCHECK_DEBUG, write one line to standard error, with the seconds since gpucheck started."""
-    if TRACING:
+    if _TRACING:
         line = f"gpucheck: debug {time.monotonic() - clock.STARTED:7.3f} {escape_control_chars(message)}\n"
         with contextlib.suppress(OSError):
             os.write(2, line.encode("utf-8", "replace"))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 # C0 and C1 controls, Unicode's line breaks and direction overrides, and lone surrogates.
-UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def count(number: int, noun: str) -> str:
@@ -29,7 +29,7 @@ def size(number_of_bytes: int) -> str:
 
 def escape_control_chars(text: str) -> str:
     """One line that cannot steer a terminal."""
-    return UNPRINTABLE.sub(lambda match: " " if match.group() in "\t\r\n" else ascii(match.group())[1:-1], text)
+    return _UNPRINTABLE.sub(lambda match: " " if match.group() in "\t\r\n" else ascii(match.group())[1:-1], text)
 
 
 def quote(word: str) -> str:

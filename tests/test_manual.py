@@ -1,5 +1,7 @@
 import json
 import re
+import sys
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -39,3 +41,19 @@ def test_each_kind_of_report_fits_the_schema_and_a_wrong_one_does_not(node):
         report = json.loads((node.folder / f"work/{name}.json").read_text())
         validator.validate(report)
         assert (report["kind"], validator.is_valid(report | {"verdict": "fine"})) == (kind, False)
+
+
+def test_the_worked_example_is_the_real_source():
+    root = Path(__file__).parents[1]
+    shown = re.findall(r"```python\n(.*?)```", (root / "docs/extending.md").read_text(), re.DOTALL)
+    assert shown == [
+        (root / name).read_text() for name in ("probes/nvidia/power.py", "gpucheck/domains/gpu/power_checks.py")
+    ]
+
+
+def test_a_saved_report_can_be_judged_again_as_the_manual_shows(node):
+    (code,) = re.findall(
+        r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/debugging.md").read_text(), re.DOTALL
+    )
+    node.equip(1, "uncorrected=3").check("--save", "report.json")
+    assert node.execute(sys.executable, "-c", code).stdout.startswith("fail The GPU's memory has had errors")

@@ -7,54 +7,54 @@ from gpucheck import hostlist
 from gpucheck.bundle.addresses import ADDRESS, is_address
 from gpucheck.schedulers.slurm import BEFORE_FAILED_HOSTS, BEFORE_HOSTS, BEFORE_USER
 
-NAME, HOSTS = r"[A-Za-z_][\w.-]{0,40}\w", r"[A-Za-z](?:[\w.,-]|\[[0-9,-]+\]){0,400}"
-HOMES = r"(?:/(?:home\d*|homes|users?|Users|l?scratch\d*)|(?<![\w.])/u)/(?:(?:home|users?|[a-z])/){0,2}"
-TOP_LEVEL = (
+_NAME, _HOSTS = r"[A-Za-z_][\w.-]{0,40}\w", r"[A-Za-z](?:[\w.,-]|\[[0-9,-]+\]){0,400}"
+_HOMES = r"(?:/(?:home\d*|homes|users?|Users|l?scratch\d*)|(?<![\w.])/u)/(?:(?:home|users?|[a-z])/){0,2}"
+_TOP_LEVEL = (
     "edu|gov|mil|org|com|net|io|ai|cloud|local|localdomain|internal|cluster|lan|eu|uk|de|fr|ch|nl|se|fi|ca|au|jp|cn"
 )
-DOMAIN_NAME = rf"(?<![\w.-])(?!self\.)(?:[a-z0-9-]{{1,63}}\.){{2,8}}(?:{TOP_LEVEL})(?![\w(-]|\.\w)"
-ITS_DOMAIN = r"(?:(?:\.[A-Za-z][A-Za-z0-9-]*){2,})?"
-EMAIL = r"(?<![\w.+-])[\w.+-]{1,64}@(?:[A-Za-z][\w-]*\.)+[A-Za-z]{2,}\b"
-PUBLIC_SITE = re.compile(
+_DOMAIN_NAME = rf"(?<![\w.-])(?!self\.)(?:[a-z0-9-]{{1,63}}\.){{2,8}}(?:{_TOP_LEVEL})(?![\w(-]|\.\w)"
+_ITS_DOMAIN = r"(?:(?:\.[A-Za-z][A-Za-z0-9-]*){2,})?"
+_EMAIL = r"(?<![\w.+-])[\w.+-]{1,64}@(?:[A-Za-z][\w-]*\.)+[A-Za-z]{2,}\b"
+_PUBLIC_SITE = re.compile(
     r"(?:^|\.)(?:(?:pytorch|python|pypi|pythonhosted|tensorflow|anaconda|numpy|gnu|open-mpi|kernel)\.org|jax\.dev"
     r"|(?:nvidia|github|githubusercontent|schedmd|anaconda|google)\.com|huggingface\.co|(?:readthedocs|docker|nvcr)\.io"
     r"|wandb\.ai)$"
 )
 # Where a name of each kind stands. One that is found once is replaced everywhere.
-MENTIONS = {
+_MENTIONS = {
     "user": (
-        rf"{HOMES}({NAME})",
-        rf"[Ll]ogged in as:? ({NAME})",
-        rf"\[({NAME})@\d{{4}}-",  # who drained a node
-        rf"\b(?:UserId|GroupId|Account|USER|LOGNAME)=({NAME})",
-        rf"(?:--account[= ]|{BEFORE_USER})({NAME})",
-        rf"(?<![\w./-])({NAME})@[A-Za-z][\w-]*[\w.-]*[:\s\]]",
+        rf"{_HOMES}({_NAME})",
+        rf"[Ll]ogged in as:? ({_NAME})",
+        rf"\[({_NAME})@\d{{4}}-",  # who drained a node
+        rf"\b(?:UserId|GroupId|Account|USER|LOGNAME)=({_NAME})",
+        rf"(?:--account[= ]|{BEFORE_USER})({_NAME})",
+        rf"(?<![\w./-])({_NAME})@[A-Za-z][\w-]*[\w.-]*[:\s\]]",
     ),
     "host": (
-        rf"(?:Node(?:List|Name|Addr|HostName)|BatchHost|AllocNode:Sid|NODELIST|MASTER_ADDR|HOSTNAME)=[\"']?({HOSTS})",
-        rf"(?:--(?:nodelist|exclude|master[-_]addr|rdzv[-_]endpoint)[= ]|{BEFORE_HOSTS})[\"']?({HOSTS})",
-        rf"(?<![\w.-])({NAME}):\d+:\d+ \[\d+\]",  # NCCL
-        rf"(?:{BEFORE_FAILED_HOSTS})({HOSTS}): (?:tasks? \d|error)",
-        rf"\*\*\* (?:JOB|STEP) \S+ ON ({NAME})",
-        rf"(?m)(?:^|\s)(?:[Hh]ost(?:name)?|Local host) *[:=] *['\"]?({NAME})['\"]?(?:$|,)",
-        rf"(?<![\w.-])\[({NAME}):\d{{3,7}}\]",  # Open MPI
-        rf"(?:connect to|[Cc]onnection to|listen on|addresses of) [\[(]?({NAME})\]?(?::|, |<)\d+",
-        rf"\b[a-z]+://(?:[^\s/]*@)?({NAME})",
-        rf"(?<![\w./-])(?:{NAME})@([A-Za-z][\w.-]*\w)[:\s\]]",
-        f"({DOMAIN_NAME})",
+        rf"(?:Node(?:List|Name|Addr|HostName)|BatchHost|AllocNode:Sid|NODELIST|MASTER_ADDR|HOSTNAME)=[\"']?({_HOSTS})",
+        rf"(?:--(?:nodelist|exclude|master[-_]addr|rdzv[-_]endpoint)[= ]|{BEFORE_HOSTS})[\"']?({_HOSTS})",
+        rf"(?<![\w.-])({_NAME}):\d+:\d+ \[\d+\]",  # NCCL
+        rf"(?:{BEFORE_FAILED_HOSTS})({_HOSTS}): (?:tasks? \d|error)",
+        rf"\*\*\* (?:JOB|STEP) \S+ ON ({_NAME})",
+        rf"(?m)(?:^|\s)(?:[Hh]ost(?:name)?|Local host) *[:=] *['\"]?({_NAME})['\"]?(?:$|,)",
+        rf"(?<![\w.-])\[({_NAME}):\d{{3,7}}\]",  # Open MPI
+        rf"(?:connect to|[Cc]onnection to|listen on|addresses of) [\[(]?({_NAME})\]?(?::|, |<)\d+",
+        rf"\b[a-z]+://(?:[^\s/]*@)?({_NAME})",
+        rf"(?<![\w./-])(?:{_NAME})@([A-Za-z][\w.-]*\w)[:\s\]]",
+        f"({_DOMAIN_NAME})",
         r"(?<![\w.-])((?:node|gpu|cn|nid|dgx|login)[a-z]{0,4}-?\d{2,}(?:-\d+)*|ip(?:-\d{1,3}){4})(?![A-Za-z0-9])",
     ),
     "serial": (r"(?i)\b(?:serial(?:[ _]number)?|GPU PDI)\"? *[:=] *\"?(\w{6,})",),
 }
-ORDINARY = {"root", "user", "admin", "test", "ubuntu", "debian", "users", "default", "general", "main", "data", "node"}
-ORDINARY |= {"tmp", "env", "envs", "local", "cache", "datasets", "models", "project", "projects", "shared", "logs"}
-NO_NAME = {"localhost", "localhost.localdomain", "None", "null", "unknown"}
+_ORDINARY = {"root", "user", "admin", "test", "ubuntu", "debian", "users", "default", "general", "main", "data", "node"}
+_ORDINARY |= {"tmp", "env", "envs", "local", "cache", "datasets", "models", "project", "projects", "shared", "logs"}
+_NO_NAME = {"localhost", "localhost.localdomain", "None", "null", "unknown"}
 
 
 class Aliases:
     def __init__(self, vocabulary: set[str]) -> None:
         """A name that is also a word of `vocabulary` is replaced only where it stands as a name."""
-        self.ordinary = vocabulary | ORDINARY
+        self.ordinary = vocabulary | _ORDINARY
         self.kinds: dict[str, str] = {}
         self.homes: dict[str, str] = {}
         self.given: dict[str, dict[str, str]] = {}
@@ -66,7 +66,7 @@ class Aliases:
 
     def add(self, kind: str, names: Iterable[str | None]) -> None:
         for name in filter(None, names):
-            if name in NO_NAME or PUBLIC_SITE.search(name) or name in self.kinds:
+            if name in _NO_NAME or _PUBLIC_SITE.search(name) or name in self.kinds:
                 continue
             if kind == "host" and re.fullmatch(ADDRESS, name):
                 self.kinds[name] = "address"
@@ -82,7 +82,7 @@ class Aliases:
             self.homes[path.rstrip("/")] = user
 
     def learn(self, text: str) -> None:
-        for kind, patterns in MENTIONS.items():
+        for kind, patterns in _MENTIONS.items():
             for found in (found for pattern in patterns for found in re.findall(pattern, text)):
                 self.add(kind, hostlist.expand(found.rstrip(".")) if kind == "host" else [found])
         pinned = set(re.findall(r"\w==([\d.]+)", text))
@@ -107,8 +107,8 @@ class Aliases:
             others = [re.escape(name) for name, kind in names.items() if kind in ("user", "serial")]
             self._pattern = re.compile(
                 rf"(?<![\w.])(?P<home>{either(map(re.escape, self.homes))})(?![\w.-]*\w)"
-                rf"|(?P<email>{EMAIL})|(?P<address>{ADDRESS})|(?:(?<![A-Za-z0-9])|(?<= -u))(?:"
-                rf"(?P<host>{either([*siblings, *map(re.escape, hosts)])}){ITS_DOMAIN}"
+                rf"|(?P<email>{_EMAIL})|(?P<address>{ADDRESS})|(?:(?<![A-Za-z0-9])|(?<= -u))(?:"
+                rf"(?P<host>{either([*siblings, *map(re.escape, hosts)])}){_ITS_DOMAIN}"
                 rf"|(?P<other>{either(others)}))(?![A-Za-z0-9])"
             )
         return self._pattern
@@ -118,7 +118,7 @@ class Aliases:
         if match["home"]:
             return f"/home/{self.alias('user', self.homes[found])}"
         if match["email"]:
-            return found if PUBLIC_SITE.search(found.partition("@")[2]) else self.alias("email", found)
+            return found if _PUBLIC_SITE.search(found.partition("@")[2]) else self.alias("email", found)
         if match["address"]:
             return self.alias("address", found) if found in self.kinds else found
         if match["host"]:
@@ -136,6 +136,6 @@ class Aliases:
             return match[0][:start] + self.name(name) + match[0][end:] if ordinary else match[0]
 
         text = self.pattern().sub(self.replacement, text)
-        for pattern in (*MENTIONS["user"], *MENTIONS["host"]):
+        for pattern in (*_MENTIONS["user"], *_MENTIONS["host"]):
             text = re.sub(pattern, where_it_stands, text)
         return re.sub(r"\b((?:User|Group)Id=[^\s(]+)\(\d+\)", r"\1", text)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from gpucheck.bundle.cluster_subset import put_together
+from gpucheck.domains.saved_facts import facts_of
 from gpucheck.report import cluster_digest, digest
 from gpucheck.report.model import ClusterReport, Finding, LogFinding, LogReport, Report, Status
 from gpucheck.schedulers.slurm.records import SlurmJob
@@ -69,7 +70,7 @@ class Problem:
 
 
 def problems_of(case: Case) -> list[Problem]:
-    """The one that leads the ticket comes first: failures, then certain causes, then what only staff can mend."""
+    """The case's problems in the ticket's order: failures, then certain causes, then what only staff can mend."""
     logged = [one for one in (case.diagnosis.findings if case.diagnosis else []) if one.status in PROBLEMS]
     found = [Problem(finding, [], finding.quote or finding.evidence) for finding in logged]
     if cluster := case.whole_cluster:
@@ -85,3 +86,10 @@ def problems_of(case: Case) -> list[Problem]:
         return PROBLEMS.index(finding.status), after_the_root, problem.uncertain, finding.owner != "site", elsewhere
 
     return sorted(found, key=weight)
+
+
+def recorded_boards(report: Report | None) -> list[Board]:
+    """Every GPU that NVML listed, the job's or not."""
+    facts = facts_of(report)
+    listed = [(gpu.identity.value, gpu.serial.value) for gpu in facts.nvml_gpus] if facts else []
+    return [Board(identity.uuid, identity.name, serial) for identity, serial in listed if identity]

@@ -6,20 +6,20 @@ from msgspec.structs import replace
 from gpucheck.report import cluster_digest, files
 from gpucheck.report.model import ClusterReport, NodeReport, Report
 
-MOST_NODES = 8
+_MOST_NODES = 8
 
 
 def nodes_in_trouble(report: ClusterReport) -> list[str]:
-    """The worst first, and of those the ones that staff must mend."""
+    """Up to eight nodes that did not pass: the worst first, and of those the ones that staff must mend."""
     statuses = cluster_digest.node_statuses(report)
     order = sorted(
         statuses, key=lambda node: (cluster_digest.SEVERITY_ORDER[statuses[node]], node not in report.exclude)
     )
-    return [node for node in order if statuses[node] != "pass"][:MOST_NODES]
+    return [node for node in order if statuses[node] != "pass"][:_MOST_NODES]
 
 
-def in_brief(node: NodeReport) -> Report:
-    """Its problems, and what gives each group its mark: redacting a thousand whole reports would take minutes."""
+def _in_brief(node: NodeReport) -> Report:
+    """A node's problems, and what gives each group its mark. Redacting a thousand whole reports would be slow."""
     kept = {}
     for number, one in enumerate(node.findings):
         is_problem = one.status in cluster_digest.PROBLEMS
@@ -28,11 +28,11 @@ def in_brief(node: NodeReport) -> Report:
 
 
 def taken_apart(report: ClusterReport) -> tuple[ClusterReport, list[Report]]:
-    """As plain data, each node under the name that Slurm has for it."""
+    """The report without its nodes, and the nodes as plain data, each under the name that the scheduler uses."""
     statuses = cluster_digest.node_statuses(report)
     whole = {*nodes_in_trouble(report), next((node for node in statuses if statuses[node] == "pass"), None)}
     nodes = [
-        replace(files.with_decoded_facts(node) if name in whole else in_brief(node), host=name)
+        replace(files.with_decoded_facts(node) if name in whole else _in_brief(node), host=name)
         for name, node in report.nodes.items()
     ]
     return replace(report, nodes={}), nodes

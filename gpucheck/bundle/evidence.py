@@ -8,11 +8,11 @@ from typing import Any
 
 from gpucheck import clock, hostlist
 from gpucheck.bundle import archive
-from gpucheck.bundle.case import PROBLEMS, Board, Case
-from gpucheck.bundle.recorded import facts_of, recorded_boards
+from gpucheck.bundle.case import PROBLEMS, Board, Case, recorded_boards
 from gpucheck.bundle.sources import is_here
 from gpucheck.domains.facts import Facts
 from gpucheck.domains.python.choose import choose_target, command_for
+from gpucheck.domains.saved_facts import facts_of
 from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.engine.steps import NOT_RUN, Step, Task
 from gpucheck.process.commands import Output, run_all
@@ -22,24 +22,24 @@ from gpucheck.schedulers.current import RECORDED
 from gpucheck.schedulers.slurm.records import JOB_FILE, evidence_commands
 from gpucheck.wording import escape_control_chars
 
-MOST_NODES, KERNEL_LINES = 8, 200
-SMI, KERNEL, MODULES = "nvidia-smi.txt", "kernel-messages.txt", "kernel-modules.txt"
-ON_THE_NODE = {
-    SMI: ["nvidia-smi", "-q"],
+_MOST_NODES, _KERNEL_LINES = 8, 200
+_SMI, _KERNEL, _MODULES = "nvidia-smi.txt", "kernel-messages.txt", "kernel-modules.txt"
+_ON_THE_NODE = {
+    _SMI: ["nvidia-smi", "-q"],
     "topology.txt": ["nvidia-smi", "topo", "-m"],
-    KERNEL: ["dmesg", "--ctime"],
-    MODULES: ["cat", "/proc/modules"],
+    _KERNEL: ["dmesg", "--ctime"],
+    _MODULES: ["cat", "/proc/modules"],
     "system.txt": ["uname", "-srvm"],
 }
-IN_THE_JOB = {"limits.txt": ["cat", "/proc/self/limits"]}
+_IN_THE_JOB = {"limits.txt": ["cat", "/proc/self/limits"]}
 # Whole names only: a prefix such as SLURM_ would let SLURM_JWT in.
-ALSO_RECORDED = re.compile(
+_ALSO_RECORDED = re.compile(
     r"PATH|VIRTUAL_ENV|PYTHONHOME|TMPDIR|LOCAL_RANK|NVIDIA_DRIVER_CAPABILITIES|CUDA_MODULE_LOADING"
     r"|CUBLAS_WORKSPACE_CONFIG|PYTORCH_(CUDA_)?ALLOC_CONF|TORCH_CUDA_ARCH_LIST"
     + "".join(f"|{one.placement_variables}|{one.request_variables}" for one in SCHEDULERS)
 )
-NVIDIA_MESSAGE = re.compile(r"NVRM|nvidia|\bXid\b|nvswitch|nvlink|nouveau", re.IGNORECASE)
-GPU_MODULE = re.compile(r"nvidia|nouveau|nv_|gdrdrv|amdgpu|mlx|ib_|rdma")
+_NVIDIA_MESSAGE = re.compile(r"NVRM|nvidia|\bXid\b|nvswitch|nvlink|nouveau", re.IGNORECASE)
+_GPU_MODULE = re.compile(r"nvidia|nouveau|nv_|gdrdrv|amdgpu|mlx|ib_|rdma")
 
 
 class Inventory(Task):
@@ -49,55 +49,57 @@ class Inventory(Task):
 _LIST_PACKAGES = ProbeSpec("environment.inventory:packages", Inventory)
 
 
-def without_process_names(text: str) -> str:
+def _without_process_names(text: str) -> str:
     """A process's name can be its whole command line, and nvidia-smi lists everybody's."""
     return re.sub(r"(?m)^( {8,}(?:Process )?Name +: ).*", r"\1(left out)", text)
 
 
-def nvidia_messages(text: str) -> str:
-    lines = [re.sub(r"\b(name=)[^,]*", r"\1(left out)", one) for one in filter(NVIDIA_MESSAGE.search, text.split("\n"))]
-    return "\n".join(lines[-KERNEL_LINES:] or ["(the kernel's log has no NVIDIA message)"]) + "\n"
+def _nvidia_messages(text: str) -> str:
+    lines = [
+        re.sub(r"\b(name=)[^,]*", r"\1(left out)", one) for one in filter(_NVIDIA_MESSAGE.search, text.split("\n"))
+    ]
+    return "\n".join(lines[-_KERNEL_LINES:] or ["(the kernel's log has no NVIDIA message)"]) + "\n"
 
 
-def gpu_modules(text: str) -> str:
-    lines = [" ".join(line.split()[:4]) for line in text.splitlines() if GPU_MODULE.match(line)]
+def _gpu_modules(text: str) -> str:
+    lines = [" ".join(line.split()[:4]) for line in text.splitlines() if _GPU_MODULE.match(line)]
     return "\n".join(lines or ["(no GPU or InfiniBand module is loaded)"]) + "\n"
 
 
-def without_others_arguments(text: str, user: str | None) -> str:
+def _without_others_arguments(text: str, user: str | None) -> str:
     return text if f"UserId={user}(" in text else re.sub(r"(?m)^(\s*(?:Command|SubmitLine)=\S*) .*", r"\1", text)
 
 
-def commands_for(case: Case) -> dict[str, list[str]]:
+def _commands_for(case: Case) -> dict[str, list[str]]:
     commands = {}
-    for wanted, applies in ((ON_THE_NODE, case.live or is_here(case.nodes[:1])), (IN_THE_JOB, case.live)):
+    for wanted, applies in ((_ON_THE_NODE, case.live or is_here(case.nodes[:1])), (_IN_THE_JOB, case.live)):
         if applies:
             commands.update(wanted)
         else:
             case.missing.update(dict.fromkeys(wanted, "only a bundle written inside a job on the node has it"))
     # A name may come from a log, and must not pass for an option.
-    nodes = [hostlist.short(node) for node in case.nodes[:MOST_NODES] if re.fullmatch(r"\w[\w.-]*", node)]
+    nodes = [hostlist.short(node) for node in case.nodes[:_MOST_NODES] if re.fullmatch(r"\w[\w.-]*", node)]
     return commands | evidence_commands(case.job, nodes)
 
 
-def attach_output(case: Case, name: str, command: list[str], output: Output) -> None:
+def _attach_output(case: Case, name: str, command: list[str], output: Output) -> None:
     if output.problem and not output.text.strip():
         case.missing[name] = output.problem
         return
     filters: dict[str, Callable[[str], str]] = {
-        KERNEL: nvidia_messages,
-        MODULES: gpu_modules,
-        JOB_FILE: lambda text: without_others_arguments(text, case.user),
+        _KERNEL: _nvidia_messages,
+        _MODULES: _gpu_modules,
+        JOB_FILE: lambda text: _without_others_arguments(text, case.user),
     }
-    text = filters.get(name, without_process_names)(output.text)
-    about = " ".join(command) + (", filtered" if name in (KERNEL, MODULES) else "")
+    text = filters.get(name, _without_process_names)(output.text)
+    about = " ".join(command) + (", filtered" if name in (_KERNEL, _MODULES) else "")
     # What a failing nvidia-smi says is evidence in itself.
     case.attach(name, f"{about} ({output.problem})" if output.problem else about, text + output.errors)
 
 
 def boards_of(case: Case) -> list[Board]:
     """The job's GPUs or, where CUDA did not start, all that the node lists."""
-    smi, listed = next((one.text for one in case.attachments if one.name == SMI), ""), {}
+    smi, listed = next((one.text for one in case.attachments if one.name == _SMI), ""), {}
     for section in re.split(r"(?m)^GPU [0-9A-Fa-f]{4,8}:", smi)[1:]:
         fields = dict(reversed(re.findall(r"(?m)^ +(Product Name|Serial Number|GPU UUID) +: (.*\S)", section)))
         if uuid := fields.get("GPU UUID"):
@@ -119,17 +121,17 @@ def affected_boards(case: Case) -> list[Board]:
     return boards
 
 
-def printed_by_probes(facts: Any, path: str = "") -> Iterator[str]:
+def _printed_by_probes(facts: Any, path: str = "") -> Iterator[str]:
     for key, value in facts.items() if isinstance(facts, dict) else enumerate(facts):
         if key == "log" and value and isinstance(value, list):
             yield "\n".join([f"--- {path.strip('.')} ---", *map(str, value), ""])
         elif isinstance(value, dict | list):
-            yield from printed_by_probes(value, f"{path}.{key}")
+            yield from _printed_by_probes(value, f"{path}.{key}")
 
 
-def attach_variables(case: Case, facts: Facts | None) -> None:
+def _attach_variables(case: Case, facts: Facts | None) -> None:
     if case.live:
-        variables = {k: v for k, v in os.environ.items() if RECORDED.fullmatch(k) or ALSO_RECORDED.fullmatch(k)}
+        variables = {k: v for k, v in os.environ.items() if RECORDED.fullmatch(k) or _ALSO_RECORDED.fullmatch(k)}
         lines = (f"{name}={escape_control_chars(value)}\n" for name, value in sorted(variables.items()))
         case.attach(archive.VARIABLES, "environment variables on the allow-list", "".join(lines))
     elif facts:
@@ -149,7 +151,7 @@ async def list_packages(python: list[str] | None, prefix: str | None, seconds: f
         await probe.close()
 
 
-def attach_packages(case: Case, facts: Facts | None, requested: str | None, seconds: float) -> None:
+def _attach_packages(case: Case, facts: Facts | None, requested: str | None, seconds: float) -> None:
     environment = facts.target.survey.environment.value if facts else None
     python, prefix = None, None
     if facts and case.live:
@@ -171,11 +173,11 @@ def attach_packages(case: Case, facts: Facts | None, requested: str | None, seco
 
 
 def attach_machine(case: Case, facts: Facts | None, python: str | None, seconds: float) -> None:
-    commands = commands_for(case)
-    attach_variables(case, facts)
-    attach_packages(case, facts, python, seconds / 2)
+    commands = _commands_for(case)
+    _attach_variables(case, facts)
+    _attach_packages(case, facts, python, seconds / 2)
     for name, output in run_all(commands, seconds / 2).items():
-        attach_output(case, name, commands[name], output)
+        _attach_output(case, name, commands[name], output)
 
 
 def gather(case: Case, python: str | None, seconds: float) -> None:
@@ -184,7 +186,7 @@ def gather(case: Case, python: str | None, seconds: float) -> None:
         case.attach("batch-script.sh", f"the batch script, from {case.job.script_source}", case.job.script)
     else:
         case.missing["batch-script.sh"] = "Slurm has no copy, and no file was found" if case.job else "no job is known"
-    if printed := "\n".join(printed_by_probes(case.report.facts if case.report else {})):
+    if printed := "\n".join(_printed_by_probes(case.report.facts if case.report else {})):
         case.attach("probes-stderr.txt", "what the probes printed", printed)
     attach_machine(case, facts, python, seconds)
     case.boards = boards_of(case) + affected_boards(case)

@@ -21,7 +21,7 @@ from gpucheck.schedulers.current import read_job
 EVIDENCE_SECONDS = 30.0
 
 
-def save(case: Case, folder: str) -> str:
+def _save(case: Case, folder: str) -> str:
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
@@ -33,14 +33,14 @@ def save(case: Case, folder: str) -> str:
 
 
 def write_bundle(report: Report, folder: str) -> str:
-    """`report` was made just now, in this environment. Returns the bundle's path."""
+    """Bundle a report that was made just now, in this environment, and return the path."""
     case = open_case([], None, None, lambda: report)
     evidence.gather(case, None, EVIDENCE_SECONDS)
-    return save(case, folder)
+    return _save(case, folder)
 
 
 def evidence_of_this_node(request: Request) -> Case:
-    """For a cluster's bundle. The secrets go here, since only this node knows its own variables."""
+    """This node's part of a cluster's bundle. Secrets are removed here, where the node's variables are known."""
     case = new_case()
     case.live = True
     facts = Facts(VERSION, read_job(os.environ, request.gpus, []), target_for(request))
@@ -49,7 +49,7 @@ def evidence_of_this_node(request: Request) -> Case:
 
 
 def write_cluster_bundle(report: ClusterReport, gathered: Mapping[str, Case], folder: str) -> str:
-    """The worst node's evidence is where a node's own bundle has it, and the others' is under nodes/."""
+    """Bundle a cluster's report. The worst node's evidence goes at the top, and the others' under nodes/."""
     case = new_case()
     take_report(case, report)
     find_reports_job(case)
@@ -66,4 +66,4 @@ def write_cluster_bundle(report: ClusterReport, gathered: Mapping[str, Case], fo
         case.missing = {name: why for name, why in case.missing.items() if name not in names}
         case.missing |= {prefix + name: why for name, why in found.missing.items()}
     case.boards = evidence.boards_of(case) + evidence.affected_boards(case)
-    return save(case, folder)
+    return _save(case, folder)

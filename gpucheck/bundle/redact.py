@@ -10,8 +10,7 @@ from typing import Any
 import msgspec
 
 from gpucheck.bundle.aliases import Aliases
-from gpucheck.bundle.case import Case
-from gpucheck.bundle.recorded import recorded_boards
+from gpucheck.bundle.case import Case, recorded_boards
 from gpucheck.bundle.secrets import REMOVED, Secrets, is_secret_name
 from gpucheck.domains.catalogue import CHECKS
 from gpucheck.explain.catalogue import signatures

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpucheck.bundle.case import Case, problems_of
-from gpucheck.bundle.recorded import facts_of
 from gpucheck.bundle.splice import splice
 from gpucheck.domains.catalogue import CHECKS
 from gpucheck.domains.driver.probes import CUDA_START, NVML
 from gpucheck.domains.facts import VERSION, Facts
 from gpucheck.domains.python.facts import Target
+from gpucheck.domains.saved_facts import facts_of
 from gpucheck.domains.torch.probes import COUNT_AMD_GPUS
 from gpucheck.engine.check import Check
 from gpucheck.engine.probe_spec import AnyProbe, Arguments
@@ -29,7 +29,8 @@ class Script:
     seen_failing: bool  # otherwise it is the probe nearest to the log's error, or the basic one
 
 
-def check_to_repeat(case: Case) -> tuple[str, str | None, bool]:
+def _check_to_repeat(case: Case) -> tuple[str, str | None, bool]:
+    """A check or group, the GPU, and whether it was seen to fail rather than suggested by a log."""
     problems = problems_of(case)
     lead = problems[0].finding.status if problems else None
     for finding in (problem.finding for problem in problems if problem.finding.status == lead):
@@ -97,7 +98,7 @@ def _main_code(specs: list[AnyProbe], facts: Facts) -> str:
 
 
 def write_script(case: Case) -> Script:
-    check_id, subject, seen_failing = check_to_repeat(case)
+    check_id, subject, seen_failing = _check_to_repeat(case)
     facts = facts_of(case.report) or Facts(VERSION, Job(1), Target("", "own"))
     specs = list(_check_named(check_id).probes_to_reproduce(facts) or [CUDA_START])
     code = splice(_main_code(specs, facts))

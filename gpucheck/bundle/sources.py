@@ -12,7 +12,7 @@ from datetime import datetime, timezone
 from gpucheck import hostlist
 from gpucheck.bundle import archive, cluster_subset, excerpts
 from gpucheck.bundle.case import Case
-from gpucheck.bundle.recorded import facts_of
+from gpucheck.domains.saved_facts import facts_of
 from gpucheck.errors import UsageError
 from gpucheck.explain.diagnose import explain_logs
 from gpucheck.report import files
@@ -20,7 +20,7 @@ from gpucheck.report.model import ClusterReport, Report
 from gpucheck.schedulers.current import node_name
 from gpucheck.schedulers.slurm.records import JOB_ID, SECONDS, SlurmJob, lookup_job, nodes_if_current
 
-MOST_CANDIDATES = 200
+_MOST_CANDIDATES = 200
 
 
 def is_here(nodes: list[str]) -> bool:
@@ -28,11 +28,11 @@ def is_here(nodes: list[str]) -> bool:
     return any(hostlist.short(node) in own for node in nodes)
 
 
-def ran_in(report: Report | ClusterReport, job: SlurmJob) -> bool:
+def _ran_in(report: Report | ClusterReport, job: SlurmJob) -> bool:
     return report.job is not None and report.job in (job.id, job.raw_id)
 
 
-def saved_by(job: SlurmJob) -> tuple[str, Report | ClusterReport] | None:
+def _saved_by(job: SlurmJob) -> tuple[str, Report | ClusterReport] | None:
     """A report that this very job saved, the worst one if each node did."""
     saves = re.findall(r"""(?:--save[= ]|GPUCHECK_SAVE=)\s*["']?([^\s"';]+)""", job.script or "")
     patterns = [re.sub(r"\$(?:\{[^}]*\}|\([^)]*\)|\w+)", "*", save.replace("$HOME", "~")) for save in saves]
@@ -40,10 +40,10 @@ def saved_by(job: SlurmJob) -> tuple[str, Report | ClusterReport] | None:
     folder, found = glob.escape(job.work_dir or ""), []
     for pattern in patterns:
         paths = glob.glob(os.path.join(folder, os.path.expanduser(pattern)))
-        for path in filter(os.path.isfile, sorted(paths, reverse=True)[:MOST_CANDIDATES]):
+        for path in filter(os.path.isfile, sorted(paths, reverse=True)[:_MOST_CANDIDATES]):
             with contextlib.suppress(UsageError):
                 report = files.load(path)
-                if isinstance(report, Report | ClusterReport) and ran_in(report, job):
+                if isinstance(report, Report | ClusterReport) and _ran_in(report, job):
                     found.append((path, report))
     return min(found, key=lambda one: ("fail", "undecided", "warn", "pass").index(one[1].verdict), default=None)
 
@@ -60,7 +60,7 @@ def take_report(case: Case, report: Report | ClusterReport | None) -> None:
         case.report.job, case.report.support = report.job, report.support
 
 
-def find_job(case: Case, job_id: str | None, has_more: bool, seconds: float) -> None:
+def _find_job(case: Case, job_id: str | None, has_more: bool, seconds: float) -> None:
     if job_id is None:
         return
     try:
@@ -82,7 +82,7 @@ def find_reports_job(case: Case, seconds: float = SECONDS) -> None:
             case.job = job
 
 
-def is_login_node(report: Report) -> bool:
+def _is_login_node(report: Report) -> bool:
     """Whether the check failed on a machine with no sign of a GPU, where no scheduler had granted one."""
     facts = facts_of(report)
     if not (facts and facts.job.gpus and report.verdict == "fail") or facts.job.granted_gpus:
@@ -93,7 +93,7 @@ def is_login_node(report: Report) -> bool:
     return not (node.nvidia_gpus or node.has_amd_gpu or node.module_version or facts.nvml.init.ok or facts.cuda.init.ok)
 
 
-def check_here(case: Case, check: Callable[[], Report], has_logs: bool) -> None:
+def _check_here(case: Case, check: Callable[[], Report], has_logs: bool) -> None:
     try:
         report = check()
     except UsageError:
@@ -102,11 +102,11 @@ def check_here(case: Case, check: Callable[[], Report], has_logs: bool) -> None:
         case.missing["a check of the node"] = f"gpucheck broke: {error!r}"
         case.live, case.nodes = True, [socket.gethostname()]
         return
-    if not (has_logs and is_login_node(report)):
+    if not (has_logs and _is_login_node(report)):
         case.report, case.live = report, True
 
 
-def read_logs(case: Case, logs: list[str], job: SlurmJob | None) -> None:
+def _read_logs(case: Case, logs: list[str], job: SlurmJob | None) -> None:
     with excerpts.rereadable(logs) as paths:
         case.diagnosis = explain_logs(list(paths), job)
         excerpts.attach(case, paths)
@@ -140,22 +140,22 @@ def open_case(
         opened = archive.open_saved(saved)
         case.diagnosis = opened.diagnosis
         take_report(case, opened.cluster or opened.report)
-    find_job(case, job_id, bool(logs or saved), slurm_seconds)
-    if case.job and case.report and case.report.job and not ran_in(case.report, case.job):
+    _find_job(case, job_id, bool(logs or saved), slurm_seconds)
+    if case.job and case.report and case.report.job and not _ran_in(case.report, case.job):
         case.notes.append(f"The saved report is from job {case.report.job}, not from job {case.job.id}.")
     find_reports_job(case, slurm_seconds)
 
     if logs or job_id:  # before the check, so that a mistyped name costs no wait
-        read_logs(case, logs, case.job if job_id else None)
+        _read_logs(case, logs, case.job if job_id else None)
 
     if saved is None and (case.job is None or is_here(hostlist.expand(nodes_if_current(case.job)))):
-        check_here(case, check, bool(logs))
+        _check_here(case, check, bool(logs))
         find_reports_job(case, slurm_seconds)
-    elif case.job and not case.report and (found := saved_by(case.job)):
+    elif case.job and not case.report and (found := _saved_by(case.job)):
         case.notes.append(f"The report is the one that the job saved as {found[0]}.")
         take_report(case, found[1])
     if not case.diagnosis and case.job and case.job.log_paths:
-        read_logs(case, [], case.job)
+        _read_logs(case, [], case.job)
 
     if not (case.live or case.report):
         case.notes.append("The job's node was not checked: this was written elsewhere or after the job.")

@@ -2,14 +2,16 @@
 
 import ast
 import re
+from operator import attrgetter
 
 from gpucheck.process.python import probe_sources
 
 Name = tuple[str, str]  # module, name
-REPLACED: dict[Name, Name] = {("runtime.steps", "send"): ("runtime.standalone", "send")}
+_REPLACED: dict[Name, Name] = {("runtime.steps", "send"): ("runtime.standalone", "send")}
 
 
 def bound_by(statement: ast.stmt) -> list[str]:
+    """The names that a top-level statement defines."""
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return [statement.name]
     if isinstance(statement, ast.Assign | ast.AnnAssign):
@@ -53,7 +55,7 @@ class Splicer:
         return self.modules[name]
 
     def need(self, owner: str, name: str) -> None:
-        owner, name = REPLACED.get((owner, name), (owner, name))
+        owner, name = _REPLACED.get((owner, name), (owner, name))
         module = self.module(owner)
         if name in module.borrowed:
             self.need(*module.borrowed[name])
@@ -73,16 +75,18 @@ class Splicer:
         return plain + [f"from {origin} import {', '.join(names)}" for origin, names in origins.items()]
 
     def depth(self, owner: str) -> int:
-        """A module comes after those that it imports."""
+        """How long its chain of imports is, so that a module can come after those that it imports."""
         return 1 + max((self.depth(other) for other, _ in self.module(owner).borrowed.values()), default=0)
 
     def sections(self) -> list[str]:
-        """Of two like names, the one that no other module imports gets a prefix."""
+        """The used code of each module. Of two like names, the one that no other module imports gets a prefix."""
         shared = {name for module in self.modules.values() for name in module.borrowed.values()}
         bound = [(owner, name) for owner, used in self.used.items() for one in used for name in bound_by(one)]
         sections = []
         for owner in sorted(self.used, key=lambda owner: (not owner, self.depth(owner), owner)):
-            text = "\n".join(self.modules[owner].text_of(one) for one in sorted(self.used[owner], key=line_of))
+            text = "\n".join(
+                self.modules[owner].text_of(one) for one in sorted(self.used[owner], key=attrgetter("lineno"))
+            )
             for name in {name for by, name in bound if by == owner and (by, name) not in shared}:
                 if any(other == name and by != owner for by, other in bound):
                     text = re.sub(rf"(?<![\w.\"']){name}\b", f"{owner.partition('.')[2].upper()}_{name}", text)
@@ -90,12 +94,8 @@ class Splicer:
         return sections
 
 
-def line_of(statement: ast.stmt) -> int:
-    return statement.lineno
-
-
 def splice(main: str) -> str:
-    """`main` imports from the probes as they do from each other."""
+    """Join `main` with all that it uses of the probes, which it imports as they import each other."""
     splicer = Splicer(main)
     for name in splicer.modules[""].statements:
         splicer.need("", name)

@@ -8,7 +8,7 @@ from gpucheck.bundle.reproduce import Script
 from gpucheck.domains.catalogue import CHECKS
 from gpucheck.domains.saved_facts import facts_of
 from gpucheck.report import cluster_digest, digest
-from gpucheck.report.log_text import place
+from gpucheck.report.log_view import place
 from gpucheck.report.markdown import bullets, escape, paragraph
 from gpucheck.report.model import LogFinding
 from gpucheck.schedulers.launchers import PLACEMENT_VARIABLES

@@ -11,12 +11,11 @@ from gpucheck.cli.bundle import bundle
 from gpucheck.cli.check import check, check_with_defaults
 from gpucheck.cli.checks import checks
 from gpucheck.cli.cluster import cluster, cluster_node
-from gpucheck.cli.diff import diff
 from gpucheck.cli.explain import explain
 from gpucheck.cli.plain_help import PlainCommand, PlainGroup
 from gpucheck.cli.run import RUN_SETTINGS
 from gpucheck.cli.run import run as run_command
-from gpucheck.cli.show import show
+from gpucheck.cli.saved import diff, show
 from gpucheck.debug import internal_error
 from gpucheck.errors import CannotStart, UsageError
 from gpucheck.wording import escape_control_chars

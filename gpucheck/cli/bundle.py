@@ -11,31 +11,31 @@ from gpucheck.cli import options
 from gpucheck.cli.checking import Checking, Showing, with_option_groups
 from gpucheck.errors import UsageError
 
-PANEL = "The bundle"
-EVIDENCE_SHARE, EVIDENCE_SECONDS = 0.25, 40.0  # of the timeout, and at most
-LOOKUP_SHARE, LOOKUP_SECONDS = 0.05, 15.0  # for each of two rounds of questions
+_PANEL = "The bundle"
+_EVIDENCE_SHARE, _EVIDENCE_SECONDS = 0.25, 40.0  # of the timeout, and at most
+_LOOKUP_SHARE, _LOOKUP_SECONDS = 0.05, 15.0  # for each of two rounds of questions
 
 Logs = Annotated[
     list[str] | None,
-    typer.Option("--log", metavar="FILE", help="A job's log, or a folder of them.", rich_help_panel=PANEL),
+    typer.Option("--log", metavar="FILE", help="A job's log, or a folder of them.", rich_help_panel=_PANEL),
 ]
 Job = Annotated[
     str | None,
-    typer.Option("--job", metavar="ID", help="Describe this Slurm job, not this machine.", rich_help_panel=PANEL),
+    typer.Option("--job", metavar="ID", help="Describe this Slurm job, not this machine.", rich_help_panel=_PANEL),
 ]
 From = Annotated[
     str | None,
-    typer.Option("--from", metavar="REPORT", help="Use a saved report, and check nothing.", rich_help_panel=PANEL),
+    typer.Option("--from", metavar="REPORT", help="Use a saved report, and check nothing.", rich_help_panel=_PANEL),
 ]
-Public = Annotated[bool, options.option("public", PANEL, "Also replace users, hosts, addresses, homes and serials.")]
+Public = Annotated[bool, options.option("public", _PANEL, "Also replace users, hosts, addresses, homes and serials.")]
 Destination = Annotated[
     str | None,
-    typer.Option("--output", "-o", metavar="FILE", help="Default: gpucheck-NODE-TIME.tar.gz.", rich_help_panel=PANEL),
+    typer.Option("--output", "-o", metavar="FILE", help="Default: gpucheck-NODE-TIME.tar.gz.", rich_help_panel=_PANEL),
 ]
 
 
-def default_folder() -> str:
-    """A read-only working directory must not cost the bundle."""
+def _default_folder() -> str:
+    """The first writable one of the working, home and temporary directories."""
     folders = ("", os.path.expanduser("~"), os.environ.get("TMPDIR", "/tmp"))
     return next((folder for folder in folders if os.access(folder or ".", os.W_OK)), "")
 
@@ -73,8 +73,8 @@ def bundle(
         inputs = [os.path.realpath(path) for path in (*(logs or []), saved, save) if path]
         if destination == "-" or os.path.realpath(destination) in inputs:
             raise UsageError(f"-o needs a file of its own, and '{destination}' is not one")
-    for_evidence = min(EVIDENCE_SECONDS, request.timeout * EVIDENCE_SHARE)
-    for_lookup = min(LOOKUP_SECONDS, request.timeout * LOOKUP_SHARE)
+    for_evidence = min(_EVIDENCE_SECONDS, request.timeout * _EVIDENCE_SHARE)
+    for_lookup = min(_LOOKUP_SECONDS, request.timeout * _LOOKUP_SHARE)
 
     def check() -> Report:
         with output.progress_line(verbosity >= 0) as progress:
@@ -86,7 +86,7 @@ def bundle(
     scrubbed = without_secrets(case)
     lead = next((problem.finding for problem in problems_of(scrubbed)), None)  # its commands keep the real paths
     made = assemble(with_aliases(scrubbed) if public else scrubbed, public)
-    path = destination or os.path.join(default_folder(), f"{made.name}.tar.gz")
+    path = destination or os.path.join(_default_folder(), f"{made.name}.tar.gz")
     files.write(path, archive.pack(made.name, made.members), private=True)
     if save is not None:
         files.save(made.report, save)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gpucheck.node.request import Request
 
 
-def print_version(wanted: bool) -> None:
+def _print_version(wanted: bool) -> None:
     if wanted:
         typer.echo(f"gpucheck {__version__}")
         raise typer.Exit
@@ -27,7 +27,7 @@ def check(
     showing: Showing,
     on_failure: OnFailure,
     version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=print_version, is_eager=True)
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
     ] = False,
     before_job: Annotated[bool, typer.Option("--before-job", hidden=True)] = False,  # from preflight()
 ) -> None:
@@ -36,19 +36,19 @@ def check(
     Exit status: 0 pass or warn, 1 fail, 2 bad input, 3 undecided. Every option can also be set as GPUCHECK_NAME.
     """
     if context.invoked_subcommand:
-        if any(options.typed(context, name) for name in context.params):
+        if any(options.was_typed(context, name) for name in context.params):
             raise UsageError(f"write options after the command: gpucheck {context.invoked_subcommand} --OPTION")
         return
     request = checking.request(before_job)
     chosen, verbosity = showing.validated(context, before_job=before_job)
-    raise typer.Exit(check_and_report(request, chosen, verbosity, showing.save, on_failure))
+    raise typer.Exit(_check_and_report(request, chosen, verbosity, showing.save, on_failure))
 
 
 def check_with_defaults() -> int:
-    return check_and_report(Checking().request(), options.Format.text, 0, None, OnFailure())
+    return _check_and_report(Checking().request(), options.Format.text, 0, None, OnFailure())
 
 
-def check_and_report(
+def _check_and_report(
     request: "Request", chosen: options.Format, verbosity: int, save: str | None, on_failure: OnFailure
 ) -> int:
     from gpucheck.cli import output

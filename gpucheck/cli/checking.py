@@ -68,7 +68,7 @@ class OnFailure:
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer takes only flat signatures, so each dataclass parameter is spread out for it and gathered again."""
+    """Spread each dataclass parameter into its fields for typer, which takes only flat signatures, and back."""
     declared = inspect.signature(command).parameters.values()
     groups: dict[str, Any] = {one.name: one.annotation for one in declared if is_dataclass(one.annotation)}
     flat = [one for one in declared if one.name not in groups]

@@ -29,11 +29,11 @@ def option(name: str, panel: str, description: str, *aliases: str, **settings: A
     )
 
 
-def names_option(name: str, description: str) -> Any:
+def _names_option(name: str, description: str) -> Any:
     return option(name, WHAT, description, metavar="NAMES", autocompletion=complete_check_name)
 
 
-WHAT, OUTPUT, ON_FAILURE = "What to check", "Output", "On a failure"
+WHAT, _OUTPUT, _ON_FAILURE = "What to check", "Output", "On a failure"
 
 Python = Annotated[
     str | None,
@@ -49,9 +49,9 @@ Gpus = Annotated[
         metavar="N",
     ),
 ]
-Only = Annotated[list[str] | None, names_option("only", "Run only these groups or checks, comma-separated.")]
-Skip = Annotated[list[str] | None, names_option("skip", "Leave these out.")]
-Require = Annotated[list[str] | None, names_option("require", "Fail if these cannot run or have a problem.")]
+Only = Annotated[list[str] | None, _names_option("only", "Run only these groups or checks, comma-separated.")]
+Skip = Annotated[list[str] | None, _names_option("skip", "Leave these out.")]
+Require = Annotated[list[str] | None, _names_option("require", "Fail if these cannot run or have a problem.")]
 Strict = Annotated[bool, option("strict", WHAT, "Fail on a warning or an undecided check.")]
 Deep = Annotated[bool, option("deep", WHAT, "Add the slower checks.")]
 Passive = Annotated[bool, option("passive", WHAT, "Only read telemetry, which is safe beside running jobs.")]
@@ -64,40 +64,41 @@ Timeout = Annotated[float, option("timeout", WHAT, "Bound on the whole run.", me
 
 OutputFormat = Annotated[
     Format,
-    option("format", OUTPUT, "text, json, markdown or, for a check, nagios.", metavar="FORMAT", case_sensitive=False),
+    option("format", _OUTPUT, "text, json, markdown or, for a check, nagios.", metavar="FORMAT", case_sensitive=False),
 ]
-Json = Annotated[bool, option("json", OUTPUT, "The same as --format json.")]
-Save = Annotated[str | None, option("save", OUTPUT, "Also write the JSON report to this file.", metavar="FILE")]
-Quiet = Annotated[bool, option("quiet", OUTPUT, "Show only the problems and the verdict.", "-q")]
-Verbose = Annotated[bool, option("verbose", OUTPUT, "Show every check and all its evidence.", "-v")]
+Json = Annotated[bool, option("json", _OUTPUT, "The same as --format json.")]
+Save = Annotated[str | None, option("save", _OUTPUT, "Also write the JSON report to this file.", metavar="FILE")]
+Quiet = Annotated[bool, option("quiet", _OUTPUT, "Show only the problems and the verdict.", "-q")]
+Verbose = Annotated[bool, option("verbose", _OUTPUT, "Show every check and all its evidence.", "-v")]
 
 Requeue = Annotated[
-    bool, option("requeue", ON_FAILURE, "If the node is at fault, requeue the Slurm job without the bad nodes.")
+    bool, option("requeue", _ON_FAILURE, "If the node is at fault, requeue the Slurm job without the bad nodes.")
 ]
 BundleOnFail = Annotated[
-    str | None, option("bundle-on-fail", ON_FAILURE, "Write a support ticket into this folder.", metavar="DIR")
+    str | None, option("bundle-on-fail", _ON_FAILURE, "Write a support ticket into this folder.", metavar="DIR")
 ]
 
 
-def typed(context: typer.Context, parameter: str) -> bool:
+def was_typed(context: typer.Context, parameter: str) -> bool:
+    """Whether the option came from the command line, and not from a variable or its default."""
     source = context.get_parameter_source(parameter)
     return source is not None and source.name == "COMMANDLINE"
 
 
-def wins(context: typer.Context, first: str, second: str, both_typed: str) -> bool:
+def _first_wins(context: typer.Context, first: str, second: str, both_typed: str) -> bool:
     """Of two options that contradict each other, a typed one outranks a variable."""
-    if typed(context, first) and typed(context, second):
+    if was_typed(context, first) and was_typed(context, second):
         raise UsageError(f"{both_typed} contradict each other")
-    return not typed(context, second)
+    return not was_typed(context, second)
 
 
 def chosen_format(context: typer.Context, output_format: Format, as_json: bool, nagios: bool = False) -> Format:
-    """`nagios` says whether the command has that format."""
+    """Settle --json against --format. `nagios` says whether the command has that format."""
     clash = as_json and output_format is not Format.json
-    if clash and wins(context, "as_json", "output_format", "--json and --format"):
+    if clash and _first_wins(context, "as_json", "output_format", "--json and --format"):
         return Format.json
     if output_format is Format.nagios and not nagios:
-        if typed(context, "output_format"):
+        if was_typed(context, "output_format"):
             raise UsageError(f"--format nagios is for a check's result, and `{context.command_path}` gives none")
         return Format.text
     return output_format
@@ -105,5 +106,5 @@ def chosen_format(context: typer.Context, output_format: Format, as_json: bool, 
 
 def verbosity(context: typer.Context, quiet: bool, verbose: bool) -> int:
     if quiet and verbose:
-        return -1 if wins(context, "quiet", "verbose", "-q and -v") else 1
+        return -1 if _first_wins(context, "quiet", "verbose", "-q and -v") else 1
     return verbose - quiet

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from gpucheck.cli.options import Format
 from gpucheck.errors import UsageError
-from gpucheck.report import files, log_markdown, log_text, markdown, nagios, text
+from gpucheck.report import files, log_view, markdown, nagios, text
 from gpucheck.report.model import EXIT_STATUS, ClusterReport, LogReport, Report, Verdict
 
 _LOG_WIDTH, _WIDEST = 100, 120
@@ -51,7 +51,7 @@ def render(report: files.AnyReport, output_format: Format, verbosity: int) -> st
         return cluster_view.as_text(report, terminal_style(verbosity))
     if isinstance(report, LogReport):
         as_markdown = output_format is Format.markdown
-        return log_markdown.render(report) if as_markdown else log_text.render(report, terminal_style(verbosity))
+        return log_view.as_markdown(report) if as_markdown else log_view.as_text(report, terminal_style(verbosity))
     if output_format is Format.nagios:
         return nagios.render(report)
     if output_format is Format.markdown:

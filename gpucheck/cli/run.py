@@ -14,7 +14,7 @@ from gpucheck.errors import UsageError
 if TYPE_CHECKING:
     from gpucheck.report.model import Report
 
-REFUSED = 125
+_REFUSED = 125
 RUN_SETTINGS = {"allow_interspersed_args": False}
 
 
@@ -22,12 +22,12 @@ def show(report: "Report", chosen: options.Format, verbosity: int) -> None:
     """Write the report to standard error, since standard output is the command's."""
     from gpucheck.cli import output
     from gpucheck.launch.on_failure import print_notice
-    from gpucheck.report import notice
+    from gpucheck.report import digest
 
     failed = report.verdict == "fail"
     is_brief = not failed and (verbosity < 0 or (verbosity == 0 and report.verdict == "pass"))
     if chosen is options.Format.text and is_brief:
-        print_notice(notice.one_line(report))
+        print_notice(digest.one_line(report))
     elif sys.stderr:
         with contextlib.redirect_stdout(sys.stderr), contextlib.suppress(OSError):
             page = output.render(report, chosen, verbosity or (0 if failed else -1))
@@ -57,7 +57,7 @@ def run(
     from gpucheck.launch.rank_leader import shared_check
 
     found = command.find(words)
-    request = command.request_for(found, request, options.typed(context, "python"))
+    request = command.request_for(found, request, options.was_typed(context, "python"))
     with contextlib.ExitStack() as others_wait:
         try:
             with output.progress_line(verbosity >= 0) as progress:
@@ -67,7 +67,7 @@ def run(
         except Exception as error:
             print_notice(f"internal error, so nothing is decided: {internal_error(error)}")
             if request.strict:
-                raise typer.Exit(REFUSED) from None
+                raise typer.Exit(_REFUSED) from None
         else:
             refused = report.verdict == "fail" or (request.strict and report.verdict == "undecided")
             if leads:
@@ -82,5 +82,5 @@ def run(
                     print_notice(f"not starting {words[0]}" if refused else going_on)
                 respond_to_failure(report, request, on_failure.requeue, on_failure.bundle_on_fail)
             if refused:
-                raise typer.Exit(REFUSED)
+                raise typer.Exit(_REFUSED)
     command.execute(found)

@@ -111,8 +111,8 @@ class Facts(FrameworkFacts):
     host: Host = field(default_factory=Host)
     fabric: Fabric = field(default_factory=Fabric)
     links: Links = field(default_factory=Links)
-    # The results of probes with no collector of their own: by the name of their type, and then by GPU, or under 0.
-    readings: dict[str, dict[int, Any]] = {}
+    # The results of probes with no collector of their own: by the name of their type, and then by GPU, or under "0".
+    readings: dict[str, dict[str, Any]] = {}
     bugs: list[Bug] = []
 
 

@@ -40,7 +40,7 @@ def _readings(check: Check, facts: Any, subject: Any) -> Iterator[Task]:
     """The results that the check's parameters name, of probes that have no section of their own in the facts."""
     for spec in check.needs:
         if spec.result in check.judge.__annotations__.values():
-            position = subject.number if spec.per_gpu else 0
+            position = str(subject.number if spec.per_gpu else 0)
             yield msgspec.convert(facts.readings.get(spec.result.__name__, {}).get(position, {}), spec.result)
 
 

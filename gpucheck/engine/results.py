@@ -80,20 +80,21 @@ def undecided(summary: str, fix: str, *evidence: str, brief: str | None = None) 
 
 
 def no_answer(doing: str, step: Step[Any], task: Task) -> Result:
+    """The undecided result for a step that neither worked nor broke. `doing` is its subject, such as Loading cuBLAS."""
     if step.state == "killed":
+        problem = "was killed from outside"
         fix = "The job has probably run out of host memory. Request more memory for it, and run again."
-        return Result("unknown", f"{doing} was killed from outside.", [step.message], fix=fix, silent=task)
-    if step.state == "lacking":
+    elif step.state == "lacking":
+        problem = "needs a function that the library lacks"
         fix = "The library may be old, or not NVIDIA's own. The GPU is not to blame; --skip leaves the check out."
-        return Result(
-            "unknown", f"{doing} needs a function that the library lacks.", evidence_from(step), fix=fix, silent=task
-        )
-    if step.stuck:
+    elif step.stuck:
+        problem = "had not finished within --timeout"
         fix = "A slow file system or a stuck driver can cause this. Run again with a longer --timeout."
-        return Result("unknown", f"{doing} had not finished within --timeout.", [step.message], fix=fix, silent=task)
-    fix = "Run again, with a longer --timeout if the time ran out."
-    why = evidence_from(step) or list(filter(None, [task.unfinished]))
-    return Result("unknown", f"{doing} gave no answer.", why + task.log[-3:], fix=fix, silent=task)
+    else:
+        why = evidence_from(step) or list(filter(None, [task.unfinished]))
+        fix = "Run again, with a longer --timeout if the time ran out."
+        return Result("unknown", f"{doing} gave no answer.", why + task.log[-3:], fix=fix, silent=task)
+    return Result("unknown", f"{doing} {problem}.", evidence_from(step), fix=fix, silent=task)
 
 
 def evidence_from(step: Step[Any], task: Task | None = None) -> list[str]:

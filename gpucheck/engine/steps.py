@@ -33,6 +33,7 @@ class Step(Struct, Generic[T_co], frozen=True, omit_defaults=True):
 
     @property
     def broke(self) -> bool:
+        """What was tried is seen to be at fault. Every other state but "ok" decides nothing."""
         return self.state in ("error", "wrong", "crashed", "hung")
 
     @property

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from gpucheck import __version__
 from gpucheck.errors import UsageError
 from gpucheck.process.commands import run_all, variables_without
-from gpucheck.report import files, notice, text
+from gpucheck.report import digest, files, text
 from gpucheck.report.model import SCHEMA, Finding, Report, Verdict
 from gpucheck.schedulers.launchers import local_ranks
 from gpucheck.wording import escape_control_chars
@@ -120,7 +120,7 @@ def preflight(
     ranks = local_ranks(os.environ)
     if not quiet and sys.stderr:
         if report.verdict != "fail" and not (ranks and ranks.rank):
-            line = f"gpucheck: {escape_control_chars(notice.one_line(report))}\n"
+            line = f"gpucheck: {escape_control_chars(digest.one_line(report))}\n"
             sys.stderr.write(line if report.verdict == "pass" else _render_problems(report))
         sys.stderr.write(notices)
     if report.verdict == "fail":

@@ -21,10 +21,11 @@ from gpucheck.report.model import SCHEMA, Finding, GpuEntry, Interpreter, Report
 from gpucheck.schedulers.current import current_job
 from gpucheck.wording import ranges
 
-WRAP_UP = 1.0  # seconds of the timeout kept for starting Python, ending the probes and reporting
+_WRAP_UP = 1.0  # seconds of the timeout kept for starting Python, ending the probes and reporting
 
 
-def notes_on(facts: Facts, findings: list[Finding], selection: Selection, strict: bool) -> list[str]:
+def _notes_on(facts: Facts, findings: list[Finding], selection: Selection, strict: bool) -> list[str]:
+    """The limits of the verdict, for the report's last line."""
     statuses = {finding.status for finding in findings}
     notes = []
     if statuses <= {"skip"}:
@@ -50,19 +51,19 @@ def target_for(request: Request) -> Target:
     return replace(choose_target(request.python, request.via), flags=list(request.python_flags))
 
 
-def interpreter_of(target: Target) -> Interpreter | None:
+def _interpreter_of(target: Target) -> Interpreter | None:
     environment = target.survey.environment.value
     version = environment.version if environment else target.too_old
     return None if target.chosen_by == "own" else Interpreter(target.path, version, shlex.join(target.via) or None)
 
 
-def examine(
+def _collect_and_judge(
     request: Request, timeout: float, progress: Progress | None, measured: Callable[[], None] | None
 ) -> tuple[Facts, list[Finding]]:
     selection = request.selection
     job = current_job(request.gpus, sorted(selection.skip & {"torch", "tensorflow", "jax"}), selection.passive)
     facts = Facts(VERSION, job, target_for(request), request.policy)
-    collect(facts, selection.probes, max(timeout - WRAP_UP, timeout / 2), progress, measured)
+    collect(facts, selection.probes, max(timeout - _WRAP_UP, timeout / 2), progress, measured)
     return facts, judge_node(facts, selection)
 
 
@@ -72,13 +73,13 @@ def check_node(
     clock.keep_ticking()
     started, began, stopped_before = datetime.now(timezone.utc), clock.now(), clock.stopped_seconds()
     selection, strict, notes = request.selection, request.strict, list(request.notes)
-    facts, findings = examine(request, request.timeout, progress, measured)
+    facts, findings = _collect_and_judge(request, request.timeout, progress, measured)
     if stopped := clock.stopped_seconds() - stopped_before:
         notes.append(f"suspended for {stopped:.0f} s")
         # The probes' measurements, and the libraries' own time-outs, did count that time.
         spent = clock.now() - began
         if spent < request.timeout / 2 and any(one.status not in ("pass", "skip") for one in findings):
-            facts, findings = examine(request, request.timeout - spent, progress, measured)
+            facts, findings = _collect_and_judge(request, request.timeout - spent, progress, measured)
     return Report(
         schema=SCHEMA,
         kind="node",
@@ -88,10 +89,10 @@ def check_node(
         started=started.strftime("%Y-%m-%dT%H:%M:%SZ"),
         seconds=round(clock.now() - began, 2),
         job=facts.job.id,
-        python=interpreter_of(facts.target),
+        python=_interpreter_of(facts.target),
         support=request.policy.support or None,
         gpus=[GpuEntry(gpu.index, gpu.id, gpu.name) for gpu in facts.gpus],
-        notes=[*notes_on(facts, findings, selection, strict), *notes],
+        notes=[*_notes_on(facts, findings, selection, strict), *notes],
         findings=findings,
         facts=msgspec.to_builtins(facts),
     )

@@ -30,7 +30,7 @@ async def _take_readings(spec: AnyProbe, session: Session) -> None:
 
     async def read(number: int, gpu: Gpu | None = None) -> None:
         arguments = {"index": number} if spec.per_gpu else {}
-        readings[number] = await (session.run_on(gpu, spec) if gpu else session.run(spec, None, **arguments))
+        readings[str(number)] = await (session.run_on(gpu, spec) if gpu else session.run(spec, None, **arguments))
 
     if spec.per_gpu == "nvml_index":
         answering = [number for number, gpu in enumerate(facts.nvml_gpus) if gpu.identity.ok and not gpu.unfinished]

@@ -17,10 +17,10 @@ from gpucheck.engine.results import Advice
 from gpucheck.engine.selection import covered
 from gpucheck.errors import UsageError
 
-NAME = "gpucheck.toml"
-LARGEST_FILE = 256 << 10
+_NAME = "gpucheck.toml"
+_LARGEST_FILE = 256 << 10
 HOME_SECONDS = 10.0
-ENCODINGS = (
+_ENCODINGS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 )
@@ -28,18 +28,18 @@ ENCODINGS = (
 Table = dict[str, Any]
 
 
-def users_file() -> str | None:
-    """A relative HOME would lead into the working directory, and root must not obey a user's file."""
+def _users_file() -> str | None:
+    """The user's policy file, if any. A relative HOME is ignored, and root does not obey another user's file."""
     folders = (os.environ.get("XDG_CONFIG_HOME", ""), os.path.join(os.environ.get("HOME", ""), ".config"))
-    path = next((os.path.join(folder, NAME) for folder in folders if os.path.isabs(folder)), None)
+    path = next((os.path.join(folder, _NAME) for folder in folders if os.path.isabs(folder)), None)
     if path is None or not os.path.exists(path):
         return None
     return None if os.geteuid() == 0 and os.stat(path).st_uid != 0 else path
 
 
 def home_answers(seconds: float) -> bool:
-    """Looking in a home directory on a dead server never returns, and that node needs its report most."""
-    looking = threading.Thread(target=users_file, daemon=True)
+    """Whether the home directory can be read in time. On a dead server the look would never return."""
+    looking = threading.Thread(target=_users_file, daemon=True)
     try:
         looking.start()
     except RuntimeError:  # no more threads are allowed
@@ -48,52 +48,52 @@ def home_answers(seconds: float) -> bool:
     return not looking.is_alive()
 
 
-def site_files() -> tuple[str, str]:
-    return os.path.join("/etc", NAME), os.path.join(sys.prefix, "etc", NAME)
+def _site_files() -> tuple[str, str]:
+    return os.path.join("/etc", _NAME), os.path.join(sys.prefix, "etc", _NAME)
 
 
-def is_the_sites(path: str) -> bool:
+def _is_the_sites(path: str) -> bool:
     """Whether it is one of the site's usual files, or another's that a module may have named in GPUCHECK_CONFIG."""
-    return path in site_files() or (os.path.exists(path) and os.stat(path).st_uid != os.geteuid())
+    return path in _site_files() or (os.path.exists(path) and os.stat(path).st_uid != os.geteuid())
 
 
-def policy_paths(config: str | None, with_users: bool) -> list[str]:
-    """The weakest first."""
-    usual = (*site_files(), users_file() if with_users else None)
+def _policy_paths(config: str | None, with_users: bool) -> list[str]:
+    """The policy files that apply, the weakest first."""
+    usual = (*_site_files(), _users_file() if with_users else None)
     return [path for path in usual if path and os.path.exists(path)] + ([] if config is None else [config])
 
 
-def text_of(path: str) -> str:
+def read_text(path: str) -> str:
     try:
         with open(path, "rb") as file:
-            data = file.read(LARGEST_FILE + 1)
+            data = file.read(_LARGEST_FILE + 1)
     except OSError as error:
         raise UsageError(f"cannot read it: {error.strerror}") from None
-    if len(data) > LARGEST_FILE:
-        raise UsageError(f"it is larger than {LARGEST_FILE >> 10} kB")
+    if len(data) > _LARGEST_FILE:
+        raise UsageError(f"it is larger than {_LARGEST_FILE >> 10} kB")
     try:
-        text = data.decode(next((name for marks, name in ENCODINGS if data.startswith(marks)), "utf-8-sig"))
+        text = data.decode(next((name for marks, name in _ENCODINGS if data.startswith(marks)), "utf-8-sig"))
     except UnicodeDecodeError:
         text = data.decode("cp1252", "replace")
     return re.sub(r"\r\n?", "\n", text)
 
 
-def keys_of(kind: type[msgspec.Struct]) -> dict[str, Any]:
+def _keys_of(kind: type[msgspec.Struct]) -> dict[str, Any]:
     return {field.name: field.type for field in msgspec.structs.fields(kind)}
 
 
 def tables() -> dict[str, type[msgspec.Struct]]:
-    kinds = keys_of(Policy).items()
+    kinds = _keys_of(Policy).items()
     return {name: kind for name, kind in kinds if type(kind) is type(Policy)}
 
 
-def refuse_unknown_keys(table: Table, kind: type[msgspec.Struct], prefix: str = "") -> None:
+def _refuse_unknown_keys(table: Table, kind: type[msgspec.Struct], prefix: str = "") -> None:
     own = [prefix + name for name in kind.__struct_fields__]
     for key in (prefix + key for key in table if key not in kind.__struct_fields__):
         # A key that follows a [table] line belongs to that table, which is easily overlooked.
         everywhere = [
-            *keys_of(Policy),
-            *(f"{name}.{one}" for name, inner in tables().items() for one in keys_of(inner)),
+            *_keys_of(Policy),
+            *(f"{name}.{one}" for name, inner in tables().items() for one in _keys_of(inner)),
         ]
         misplaced = [name for name in everywhere if name.rpartition(".")[2] == key.rpartition(".")[2]]
         if misplaced:
@@ -106,8 +106,8 @@ def refuse_unknown_keys(table: Table, kind: type[msgspec.Struct], prefix: str = 
         raise UsageError(f"unknown key '{key}'; {hint}")
 
 
-def by_check(advice: Table) -> Table:
-    """TOML reads [advice.torch.build] as a table within a table, and [advice."torch.build"] as one."""
+def _advice_by_check(advice: Table) -> Table:
+    """Flatten and validate the advice, so that [advice.torch.build] and [advice."torch.build"] mean the same."""
     flat: Table = {}
     for name, table in advice.items():
         if not isinstance(table, dict):
@@ -116,12 +116,12 @@ def by_check(advice: Table) -> Table:
         if own := {key: value for key, value in table.items() if not isinstance(value, dict)}:
             flat[name] = own
     for name, table in flat.items():
-        refuse_unknown_keys(table, Advice, f"advice.{known_name(name)}.")
-        converted(table, Advice, f"advice.{name}")
+        _refuse_unknown_keys(table, Advice, f"advice.{known_name(name)}.")
+        _convert(table, Advice, f"advice.{name}")
     return flat
 
 
-def converted(table: Table, kind: type[msgspec.Struct], prefix: str = "") -> Any:
+def _convert(table: Table, kind: type[msgspec.Struct], prefix: str = "") -> Any:
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
@@ -130,25 +130,25 @@ def converted(table: Table, kind: type[msgspec.Struct], prefix: str = "") -> Any
         raise UsageError(f"{key}: {problem.replace(' | null', '').replace('`', '')}") from None
 
 
-def read_layer(path: str) -> Table:
+def _read_layer(path: str) -> Table:
     try:
-        layer: Table = msgspec.toml.decode(text_of(path))
+        layer: Table = msgspec.toml.decode(read_text(path))
     except (msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"not valid TOML: {error}") from None
-    refuse_unknown_keys(layer, Policy)
+    _refuse_unknown_keys(layer, Policy)
     for name, kind in tables().items():
         if isinstance(layer.get(name), dict):
-            refuse_unknown_keys(layer[name], kind, name + ".")
+            _refuse_unknown_keys(layer[name], kind, name + ".")
     if isinstance(layer.get("advice"), dict):
-        layer["advice"] = by_check(layer["advice"])
-    policy: Policy = converted(layer, Policy)
+        layer["advice"] = _advice_by_check(layer["advice"])
+    policy: Policy = _convert(layer, Policy)
     for name in (*policy.skip, *policy.require):
         if known_name(name) in policy.skip and name in policy.require:
             raise UsageError(f"'{name}' is both required and skipped")
     return layer
 
 
-def laid_over(lower: Table, upper: Table) -> Table:
+def _merge_layers(lower: Table, upper: Table) -> Table:
     merged = dict(lower)
     for ours, opposite in (("skip", "require"), ("require", "skip")):
         merged[opposite] = [name for name in lower.get(opposite, []) if not covered(name, upper.get(ours, []))]
@@ -166,12 +166,12 @@ def laid_over(lower: Table, upper: Table) -> Table:
 def load_policy(config: str | None, with_users: bool = True, note: Callable[[str], None] | None = None) -> Policy:
     """Given `note`, a bad file of the site's is left out and told to it, instead of being an error."""
     merged: Table = {}
-    for path in policy_paths(config, with_users):
+    for path in _policy_paths(config, with_users):
         try:
-            merged = laid_over(merged, read_layer(os.path.expanduser(path)))
+            merged = _merge_layers(merged, _read_layer(os.path.expanduser(path)))
         except UsageError as error:
-            if not (note and is_the_sites(path)):
+            if not (note and _is_the_sites(path)):
                 raise UsageError(f"policy file {path}: {error}") from None
             note(f"the site's policy file {path} was left out, so tell cluster staff: {error}")
-    policy: Policy = converted(merged, Policy)
+    policy: Policy = _convert(merged, Policy)
     return policy

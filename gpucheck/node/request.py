@@ -13,7 +13,7 @@ from gpucheck.engine.selection import Selection
 from gpucheck.errors import UsageError
 from gpucheck.node.policy_files import HOME_SECONDS, home_answers, load_policy
 
-DEFAULT_TIMEOUT = 300.0
+_DEFAULT_TIMEOUT = 300.0
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Request:
         return given + [f"--{name}" for name, is_set in flags.items() if is_set]
 
 
-def via_words(via: str | None) -> tuple[str, ...]:
+def _via_words(via: str | None) -> tuple[str, ...]:
     if via is None:
         return ()
     try:
@@ -69,11 +69,11 @@ def make_request(
     strict: bool = False,
     deep: bool = False,
     passive: bool = False,
-    timeout: float = DEFAULT_TIMEOUT,
+    timeout: float = _DEFAULT_TIMEOUT,
     config: str | None = None,
     before_job: bool = False,
 ) -> Request:
-    """With `before_job`, a mistake in the site's policy is only noted, since the job's owner cannot mend it."""
+    """Validate the options. With `before_job` a mistake in the site's policy is only noted: the user cannot mend it."""
     if not sys.platform.startswith("linux"):
         raise UsageError("checking a node needs Linux; show, diff, explain and checks work anywhere")
     if not (math.isfinite(timeout) and timeout > 0):
@@ -96,4 +96,4 @@ def make_request(
     if not selection.checks:
         raise UsageError("--only and --skip, or GPUCHECK_ONLY and GPUCHECK_SKIP, leave no check to run")
     left = timeout if has_home else timeout - patience
-    return Request(selection, policy, python, via_words(via), gpus, strict, left, config, tuple(notes))
+    return Request(selection, policy, python, _via_words(via), gpus, strict, left, config, tuple(notes))

@@ -41,30 +41,30 @@ class Guard:
                 process.wait(0.1)
 
 
-def is_held(pipe: IO[bytes]) -> bool:
+def _is_held(pipe: IO[bytes]) -> bool:
     hangup = select.poll()
     hangup.register(pipe, select.POLLHUP)
     return not hangup.poll(0)
 
 
-def start_tick(pid: str) -> int:
+def _start_tick(pid: str) -> int:
     with open(f"/proc/{pid}/stat", "rb") as file:
         return int(file.read().rpartition(b")")[2].split()[19])
 
 
 def end_holders(pipes: Iterable[IO[bytes]]) -> None:
-    """A command's daemon has left its group, but is known by the output that it keeps open.
+    """Kill the processes that still write to these pipes: a command's daemon leaves its group, but not them.
 
-    One that is older than gpucheck, such as a shared ssh connection, was only handed the pipe.
+    One that is older than gpucheck, such as a shared ssh connection, was only handed the pipe, and is spared.
     """
-    held = {f"pipe:[{os.fstat(pipe.fileno()).st_ino}]" for pipe in pipes if is_held(pipe)}
+    held = {f"pipe:[{os.fstat(pipe.fileno()).st_ino}]" for pipe in pipes if _is_held(pipe)}
     own = str(os.getpid())
     with contextlib.suppress(OSError):
         if not held or os.readlink("/proc/self") != own:  # /proc may have another namespace's numbers
             return
-        since = start_tick(own)
+        since = _start_tick(own)
         for pid in (name for name in os.listdir("/proc") if name.isdigit() and name != own):
             for output in (1, 2):
                 with contextlib.suppress(OSError):
-                    if os.readlink(f"/proc/{pid}/fd/{output}") in held and start_tick(pid) >= since:
+                    if os.readlink(f"/proc/{pid}/fd/{output}") in held and _start_tick(pid) >= since:
                         os.kill(int(pid), signal.SIGKILL)

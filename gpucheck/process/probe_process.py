@@ -15,7 +15,7 @@ T = TypeVar("T", bound=Task)
 
 LOG_GRACE = 0.1
 _EXIT_WAIT = 60.0  # a driver may take long to free a context
-task_numbers = itertools.count(1)
+_task_numbers = itertools.count(1)
 
 
 class ProbeProcess(ABC):
@@ -47,7 +47,7 @@ class ProbeProcess(ABC):
 
     def branch(self, for_probe: AnyProbe | None = None) -> "Branch":
         """A fork that runs probes in its turn. The module of `for_probe` is compiled first, once for all branches."""
-        number = next(task_numbers)
+        number = next(_task_numbers)
         self._branches[number] = Branch(self, number)
         self.send({"action": "branch", "task": number, "function": for_probe and for_probe.entry})
         return self._branches[number]
@@ -57,7 +57,7 @@ class ProbeProcess(ABC):
     ) -> T:
         if self.ended or clock.now() >= self.deadline:
             return spec.result(unfinished=self.ended or NO_TIME)
-        number = next(task_numbers)
+        number = next(_task_numbers)
         recording = Recording(spec.entry, number)
         trace(f"{recording.label} starts: {str(arguments)[:200]}")
         self._tasks[number] = recording
@@ -84,23 +84,24 @@ class ProbeProcess(ABC):
         if action == "call":
             self._calling = None
             recording.log = self.log()
-        task = recording.facts(spec.result)
+        task = recording.result(spec.result)
         self.bugs += recording.bugs
         trace(f"{recording.label} ends" + ("" if recording.complete else f" early: {recording.cut_short}"))
         return task
 
     def take(self, record: dict[str, Any]) -> None:
+        """Pass a line of output on to the task or branch that it belongs to."""
         number = record["task"]
         if number in self._tasks:
             self._tasks[number].take(record)
         elif number in self._branches:
-            self._branches[number].take_news(record)
+            self._branches[number].take_from_parent(record)
         else:
             for branch in self._branches.values():
                 branch.take(record)
 
     def mark_ended(self, status: int | None, reason: str) -> None:
-        """`status` is known when the process ended by itself, and then the task that it was in is to blame."""
+        """Finish all its tasks. With a `status` it ended by itself, and the task that it was running is to blame."""
         self.ended = self.ended or reason
         for recording in self._tasks.values():
             if not recording.finished:
@@ -110,12 +111,14 @@ class ProbeProcess(ABC):
 
 
 class Branch(ProbeProcess):
+    """A fork of a probe process. Its commands and answers pass through its parent."""
+
     def __init__(self, parent: ProbeProcess, number: int) -> None:
         super().__init__(parent.deadline)
         self.parent, self.number = parent, number
         self.ended, self.bugs = parent.ended, parent.bugs
         self._log: list[str] = []
-        self._last_words = Recording("branch", number)
+        self._exit = Recording("branch", number)
 
     def send(self, command: dict[str, Any]) -> None:
         self.parent.send({"action": "relay", "task": self.number, "command": command})
@@ -123,22 +126,22 @@ class Branch(ProbeProcess):
     def log(self) -> list[str]:
         return self._log
 
-    def take_news(self, record: dict[str, Any]) -> None:
-        """What its parent has to say about it."""
+    def take_from_parent(self, record: dict[str, Any]) -> None:
+        """Take its parent's record of what it printed, or that it has ended."""
         self._log = [str(line) for line in record["log"]]
         if "exit" in record:
-            self._last_words.take(record)
+            self._exit.take(record)
             self.mark_ended(record["exit"], describe_end(record))
 
     async def close(self) -> None:
         if not self.ended:
             self.parent.send({"action": "kill", "task": self.number})
-            await self._last_words.wait(clock.now() + LOG_GRACE)
+            await self._exit.wait(clock.now() + LOG_GRACE)
             self.mark_ended(None, STOPPED)
 
     async def retire(self) -> None:
         """Let it exit, and wait until it has: only then is its GPU free for a process that needs it alone."""
         if not self.ended:
             self.send({"action": "exit"})
-            await self._last_words.wait(min(self.deadline, clock.now() + _EXIT_WAIT))
+            await self._exit.wait(min(self.deadline, clock.now() + _EXIT_WAIT))
             await self.close()

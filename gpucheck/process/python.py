@@ -15,15 +15,15 @@ from typing import IO, Any
 
 from gpucheck.process.guard import Guard, end_holders
 from gpucheck.process.probe_process import LOG_GRACE, ProbeProcess
-from gpucheck.process.recording import STOPPED, describe_exit, refusal
+from gpucheck.process.recording import STOPPED, describe_exit, describe_refusal
 
-MARKER = b"@gpucheck "
-READ_BOOTSTRAP = "import sys; exec(sys.stdin.readline())  # gpucheck probe"
-LONGEST_RECORD = 4 << 20
-LOG_BYTES, LOG_LINES, LOG_LINE_LENGTH = 64 << 10, 100, 500
-EXIT_GRACE = 0.3
-GONE = "the Python that runs the probes has ended"
-SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # which say nothing about the interpreter
+_MARKER = b"@gpucheck "
+_READ_BOOTSTRAP = "import sys; exec(sys.stdin.readline())  # gpucheck probe"
+_LONGEST_RECORD = 4 << 20
+_LOG_BYTES, _LOG_LINES, _LOG_LINE_LENGTH = 64 << 10, 100, 500
+_EXIT_GRACE = 0.3
+_GONE = "the Python that runs the probes has ended"
+_SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # which say nothing about the interpreter
 
 
 @functools.cache
@@ -36,7 +36,7 @@ def probe_sources() -> dict[str, str]:
 
 
 class PythonProcess(ProbeProcess):
-    """`python` starts the target's interpreter; None is gpucheck's own, with its own packages."""
+    """A running Python that serves probes. `python` is its command, or None for gpucheck's own with its packages."""
 
     def __init__(self, python: list[str] | None, deadline: float) -> None:
         super().__init__(deadline)
@@ -55,7 +55,7 @@ class PythonProcess(ProbeProcess):
         try:
             request = {"sources": probe_sources(), "path": None if python else sys.path}
             self._process = subprocess.Popen(
-                [*command, "-c", READ_BOOTSTRAP],
+                [*command, "-c", _READ_BOOTSTRAP],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -63,8 +63,8 @@ class PythonProcess(ProbeProcess):
                 preexec_fn=self._lead_a_group,
             )
         except OSError as error:
-            self.start_failure = None if error.errno in SHORTAGES else error.strerror
-            self.ended = self.start_failure or refusal(error.strerror)
+            self.start_failure = None if error.errno in _SHORTAGES else error.strerror
+            self.ended = self.start_failure or describe_refusal(error.strerror)
             self._dismiss_guard()
             return
         assert self._process.stdin and self._process.stdout and self._process.stderr
@@ -102,31 +102,31 @@ class PythonProcess(ProbeProcess):
             self._loop.remove_writer(self._stdin)
 
     def _end_once_exited(self) -> None:
-        """Nothing reads its input any more, but a child that it left may keep its output from ending."""
+        """Poll until it has exited. Its output's end cannot tell, since a child that it left may keep that open."""
         if self.ended or self._process is None:
             return
         if self._process.poll() is None:
             self._loop.call_later(LOG_GRACE, self._end_once_exited)
         else:
-            self._end(None, GONE)
+            self._end(None, _GONE)
 
     def _read(self, pipe: IO[bytes]) -> None:
         data = pipe.read(1 << 16)
         if data == b"":
             self._loop.remove_reader(pipe)
         if pipe is self._outputs[1]:
-            self._stderr = (self._stderr + (data or b""))[-LOG_BYTES:]
+            self._stderr = (self._stderr + (data or b""))[-_LOG_BYTES:]
         elif data == b"":
-            self._end(None, GONE)
+            self._end(None, _GONE)
         elif data:
             *lines, unread = (self._unread + data).split(b"\n")
-            self._unread = unread[-LONGEST_RECORD:]
+            self._unread = unread[-_LONGEST_RECORD:]
             for line in lines:
-                if line.startswith(MARKER):
+                if line.startswith(_MARKER):
                     with contextlib.suppress(
                         ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError
                     ):
-                        self._take(json.loads(line[len(MARKER) :]))
+                        self._take(json.loads(line[len(_MARKER) :]))
 
     def _take(self, record: dict[str, Any]) -> None:
         if "too_old" in record:
@@ -138,7 +138,7 @@ class PythonProcess(ProbeProcess):
         elif "server_exit" in record:
             self._ready, status = True, int(record["server_exit"])
             ending = f"the Python that runs the probes {describe_exit(status)}"
-            self._end(status, refusal(record["refused"]) if "refused" in record else ending)
+            self._end(status, describe_refusal(record["refused"]) if "refused" in record else ending)
         else:
             self.take(record)
 
@@ -146,14 +146,14 @@ class PythonProcess(ProbeProcess):
         if self._process and not self._outputs[1].closed:
             self._read(self._outputs[1])
         lines = self._stderr.decode("utf-8", "replace").splitlines()
-        return [line[:LOG_LINE_LENGTH] for line in lines if line.strip()][-LOG_LINES:]
+        return [line[:_LOG_LINE_LENGTH] for line in lines if line.strip()][-_LOG_LINES:]
 
     def _dismiss_guard(self) -> None:
         if self._guard:
             self._guard.dismiss()
 
     def _end(self, status: int | None, reason: str) -> None:
-        """Closing its input tells the probe's supervisor to end everything and clean up."""
+        """Close its input, which tells the supervisor there to end everything and clean up."""
         if self.ended or self._process is None:
             return
         self._loop.remove_writer(self._stdin)
@@ -177,7 +177,7 @@ class PythonProcess(ProbeProcess):
             return
         started, self._ready = self._ready, True
         self._end(None, STOPPED)
-        give_up = time.monotonic() + (EXIT_GRACE if started else 0)
+        give_up = time.monotonic() + (_EXIT_GRACE if started else 0)
         while self._process.poll() is None and time.monotonic() < give_up:
             await asyncio.sleep(0.003)
         # A supervisor is left to finish cleaning up. Anything else is killed, and never waited for.

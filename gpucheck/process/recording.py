@@ -26,17 +26,19 @@ def describe_exit(status: int) -> str:
 
 
 def describe_end(record: dict[str, Any]) -> str:
-    """Of a process that its parent has reported on."""
+    """Say how a process ended, from its parent's record of that."""
     if "refused" in record:
-        return refusal(record["refused"])
+        return describe_refusal(record["refused"])
     return STOPPED if record["exit"] is None else f"the process {describe_exit(record['exit'])}"
 
 
-def refusal(error: object) -> str:
+def describe_refusal(error: object) -> str:
     return f"no process could be started for it: {error} (see ulimit -n and ulimit -u)"
 
 
 class Recording:
+    """What one running task has reported so far."""
+
     def __init__(self, function: str, number: int) -> None:
         self.function = function
         self.label = f"{function}#{number}"  # tells tasks of one function apart in the trace
@@ -73,7 +75,7 @@ class Recording:
         self.changed.set()
 
     def finish(self, status: int | None, log: list[str], reason: str) -> None:
-        """Without a status, the process did not end by itself, and its last step is not to blame."""
+        """Note that the process has ended. Without a status it was stopped, and its last step is not to blame."""
         if status is not None:
             self.interrupt("killed" if status == -signal.SIGKILL else "crashed", reason)
         self.cut_short = self.cut_short or reason
@@ -95,7 +97,7 @@ class Recording:
         self.interrupt("hung" if now >= self.hangs_at else "timed_out", f"no answer after {now - self.began:.0f} s")
 
     async def wait(self, deadline: float) -> None:
-        """Until the task ends, its current step outlasts its limit, or the deadline."""
+        """Wait until the task ends, its current step outlasts its limit, or the deadline."""
         while not self.finished and (left := clock.next_wait(min(deadline, self.hangs_at))):
             self.changed.clear()
             alarm = asyncio.get_running_loop().call_later(left, self.changed.set)
@@ -104,7 +106,7 @@ class Recording:
             finally:
                 alarm.cancel()
 
-    def facts(self, kind: type[T]) -> T:
+    def result(self, kind: type[T]) -> T:
         """Decode each step alone, so that one bad answer costs no other. A plain `Task` asks for no steps."""
         task = kind(log=self.log)
         for name in self.results if kind is not Task else ():

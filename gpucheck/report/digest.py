@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from gpucheck.report.model import ClusterReport, Finding, Outline, Status
+from gpucheck.report.model import ClusterReport, Finding, Outline, Report, Status
 from gpucheck.wording import listed, ranges
 
 _Item = TypeVar("_Item")
@@ -142,3 +142,11 @@ def tally(report: Outline) -> str:
 def closing(report: Outline) -> list[str]:
     """What follows the verdict on its line."""
     return [tally(report), f"{report.seconds:.1f} s", *report.notes]
+
+
+def one_line(report: Report) -> str:
+    """The report as one line, for the top of a job's log when nothing failed."""
+    tally, *rest = closing(report)
+    if troubled := dict.fromkeys(one.id for one in report.findings if one.is_problem):
+        tally += f" ({', '.join(troubled)})"
+    return " | ".join([f"{report.verdict.upper()}  {tally}", *rest, *title(report)[1:]])

@@ -70,7 +70,7 @@ class Written:
         command = [GPUCHECK, "bundle", "--skip", "cpu", "-o", self.path, *arguments]
         piped = ["sh", "-c", 'cat "$0" | "$@"', stdin] if stdin else []
         process = node.execute(*map(str, [*piped, *command]), env=env)
-        assert (process.returncode, process.stderr) == (0, "")
+        assert (process.returncode, process.stderr) == (0, ""), process.stderr
         self.said = " ".join(process.stdout.split())
         with tarfile.open(self.path) as archive:
             self.members = {one.name.split("/", 1)[1]: archive.extractfile(one).read().decode() for one in archive}

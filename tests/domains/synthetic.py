@@ -101,7 +101,7 @@ HEALTHY = changed(CORE, ADDITIONS)
 
 
 def facts_with(changes):
-    return msgspec.convert(changed(HEALTHY, changes), Facts, str_keys=True)
+    return msgspec.convert(changed(HEALTHY, changes), Facts)
 
 
 def findings_of(changes, deep=True, **names):

@@ -58,3 +58,10 @@ def test_ids_and_descriptions():
         assert re.fullmatch(r"[a-z]+\.[a-z0-9_]+", check.id)
         assert check.description
         assert all(list(CHECKS).index(earlier.id) < list(CHECKS).index(check.id) for earlier in check.after)
+
+
+@pytest.mark.parametrize("check_id", JUDGING)
+def test_what_a_fix_asks_of_staff_reaches_the_ticket(check_id):
+    for finding in findings_of(FIRES[check_id]):
+        if finding.owner == "site" and "sk cluster staff to" in finding.fix:
+            assert finding.staff_action in finding.fix

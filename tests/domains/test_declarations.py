@@ -148,10 +148,11 @@ def test_every_check_id_in_the_source_exists():
         if isinstance(node, ast.Constant) and re.fullmatch(r"[a-z]+\.[a-z0-9_]+", str(node.value))
         if module.__name__.startswith("gpucheck.domains") or re.match(rf"({groups})\.", node.value)
         if not fnmatch.filter(known, node.value + "*" * node.value.endswith("_"))
-        and not is_a_file_or_module(node.value)
+        and not names_something_else(node.value)
     ]
     assert unknown == []
 
 
-def is_a_file_or_module(text):
-    return text.endswith((".py", ".json", ".txt", ".toml", ".cfg", ".conf", ".so", ".h", ".lock", ".md", ".sh"))
+def names_something_else(text):
+    is_a_file = text.endswith((".py", ".json", ".txt", ".toml", ".cfg", ".conf", ".so", ".h", ".lock", ".md", ".sh"))
+    return is_a_file or text in ("torch.compile", "job.variables")

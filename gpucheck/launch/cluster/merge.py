@@ -14,7 +14,7 @@ from gpucheck.engine.selection import Selection
 from gpucheck.report.model import SCHEMA, ClusterReport, Finding, NodeReport, Verdict, verdict_of
 from gpucheck.wording import count
 
-WORST_FIRST: tuple[Verdict, ...] = ("fail", "undecided", "warn", "pass")
+_WORST_FIRST: tuple[Verdict, ...] = ("fail", "undecided", "warn", "pass")
 
 
 def unanswered(node: str, started: str) -> NodeReport:
@@ -32,7 +32,7 @@ def unanswered(node: str, started: str) -> NodeReport:
     )
 
 
-def is_site_failure(finding: Finding) -> bool:
+def _is_site_failure(finding: Finding) -> bool:
     return finding.status == "fail" and finding.owner == "site"
 
 
@@ -40,15 +40,15 @@ def merge(nodes: Mapping[str, NodeReport], findings: list[Finding], strict: bool
     reports = list(nodes.values())
     verdicts = {report.verdict for report in reports}
     verdicts |= {verdict_of(findings, strict)} if any(one.status != "skip" for one in findings) else set()
-    bad = {name for name, report in nodes.items() if any(map(is_site_failure, report.findings))}
-    bad |= {one.subject for one in findings if one.subject and is_site_failure(one)}
+    bad = {name for name, report in nodes.items() if any(map(_is_site_failure, report.findings))}
+    bad |= {one.subject for one in findings if one.subject and _is_site_failure(one)}
     jobs = {report.job for report in reports if report.findings}
     notes = Counter(note for report in reports if report.findings for note in report.notes)
     return ClusterReport(
         schema=SCHEMA,
         kind="cluster",
         gpucheck=__version__,
-        verdict=min(verdicts, key=WORST_FIRST.index),
+        verdict=min(verdicts, key=_WORST_FIRST.index),
         started=min(report.started for report in reports),
         seconds=max(report.seconds for report in reports),
         job=jobs.pop() if len(jobs) == 1 else None,

@@ -22,10 +22,10 @@ from gpucheck.node.request import Request
 from gpucheck.process.probe_process import ProbeProcess
 from gpucheck.schedulers.current import node_name, read_job
 
-REDUCE_BYTES = {"nccl": 32 << 20, "gloo": 4 << 20}
-RANK_GRACE = 2.0
-LOG_LINES = 3
-LONGEST_ORDER = 16 << 20
+_REDUCE_BYTES = {"nccl": 32 << 20, "gloo": 4 << 20}
+_RANK_GRACE = 2.0
+_LOG_LINES = 3
+_LONGEST_ORDER = 16 << 20
 
 
 class Backend(Task):
@@ -49,7 +49,7 @@ _STOP_LISTENING = ProbeSpec("frameworks.crossnode:stop_listening", Task)
 _TAKE_PART = ProbeSpec("frameworks.crossnode:take_part", Rank)
 
 
-def not_ready(task: Task) -> Ready:
+def _not_ready(task: Task) -> Ready:
     step = next((step for step in task.steps if not step.ok), NOT_RUN)
     return Ready(
         trouble=step.message or "".join(task.log[-1:]) or task.unfinished or "torch was not found", broke=step.broke
@@ -72,18 +72,18 @@ class Peer:
             self.probe = await session.parent_of(_LISTEN)
             return await self.listen("Not tried: it needs torch.")
         if not await import_torch(session):
-            return not_ready(session.facts.torch.imported)
+            return _not_ready(session.facts.torch.imported)
         # An import that has started CUDA is of no use to a fork: then each rank imports torch itself.
         self.probe = await session.parent_of(_LISTEN if session.started_cuda else _SURVEY)
         survey = await session.run(_SURVEY, backend=self.backend)
         if not survey.backend.ok:
-            return not_ready(survey)
+            return _not_ready(survey)
         return await self.listen(None if survey.backend.value else f"This torch is built without {self.backend}.")
 
     async def listen(self, cannot_sum: str | None) -> Ready:
         opened = await self.probe.call(_LISTEN)
         if not (opened.host.value and opened.port.value):
-            return not_ready(opened)
+            return _not_ready(opened)
         return Ready(opened.host.value, opened.port.value, await self.spare_port(), self.ranks, cannot_sum)
 
     async def spare_port(self) -> int:
@@ -111,11 +111,11 @@ class Peer:
                 host=team.host,
                 port=team.port,
                 device=number if self.backend == "nccl" else None,
-                size=REDUCE_BYTES[self.backend],
+                size=_REDUCE_BYTES[self.backend],
                 folder=folder,
             )
-            loop.call_later(RANK_GRACE, stop.set)  # the node's other ranks would wait for this one for ever
-            return msgspec.structs.replace(rank, log=rank.log[-LOG_LINES:])
+            loop.call_later(_RANK_GRACE, stop.set)  # the node's other ranks would wait for this one for ever
+            return msgspec.structs.replace(rank, log=rank.log[-_LOG_LINES:])
 
         ranks = await asyncio.gather(*map(run_rank, range(team.ranks[self.node])))
         logs = await self.probe.fork(READ_NCCL_LOGS, folder=folder) if folder else NcclLogs()
@@ -145,7 +145,7 @@ def take_part(request: Request, orders_from: int, send: Callable[[wire.Reply], N
     async def main() -> None:
         facts = Facts(VERSION, read_job(os.environ, request.gpus, []), target_for(request), request.policy)
         session = Session(facts, set(), clock.now() + request.timeout)
-        orders = asyncio.StreamReader(LONGEST_ORDER)
+        orders = asyncio.StreamReader(_LONGEST_ORDER)
         try:
             with open(orders_from, "rb", buffering=0, closefd=False) as pipe:
                 await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(orders), pipe)

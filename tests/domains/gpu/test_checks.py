@@ -114,7 +114,13 @@ def test_a_missing_reading_is_a_skip(gap):
         "licensed",
     )
     findings = findings_of({f"{BOARD}.{name}": gap for name in readings}, deep=False, only="gpu")
-    assert {one.id for one in findings if one.status != "skip"} <= {"gpu.present", "gpu.count", "gpu.mig", "gpu.xid"}
+    assert {one.id for one in findings if one.status != "skip"} <= {
+        "gpu.present",
+        "gpu.count",
+        "gpu.mig",
+        "gpu.xid",
+        "gpu.power_limit",
+    }
     assert {one.status for one in findings} == {"pass", "skip"}
 
 

@@ -232,7 +232,7 @@ def test_wsl_driver_whose_nvml_gives_unreadable_names(node):
 def test_the_fabric_is_read_rightly_with_the_struct_of_an_old_pynvml(node):
     script = """
 import ctypes, pynvml
-from probes import telemetry
+from probes.nvidia import telemetry
 class Old(ctypes.Structure):
     _fields_ = [("uuid", ctypes.c_char * 80), *((name, ctypes.c_uint) for name in ("status", "clique", "state"))]
 pynvml.c_nvmlGpuFabricInfo_t = Old

@@ -1,6 +1,7 @@
-"""A log's diagnosis for a terminal: the root cause first."""
+"""A log's diagnosis, the root cause first: for a terminal, and as Markdown for a ticket or a chat."""
 
 from gpucheck.report.digest import OWNERS
+from gpucheck.report.markdown import bullets, escape, fenced, paragraph, verdict_line
 from gpucheck.report.model import LogFinding, LogReport
 from gpucheck.report.text import BOLD, DIM, Page, Style
 from gpucheck.wording import count
@@ -17,13 +18,13 @@ def place(finding: LogFinding) -> list[str]:
     return [str(part) for part in parts if part]
 
 
-def heading(report: LogReport, finding: LogFinding) -> list[str]:
+def _heading(report: LogReport, finding: LogFinding) -> list[str]:
     label = {"unknown": "Unrecognised error", "warn": "Warning"}.get(finding.status)
     label = label or ("Root cause" if finding is report.findings[0] else "Also failed")
     return list(filter(None, (f"{label}: {finding.id}", OWNERS.get(finding.owner or ""))))
 
 
-def closing(report: LogReport) -> list[str]:
+def _closing(report: LogReport) -> list[str]:
     """What follows the verdict on its line."""
     first = report.findings[0] if report.findings else None
     if first and first.status == "fail":
@@ -36,7 +37,7 @@ def closing(report: LogReport) -> list[str]:
 
 def _add_problem(page: Page, report: LogReport, finding: LogFinding) -> None:
     page.gap()
-    page.add(page.separator.join(heading(report, finding)), 2, page.mark(finding.status) + " ", BOLD)
+    page.add(page.separator.join(_heading(report, finding)), 2, page.mark(finding.status) + " ", BOLD)
     page.add(finding.summary, 2)
     page.add(page.separator.join(place(finding)), 2, colour=DIM)
     for line in finding.evidence:
@@ -67,7 +68,7 @@ def _add_list(page: Page, title: str, findings: list[LogFinding]) -> None:
         page.add(f"{text} ({', '.join(place(finding))})", 4, f"  {page.mark(finding.status)} ", DIM)
 
 
-def render(report: LogReport, style: Style) -> str:
+def as_text(report: LogReport, style: Style) -> str:
     page = Page(style)
     if style.verbosity >= 0:
         read = f"{count(len(report.files), 'file')}, {sum(file.lines for file in report.files):,} lines"
@@ -79,5 +80,20 @@ def render(report: LogReport, style: Style) -> str:
     if style.verbosity >= 0:
         _add_list(page, "Only consequences:", [one for one in report.findings if one.status == "skip"])
         _add_list(page, "Harmless:", [one for one in report.findings if one.status == "pass"])
-    page.add_verdict(report.verdict, closing(report))
+    page.add_verdict(report.verdict, _closing(report))
     return page.text()
+
+
+def as_markdown(report: LogReport) -> str:
+    lines = verdict_line(report.verdict, _closing(report))
+    for finding in report.findings:
+        summary = f"{escape(finding.summary)} ({escape(', '.join(place(finding)))})"
+        if not finding.is_problem:
+            lines += [f"- {'Harmless' if finding.status == 'pass' else 'Only a consequence'}: {summary}", ""]
+            continue
+        lines += [f"## {escape(', '.join(_heading(report, finding)))}", "", summary, ""]
+        lines += fenced(finding.evidence, "text") + paragraph(finding.frame and f"Your code: {finding.frame}")
+        lines += paragraph(finding.fix) + fenced(finding.commands, "sh")
+        if finding.alternatives:
+            lines += paragraph("The log also allows:") + bullets(finding.alternatives)
+    return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""`gpucheck show`: display saved reports and bundles."""
+"""`gpucheck show` and `gpucheck diff`: display and compare saved reports and bundles."""
 
 from typing import Annotated
 
@@ -37,3 +37,28 @@ def show(
         reports = saved.reports[:1] if chosen is options.Format.json else saved.reports  # one document a file
         pages += [output.render(report, chosen, verbosity) for report in reports]
     output.write("\n".join(pages))
+
+
+def diff(
+    context: typer.Context,
+    first: Annotated[str, typer.Argument(metavar="A", help="A saved report or a bundle, say of the run that worked.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="The one to compare it with.")],
+    output_format: options.OutputFormat = options.Format.text,
+    as_json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Compare two reports or bundles: findings, driver, GPU, libraries, packages and variables."""
+    from gpucheck.bundle import archive
+    from gpucheck.cli import output
+    from gpucheck.diff import render
+    from gpucheck.diff.compare import compare
+    from gpucheck.report import files
+
+    difference = compare(first, archive.open_saved(first), second, archive.open_saved(second))
+    match options.chosen_format(context, output_format, as_json):
+        case options.Format.json:
+            output.write(files.to_json(difference))
+        case options.Format.markdown:
+            output.write(render.as_markdown(difference))
+        case _:
+            output.write(render.as_text(difference, output.terminal_style(verbose)))
