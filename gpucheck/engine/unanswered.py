@@ -45,25 +45,28 @@ def fold_unanswered(results: list[Result]) -> Iterator[Result]:
             yield result
 
 
-def _checks_served_by(task: Task, checks: Iterable[Check]) -> list[Check]:
-    """Those that need this task's probe, and then those that need another probe of the same subject."""
+def _check_to_report(task: Task, selection: Selection) -> Check:
+    """The selected check that is nearest to this task: one that needs its probe, or another of the same subject."""
     kind = type(task)
-    related = [one for one in checks if any(spec.result.__module__ == kind.__module__ for spec in one.needs)]
-    return sorted(related, key=lambda one: not any(spec.result is kind for spec in one.needs))
+
+    def nearness(check: Check) -> tuple[bool, ...]:
+        own, inherited = ({spec.result for spec in specs} for specs in (check.needs, check.probes))
+        return kind in own, kind in inherited, any(one.__module__ == kind.__module__ for one in own), not check.always
+
+    return max(selection.checks, key=nearness)
 
 
 def _is_accounted_for(task: Task, results: list[Result], selection: Selection) -> bool:
     """Whether a check has judged the step that ended the task, or the user left out the check that would."""
-    checks, step = selection.catalogue, task.last_step
-    users = [check for check in checks.values() if any(spec.result is type(task) for spec in check.probes)]
+    if not task.last_step.cut_short:
+        return False
+    users = [one for one in selection.catalogue.values() if any(spec.result is type(task) for spec in one.probes)]
     warned = {result.id for result in results if result.status == "warn"}
-    if step.state == "hung" and warned:  # a step has a limit so that a check can judge it
+    # A step has a limit so that a check can judge its hang.
+    if (warned and task.last_step.state == "hung") or any(check.id in warned for check in users):
         return True
-    if step.cut_short and any(check.id in warned for check in users):
-        return True
-    on_each_gpu = [check for check in users if check.scope and not check.deep]
-    left_out = {check.group for check in on_each_gpu if not selection.includes(check)}
-    return step.cut_short and any(check.group in left_out for check in _checks_served_by(task, selection.checks)[:1])
+    group = _check_to_report(task, selection).group
+    return any(one.scope and one.group == group and not (one.deep or selection.includes(one)) for one in users)
 
 
 def with_overlooked(results: list[Result], unfinished: Iterable[UnfinishedTask], selection: Selection) -> list[Result]:
@@ -76,8 +79,7 @@ def with_overlooked(results: list[Result], unfinished: Iterable[UnfinishedTask],
     for place, task in unfinished:
         if _is_accounted_for(task, results, selection):
             continue
-        ordinary_first = sorted(selection.checks, key=lambda one: one.always)
-        check = (_checks_served_by(task, selection.checks) or ordinary_first)[0]
+        check = _check_to_report(task, selection)
         overlooked = replace(no_answer(f"The probe for {place}", task.last_step, task), id=check.id)
         at = next((at for at, result in enumerate(results) if result.id == check.id), len(results))
         later = [one for one in results[at:] if one.id != check.id or one.subject or one.status == "warn"]
