@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gpucheck.domains.cuda import checks as cuda
 from gpucheck.domains.driver.remedies import capability, no_gpu_needed
-from gpucheck.domains.extensions.builds import diagnose
+from gpucheck.domains.extensions.builds import explain_error
 from gpucheck.domains.extensions.facts import Extension, ExtensionTrial
 from gpucheck.domains.extensions.probes import BF16, EXTENSIONS, TRY_EXTENSION
 from gpucheck.domains.extensions.trials import NO_USABLE_GPU, TORCH_ON_GPU, gpu_of, not_tried, trial_failure
@@ -15,27 +15,27 @@ from gpucheck.engine.check import Check, check
 from gpucheck.engine.results import Result, evidence_from, fail, no_answer, passed, skip
 from gpucheck.wording import listed
 
-DUPLICATE_EDGES = (
+_DUPLICATE_EDGES = (
     " If the job meets an illegal memory access in spspmm, suspect duplicate edges in its data: "
     "merge them with torch_sparse.coalesce, since coalesced=True only sorts."
 )
 
 
-def label(name: str, found: Extension) -> str:
+def _label(name: str, found: Extension) -> str:
     return f"{name} {found.version}" if found.version else name
 
 
-def failure(facts: FrameworkFacts, name: str, found: Extension, operation: str, trial: ExtensionTrial) -> Result:
+def _failure(facts: FrameworkFacts, name: str, found: Extension, operation: str, trial: ExtensionTrial) -> Result:
     step = trial.op if trial.imported.ok else trial.imported
     gpu = gpu_of(facts, trial) if trial.imported.ok else None
-    cause, remedy = diagnose(facts, name, found, "\n".join([step.message, *trial.log]), gpu)
+    cause, remedy = explain_error(facts, name, found, "\n".join([step.message, *trial.log]), gpu)
     if not trial.imported.ok:
         problem = "crashes on import" if step.state == "crashed" else "does not load"
     elif step.state == "wrong":
         problem = f"gets wrong results from {operation}"
     else:
         problem = f"crashes in {operation}" if step.state == "crashed" else f"cannot run {operation} on the GPU"
-    summary, brief = f"{label(name, found)} {problem}{f': {cause}' if cause else ''}.", f"{name} {problem}"
+    summary, brief = f"{_label(name, found)} {problem}{f': {cause}' if cause else ''}.", f"{name} {problem}"
     if trial.imported.ok:
         return trial_failure(facts, trial, f"{name}'s {operation}", summary, remedy, brief)
     if not step.broke:
@@ -46,7 +46,7 @@ def failure(facts: FrameworkFacts, name: str, found: Extension, operation: str, 
     return fail(summary, remedy, *evidence_from(step, trial), brief=brief).softened().following(*causes)
 
 
-def extension_check(check_id: str, name: str, operation: str, description: str, note: str = "") -> Check:
+def _extension_check(check_id: str, name: str, operation: str, description: str, note: str = "") -> Check:
     def absent(facts: FrameworkFacts) -> Result | None:
         installed = facts.extensions.survey.installed.value
         if installed is None or name in installed:
@@ -62,43 +62,36 @@ def extension_check(check_id: str, name: str, operation: str, description: str, 
         found, trials = survey.installed.value[name], facts.extensions.trials.get(name) or [ExtensionTrial()]
         bad = [trial for trial in trials if not trial.imported.ok or (trial.gpu is not None and not trial.op.ok)]
         if bad:
-            return failure(facts, name, found, operation, max(bad, key=lambda trial: trial.op.state == "wrong"))
+            return _failure(facts, name, found, operation, max(bad, key=lambda trial: trial.op.state == "wrong"))
         if not facts.job.gpus:
-            return passed(f"{label(name, found)} loads. The job needs no GPU, so nothing was run.", brief=name)
+            return passed(f"{_label(name, found)} loads. The job needs no GPU, so nothing was run.", brief=name)
         if trials[0].gpu is None:
             return not_tried(f"{name}'s {operation}")
         models = listed([gpu.name for trial in trials if (gpu := gpu_of(facts, trial))])
-        return passed(f"{label(name, found)} loads, and its {operation} is right on the {models}.{note}", brief=name)
+        return passed(f"{_label(name, found)} loads, and its {operation} is right on the {models}.{note}", brief=name)
 
-    judge.__doc__ = (
-        f"{description} Runs in a process of its own, on one GPU of each model. "
-        "An error is a warning unless required; a wrong result always fails."
-    )
+    judge.__doc__ = f"""{description} Runs in a process of its own, on one GPU of each model.
+    An error is a warning unless required; a wrong result always fails."""
     title = f"{name} loads and computes correctly, where installed"
     needs, after = [EXTENSIONS, *TORCH_ON_GPU], [torch.imports, cuda.init]
     trial = replace(TRY_EXTENSION, arguments=lambda facts: {"name": name})
     return Check(check_id, title, judge, needs, after, [absent], reproduced_by=lambda facts: [trial])
 
 
-torchvision = extension_check(
+torchvision = _extension_check(
     "torch.torchvision", "torchvision", "nms", "Non-maximum suppression of boxes whose answer is known."
 )
-torchaudio = extension_check("torch.torchaudio", "torchaudio", "lfilter", "A recursive filter, compared with a loop.")
-scatter = extension_check("torch.scatter", "torch_scatter", "scatter_max", "scatter_max, compared with a dense max.")
-sparse = extension_check(
-    "torch.sparse",
-    "torch_sparse",
-    "spspmm",
-    "spspmm and spmm on matrices without duplicate entries, compared with the dense product.",
-    DUPLICATE_EDGES,
-)
-flash_attn = extension_check(
+torchaudio = _extension_check("torch.torchaudio", "torchaudio", "lfilter", "A recursive filter, compared with a loop.")
+scatter = _extension_check("torch.scatter", "torch_scatter", "scatter_max", "scatter_max, compared with a dense max.")
+_SPARSE = "spspmm and spmm on matrices without duplicate entries, compared with the dense product."
+sparse = _extension_check("torch.sparse", "torch_sparse", "spspmm", _SPARSE, _DUPLICATE_EDGES)
+flash_attn = _extension_check(
     "torch.flash_attn", "flash_attn", "attention", "FlashAttention 1 or 2, compared with plain attention on the CPU."
 )
-xformers = extension_check(
+xformers = _extension_check(
     "torch.xformers", "xformers", "attention", "memory_efficient_attention, compared with plain attention on the CPU."
 )
-bitsandbytes = extension_check(
+bitsandbytes = _extension_check(
     "torch.bitsandbytes", "bitsandbytes", "quantisation", "Blockwise quantisation to 8 bits and back."
 )
 

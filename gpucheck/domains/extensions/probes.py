@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from gpucheck.domains.cuda.probes import listed_gpus, sound_gpus
 from gpucheck.domains.extensions.facts import Bf16Trial, ExtensionSurvey, ExtensionTrial, Trial
 from gpucheck.domains.facts import Gpu
+from gpucheck.domains.frameworks.probes import gpu_probe
 from gpucheck.domains.session import Session, collects
 from gpucheck.domains.torch.probes import TORCH_IMPORT, TORCH_WORK, fits_the_gpus, import_torch
 from gpucheck.engine.probe_spec import ProbeSpec
@@ -18,14 +19,7 @@ EXTENSIONS = ProbeSpec("frameworks.extensions:find_extensions", ExtensionSurvey,
 TRY_EXTENSION = ProbeSpec(
     "frameworks.extensions:try_extension", ExtensionTrial, per_gpu="index", forked_from=TORCH_IMPORT
 )
-BF16 = ProbeSpec(
-    "frameworks.extensions:try_bf16",
-    Bf16Trial,
-    per_gpu="index",
-    needs_gpu=True,
-    forked_from=TORCH_IMPORT,
-    shares_context=True,
-)
+BF16 = gpu_probe("frameworks.extensions:try_bf16", Bf16Trial, forked_from=TORCH_IMPORT, per_gpu="index")
 
 
 async def one_gpu_of_each_model(session: Session) -> list[Gpu]:
@@ -51,9 +45,8 @@ async def trial_on(session: Session, gpu: Gpu, spec: ProbeSpec[T], **arguments: 
 @collects(BF16)
 async def _try_bf16(session: Session) -> None:
     if await import_torch(session):
-        session.facts.extensions.bf16 = [
-            await trial_on(session, gpu, BF16) for gpu in await one_gpu_of_each_model(session)
-        ]
+        gpus = await one_gpu_of_each_model(session)
+        session.facts.extensions.bf16 = [await trial_on(session, gpu, BF16) for gpu in gpus]
 
 
 @collects(EXTENSIONS, TRY_EXTENSION)

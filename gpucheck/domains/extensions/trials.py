@@ -9,7 +9,7 @@ from gpucheck.domains.frameworks.failures import HARDWARE_ERRORS, is_taken
 from gpucheck.domains.gpu.inventory import HARDWARE
 from gpucheck.domains.occupancy.occupants import occupied
 from gpucheck.domains.torch.probes import TORCH_IMPORT, TORCH_WORK
-from gpucheck.engine.results import Remedy, Result, ask_staff, evidence_from, fail, no_answer, skip
+from gpucheck.engine.results import Remedy, Result, ask_staff, evidence_from, fail, no_answer, skip, undecided
 
 # With these, the checks that say why torch cannot use a GPU are asked even when they are not selected.
 TORCH_ON_GPU = (TORCH_IMPORT, TORCH_WORK, CUDA_WORK, CUBLAS_WORK)
@@ -25,7 +25,7 @@ def not_tried(what: str) -> Result:
 
 
 def trial_failure(facts: FrameworkFacts, trial: Trial, what: str, summary: str, remedy: Remedy, brief: str) -> Result:
-    """For a trial whose `op` did not pass. The summary and remedy apply when the fault is the work's own."""
+    """Decide why a trial's `op` did not pass. The summary and remedy apply when the fault is the work's own."""
     gpu = gpu_of(facts, trial)
     step = trial.op if trial.device.ok or trial.gpu is None else trial.device
     evidence = evidence_from(step, trial)
@@ -38,7 +38,8 @@ def trial_failure(facts: FrameworkFacts, trial: Trial, what: str, summary: str, 
         result = occupied(facts, gpu, f"Something else has the GPU or its memory, so {what} failed.", *evidence)
         result = result.softened()
     elif step is trial.device:
-        result = Result("unknown", f"torch could not use the GPU, so {what} was not tried.", evidence)
+        summary = f"torch could not use the GPU, so {what} was not tried."
+        result = undecided(summary, "Run gpucheck with --only torch to see why.", *evidence)
     else:
         result = fail(summary, remedy, *evidence, brief=brief).softened(step.state != "wrong")
     if gpu is None:

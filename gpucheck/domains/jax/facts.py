@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from gpucheck.domains.libdevice.facts import XlaCompile
-from gpucheck.domains.libs.facts import Mapped
+from gpucheck.domains.libs.facts import FrameworkTask
 from gpucheck.engine.steps import NOT_RUN, Step, Task
 
 
@@ -23,11 +23,9 @@ class JaxImport(Task):
     build: Step[JaxBuild] = NOT_RUN
 
 
-class JaxGpu(Task):
+class JaxGpu(FrameworkTask):
     devices: Step[list[str]] = NOT_RUN
     op: Step[None] = NOT_RUN
-    mapped: Step[list[Mapped]] = NOT_RUN
-    versions: Step[dict[str, str]] = NOT_RUN
 
 
 class Jax(Struct, omit_defaults=True):

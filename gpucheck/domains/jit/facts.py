@@ -8,7 +8,7 @@ from gpucheck.domains.extensions.facts import Trial
 from gpucheck.engine.steps import NOT_RUN, Step, Task
 
 
-class Folder(Task):
+class FolderSearch(Task):
     folder: Step[str | None] = NOT_RUN
 
 
@@ -42,20 +42,20 @@ class CacheStorage(Struct):
     refusal: str | None = None  # why a write failed
     noexec: bool = False
 
-    @property
-    def on_nfs(self) -> bool:
-        return self.file_system in ("nfs", "nfs4")
 
-
-class Cache(Folder):
+class Cache(FolderSearch):
     storage: Step[CacheStorage] = NOT_RUN
 
 
 class Jit(Struct, omit_defaults=True):
-    triton_package: Folder = field(default_factory=Folder)
+    triton_package: FolderSearch = field(default_factory=FolderSearch)
     toolchain: Toolchain = field(default_factory=Toolchain)
     nvcc: NvccSearch = field(default_factory=NvccSearch)
     triton: Triton = field(default_factory=Triton)
     caches: dict[str, Cache] = {}  # by the variable that moves each
-    local: Folder = field(default_factory=Folder)  # a place on this node that would do for them
+    local: FolderSearch = field(default_factory=FolderSearch)  # a place on this node that would do for them
     compiled: Trial | None = None  # its op says whether anything was compiled
+
+    @property
+    def has_triton(self) -> bool:
+        return bool(self.triton_package.folder.value)

@@ -5,18 +5,18 @@ import asyncio
 from gpucheck.domains.extensions.facts import Trial
 from gpucheck.domains.extensions.probes import one_gpu_of_each_model, trial_on
 from gpucheck.domains.facts import Facts
-from gpucheck.domains.jit.facts import Cache, Folder, NvccSearch, Toolchain, Triton
+from gpucheck.domains.jit.facts import Cache, FolderSearch, NvccSearch, Toolchain, Triton
 from gpucheck.domains.session import Session, collects
 from gpucheck.domains.torch.probes import TORCH_IMPORT, import_torch
 from gpucheck.engine.probe_spec import ProbeSpec
 
 
 def _cache_variables(facts: Facts) -> list[str]:
-    variables = ["TRITON_CACHE_DIR"] if facts.jit.triton_package.folder.value else []
+    variables = ["TRITON_CACHE_DIR"] if facts.jit.has_triton else []
     return variables + (["TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR"] if facts.package("torch") else [])
 
 
-TOOLCHAIN = ProbeSpec("frameworks.jit:try_toolchain", Toolchain)
+_TOOLCHAIN = ProbeSpec("frameworks.jit:try_toolchain", Toolchain)
 NVCC = ProbeSpec("frameworks.jit:try_nvcc", NvccSearch)
 TRITON = ProbeSpec("frameworks.jit:try_triton", Triton, lambda facts: {"deep": False})
 CACHES = ProbeSpec(
@@ -26,18 +26,19 @@ CACHES = ProbeSpec(
     processes=lambda facts: [{"variable": variable} for variable in _cache_variables(facts)],
 )
 TORCH_COMPILE = ProbeSpec("frameworks.jit:try_torch_compile", Trial, per_gpu="index", forked_from=TORCH_IMPORT)
-JIT_TOOLS = (TOOLCHAIN, NVCC, TRITON, CACHES)  # one check's fix may rest on what another's probe found
-_FIND_TRITON = ProbeSpec("frameworks.triton_package:find_triton", Folder)
-_FIND_LOCAL_FOLDER = ProbeSpec("frameworks.compile_caches:find_local_folder", Folder)
+JIT_TOOLS = (_TOOLCHAIN, NVCC, TRITON, CACHES)  # one check's fix may rest on what another's probe found
+_FIND_TRITON = ProbeSpec("frameworks.triton_package:find_triton", FolderSearch)
+_FIND_LOCAL_FOLDER = ProbeSpec("frameworks.compile_caches:find_local_folder", FolderSearch)
 
 
 async def _try_torch_compile(session: Session) -> None:
-    facts, build = session.facts, await import_torch(session)
+    build = await import_torch(session) if session.wants(TORCH_COMPILE) else None
     if build is None or build.version.startswith(("0.", "1.")):
         return
+    facts = session.facts
     if not facts.job.gpus:
         facts.jit.compiled = await session.run(TORCH_COMPILE, index=None)
-    elif facts.jit.triton_package.folder.value and (gpus := await one_gpu_of_each_model(session)):
+    elif facts.jit.has_triton and (gpus := await one_gpu_of_each_model(session)):
         facts.jit.compiled = await trial_on(session, gpus[0], TORCH_COMPILE)
 
 
@@ -47,13 +48,13 @@ async def _try_tools(session: Session) -> None:
         return
     facts, jit, deep = session.facts, session.facts.jit, session.wants(TORCH_COMPILE)
     jit.triton_package = await session.run(_FIND_TRITON)
-    has_torch, has_triton = bool(facts.package("torch")), bool(jit.triton_package.folder.value)
+    has_torch, has_triton = bool(facts.package("torch")), jit.has_triton
     if not (has_torch or has_triton):
         return
 
     async def programs() -> None:
         jit.toolchain, jit.nvcc, jit.triton = await asyncio.gather(
-            session.run(TOOLCHAIN),
+            session.run(_TOOLCHAIN),
             session.run_if(has_torch, NVCC),
             session.run_if(has_triton and facts.job.gpus > 0, TRITON, deep=deep),
         )
@@ -62,4 +63,4 @@ async def _try_tools(session: Session) -> None:
         jit.local, found = await asyncio.gather(session.run(_FIND_LOCAL_FOLDER), session.run_each(CACHES))
         jit.caches = dict(zip(_cache_variables(facts), found, strict=True))
 
-    await asyncio.gather(programs(), caches(), *([_try_torch_compile(session)] if deep else []))
+    await asyncio.gather(programs(), caches(), _try_torch_compile(session))

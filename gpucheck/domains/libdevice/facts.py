@@ -29,7 +29,7 @@ PlaceState = Literal[
 
 class Place(Struct, omit_defaults=True):
     path: str
-    why: str
+    why: str  # what makes XLA look there, such as a variable's name
     state: PlaceState
     version: str | None = None
 

@@ -2,15 +2,14 @@
 
 import msgspec
 
-from gpucheck.domains.cuda.probes import sound_gpus
-from gpucheck.domains.facts import Facts
-from gpucheck.domains.libdevice.facts import XlaCompile, XlaSearch
+from gpucheck.domains.facts import JobFacts
+from gpucheck.domains.libdevice.facts import XlaSearch
 from gpucheck.domains.python.facts import Package
 from gpucheck.domains.session import Session, collects
 from gpucheck.engine.probe_spec import ProbeSpec
 
 
-def xla_users(facts: Facts) -> dict[str, Package]:
+def xla_users(facts: JobFacts) -> dict[str, Package]:
     """The CUDA builds of TensorFlow and JAX that are being checked."""
     packages = {name: facts.package(name) for name in ("tensorflow", "jax") if name not in facts.job.ignored_frameworks}
     return {name: package for name, package in packages.items() if package and package.build == "cuda"}
@@ -25,8 +24,3 @@ XLA_SEARCH = ProbeSpec(
 async def _search(session: Session) -> None:
     if xla_users(session.facts):
         session.facts.xla = await session.run(XLA_SEARCH)
-
-
-async def compile_on_one_gpu(session: Session, spec: ProbeSpec[XlaCompile]) -> XlaCompile:
-    gpu = await anext(sound_gpus(session), None)
-    return await session.run_on(gpu, spec) if gpu else XlaCompile()

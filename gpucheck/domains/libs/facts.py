@@ -18,12 +18,15 @@ class Mapped(Struct, omit_defaults=True):
     version: str | None = None
 
 
-class Inspection(Task):
-    """A look into the process that imported a framework."""
+class FrameworkTask(Task, kw_only=True):
+    """A task in a process that has imported a framework. It ends by listing the libraries that are mapped there."""
 
-    numpy: Step[str] = NOT_RUN  # the version that torch exchanged an array with; None without NumPy
     mapped: Step[list[Mapped]] = NOT_RUN
     versions: Step[dict[str, str]] = NOT_RUN  # by path
+
+
+class Inspection(FrameworkTask):
+    numpy: Step[str] = NOT_RUN  # the version that torch exchanged an array with; None without NumPy
 
 
 class Suspect(Struct, omit_defaults=True):
@@ -83,13 +86,9 @@ class Libs(Struct, omit_defaults=True):
     packages: Packages = field(default_factory=Packages)
 
     def version_of(self, library: str) -> str | None:
-        """Such as "2.21.5" for "nccl". Where frameworks differ, torch's comes first, then TensorFlow's and JAX's."""
+        """A mapped library's version, such as "2.21.5" for "nccl": torch's, or else TensorFlow's or JAX's."""
         in_order = (one for name in ("torch", "tensorflow", "jax") for one in self.mapped.get(name, []))
         return next((one.version for one in in_order if one.name.lower() == library.lower() and one.version), None)
-
-    def diagnosis_of(self, framework: str, step: str) -> Diagnosis:
-        retry = self.retries.get(framework)
-        return retry.diagnosis if retry and retry.diagnosis and retry.step == step else Diagnosis()
 
     def cure_for(self, framework: str, step: str) -> Cure | None:
         retry = self.retries.get(framework)

@@ -23,7 +23,7 @@ async def _examine(session: Session) -> None:
 
 
 def frameworks_to_try(facts: Facts, wanted: set[AnyProbe]) -> set[AnyProbe]:
-    """The libs checks look at the frameworks that are being checked. Asked for without any, they try them all."""
+    """The frameworks' probes to add when the libs checks are asked for without any framework's own checks."""
     if LIBRARIES not in wanted or any(spec.framework for spec in wanted):
         return set()
     frameworks = [one for one in FRAMEWORK_PROBES if one.name not in facts.job.ignored_frameworks]

@@ -13,36 +13,26 @@ def prepend_to_path(variable: str, quoted_folders: str) -> str:
     return f'export {variable}={quoted_folders}"${{{variable}:+:${variable}}}"'
 
 
-def place(suspect: Suspect) -> str:
-    if suspect.source == "old libstdc++":
-        return "the system's old libstdc++"
-    where = "your user site" if suspect.source == "user site" else f"on {suspect.source}"
-    return f"{suspect.entry} ({where}" + (f", from module {suspect.module})" if suspect.module else ")")
+def name_suspects(suspects: list[Suspect]) -> str:
+    def name(suspect: Suspect) -> str:
+        if suspect.source == "old libstdc++":
+            return "the system's old libstdc++"
+        where = "your user site" if suspect.source == "user site" else f"on {suspect.source}"
+        return f"{suspect.entry} ({where}" + (f", from module {suspect.module})" if suspect.module else ")")
 
-
-def places(cure: Cure) -> str:
-    return listed([place(suspect) for suspect in cure.suspects])
+    return listed([name(suspect) for suspect in suspects])
 
 
 def proven_remedy(facts: FrameworkFacts, cure: Cure) -> Remedy:
     modules = list(dict.fromkeys(suspect.module for suspect in cure.suspects if suspect.module))
     unload = f"Stop loading {listed(modules)}, or add" if modules else "Add"
     inside = ", inside the --via command" if facts.target.via else ""
-    commands = [
-        f"unset {variable}" if value is None else f"export {variable}={quote(value)}"
-        for variable, value in cure.changes.items()
-    ]
-    return Remedy(
-        ENVIRONMENT, f"{unload} this to your job script{inside}, which worked when gpucheck tried it:", commands
-    )
+    changes = cure.changes.items()
+    commands = [f"unset {name}" if value is None else f"export {name}={quote(value)}" for name, value in changes]
+    fix = f"{unload} this to your job script{inside}, which worked when gpucheck tried it:"
+    return Remedy(ENVIRONMENT, fix, commands)
 
 
 def removes(cure: Cure, path: str) -> bool:
+    """Whether the cure takes this file out of use."""
     return any(path == one.entry or path.startswith(one.entry.rstrip("/") + "/") for one in cure.suspects)
-
-
-def ruled_out(facts: FrameworkFacts, name: str) -> list[str]:
-    retry = facts.libs.retries.get(name)
-    if not retry or retry.cure or not retry.tried:
-        return []
-    return [f"it also fails without {listed([place(suspect) for suspect in retry.tried[:3]])}"]

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from gpucheck.domains.facts import FrameworkFacts
 
-CONDA_NAMES = {"torch": "pytorch", "torch-scatter": "pytorch_scatter", "torch-sparse": "pytorch_sparse"}
+_CONDA_NAMES = {"torch": "pytorch", "torch-scatter": "pytorch_scatter", "torch-sparse": "pytorch_sparse"}
 TORCH_INDEX = "https://download.pytorch.org/whl/"
-TORCH_LABEL = re.compile(r"cpu|cu\d+|rocm[\d.]+")  # as in 2.5.1+cu124: the part of TORCH_INDEX that has the wheel
+_TORCH_LABEL = re.compile(r"cpu|cu\d+|rocm[\d.]+")  # as in 2.5.1+cu124: the part of TORCH_INDEX that has the wheel
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,18 @@ def name_in(requirement: str) -> str:
 
 
 def conda_name(name: str) -> str:
-    return CONDA_NAMES.get(name, name)
+    return _CONDA_NAMES.get(name, name)
 
 
 def is_from_conda(facts: FrameworkFacts, name: str) -> bool:
-    """conda's record stays behind when pip installs over its package, so a wheel outranks it."""
+    """Whether conda installed this package. Its record stays when pip installs over it, so a wheel outranks it."""
     installer, package = facts.target.installer, facts.package(name)
     distribution = (package and package.distribution) or name
     return conda_name(name) in installer.conda_packages and distribution not in installer.wheels
 
 
 def is_for_conda(facts: FrameworkFacts, change: Change) -> bool:
-    """conda changes what came from it, except that only pip builds from source."""
+    """Whether conda should make this change: it changes what came from it, but only pip builds from source."""
     return is_from_conda(facts, change.follows or change.package) and not change.build_variables
 
 
@@ -55,11 +55,11 @@ def installed_version(facts: FrameworkFacts, name: str) -> str | None:
 def index_of(version: str) -> str | None:
     """PyTorch's index for a wheel of this version, if its label says that it came from there."""
     label = version.partition("+")[2]
-    return TORCH_INDEX + label if TORCH_LABEL.fullmatch(label) else None
+    return TORCH_INDEX + label if _TORCH_LABEL.fullmatch(label) else None
 
 
 def uses_wheelhouse(facts: FrameworkFacts) -> bool:
-    """pip is kept to a folder of wheels, or the packages came from one whose builds carry the site's own label."""
+    """Whether packages come from a folder of wheels: pip is kept to it, or they carry the site's own label."""
     installer = facts.target.installer
     if installer.uv_project or installer.pixi_project:
         return False

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 
 from gpucheck.domains.driver.remedies import cuda_version
 from gpucheck.domains.facts import FrameworkFacts
+from gpucheck.domains.frameworks.lookup import environment_of
 from gpucheck.domains.packages.changes import Change, name_in
 from gpucheck.domains.packages.facts import DamagedPackage
 from gpucheck.domains.packages.pip_commands import uninstall
 from gpucheck.wording import quote, quote_all
 
-TOOLS = ("conda", "mamba", "micromamba")
+_TOOLS = ("conda", "mamba", "micromamba")
 
 
 def _tool(facts: FrameworkFacts) -> str | None:
     found = facts.target.installer.tools
-    return next((found[name] for name in TOOLS if name in found), None)
+    return next((found[name] for name in _TOOLS if name in found), None)
 
 
 def missing_conda_note(facts: FrameworkFacts) -> str:
@@ -23,9 +24,7 @@ def missing_conda_note(facts: FrameworkFacts) -> str:
 
 def _in_environment(facts: FrameworkFacts, action: str) -> str:
     """The start of a conda command for the job's environment."""
-    environment = facts.target.survey.environment.value
-    assert environment
-    return f"{quote(_tool(facts) or 'conda')} {action} --prefix {quote(environment.prefix)}"
+    return f"{quote(_tool(facts) or 'conda')} {action} --prefix {quote(environment_of(facts).prefix)}"
 
 
 def create_command(facts: FrameworkFacts, quoted_prefix: str, specs: Sequence[str]) -> str:
@@ -35,7 +34,7 @@ def create_command(facts: FrameworkFacts, quoted_prefix: str, specs: Sequence[st
 
 
 def assume_driver(facts: FrameworkFacts, cuda: str | None = None) -> str:
-    """On a login node conda and pixi see no driver, and would refuse a CUDA build or swap it for the CPU one."""
+    """A command's prefix that names a CUDA version. On a login node conda and pixi would take the CPU build."""
     if cuda is None and facts.cuda.version.value:
         cuda = cuda_version(facts.cuda.version.value)
     return f"CONDA_OVERRIDE_CUDA={quote(cuda)} " if cuda else ""
@@ -52,10 +51,8 @@ def change_commands(facts: FrameworkFacts, change: Change) -> list[str]:
 
 
 def reinstall_commands(facts: FrameworkFacts, damaged: Sequence[DamagedPackage]) -> list[str]:
-    """By address, so that nothing is solved. micromamba's --force-reinstall cannot download, and loses the package."""
+    """Remove, then install by URL so that nothing is solved. micromamba's --force-reinstall loses the package."""
     names, urls = [one.name for one in damaged], [one.conda_url or "" for one in damaged]
-    return [
-        f"{_in_environment(facts, 'remove --yes --force')} {quote_all(names)}",
-        # conda links files to its cache, so that is damaged too.
-        f'CONDA_PKGS_DIRS="$(mktemp -d)" {_in_environment(facts, "install --yes")} {quote_all(urls)}',
-    ]
+    remove = f"{_in_environment(facts, 'remove --yes --force')} {quote_all(names)}"
+    fresh_cache = 'CONDA_PKGS_DIRS="$(mktemp -d)"'  # conda links files to its cache, so that is damaged too
+    return [remove, f"{fresh_cache} {_in_environment(facts, 'install --yes')} {quote_all(urls)}"]

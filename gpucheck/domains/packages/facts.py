@@ -28,7 +28,6 @@ class KnownError(Struct, omit_defaults=True):
     fix: str
     commands: list[str] = []
     install: str | None = None  # the requirement that cures it
-    staff_action: str | None = None
 
 
 class Examination(Task):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gpucheck.domains.facts import FrameworkFacts
+from gpucheck.domains.frameworks.lookup import package_of
 from gpucheck.domains.packages import conda_commands, pip_commands, pixi_commands, uv_commands
 from gpucheck.domains.packages.changes import Change, index_of, is_for_conda, uses_wheelhouse
 from gpucheck.domains.packages.facts import DamagedPackage
@@ -66,7 +67,8 @@ def _notes(facts: FrameworkFacts, by_conda: bool) -> str:
     return notes + missing_pip_note(facts) + login_node_note(facts)
 
 
-def _beside_environment(facts: FrameworkFacts, framework: str, advice: str, changes: Sequence[Change]) -> Remedy:
+def _install_overlay(facts: FrameworkFacts, framework: str, advice: str, changes: Sequence[Change]) -> Remedy:
+    """The remedy for an environment that the user cannot change: a folder of packages that comes before it."""
     advice += " You cannot change the installed packages."
     if "LOADEDMODULES" in facts.job.variables:
         advice += " If a module provides them, look for another first (module avail)."
@@ -77,13 +79,12 @@ def _beside_environment(facts: FrameworkFacts, framework: str, advice: str, chan
 
 def change_packages(facts: FrameworkFacts, framework: str, advice: str, *changes: Change) -> Remedy:
     """The remedy that makes these changes, for the sake of `framework`."""
-    package, installer, main = facts.package(framework), facts.target.installer, changes[0]
-    assert package
+    package, installer, main = package_of(facts, framework), facts.target.installer, changes[0]
     package = (facts.extensions.survey.installed.value or {}).get(main.package.replace("-", "_"), package)
     by_conda = is_for_conda(facts, main)
     if not _can_change(facts, package):
         if not in_container(facts) or _is_on_python_path(facts, package):
-            return _beside_environment(facts, framework, advice, changes)
+            return _install_overlay(facts, framework, advice, changes)
         fix = f"{advice} It is part of the image, so rebuild that with:"
         return Remedy(ENVIRONMENT, fix, _commands(facts, framework, changes))
     project = installer.pixi_project or installer.uv_project
@@ -102,11 +103,7 @@ def _reinstall_commands(facts: FrameworkFacts, damaged: Sequence[DamagedPackage]
         return [pixi_commands.reinstall_command(facts, installer.pixi_project, names)]
     if installer.uv_project:
         return [uv_commands.reinstall_command(facts, installer.uv_project, names)]
-    commands = [
-        pip_commands.reinstall_command(facts, f"{one.name}=={one.version}", index_of(one.version))
-        for one in damaged
-        if not one.conda_url
-    ]
+    commands = [pip_commands.reinstall_command(facts, one) for one in damaged if not one.conda_url]
     if from_conda := [one for one in damaged if one.conda_url]:
         commands += conda_commands.reinstall_commands(facts, from_conda)
     return commands
@@ -114,8 +111,7 @@ def _reinstall_commands(facts: FrameworkFacts, damaged: Sequence[DamagedPackage]
 
 def reinstall_packages(facts: FrameworkFacts, framework: str, advice: str, damaged: Sequence[DamagedPackage]) -> Remedy:
     """Puts the same builds back, and changes no other package."""
-    package = facts.package(framework)
-    assert package
+    package = package_of(facts, framework)
     has_no_source = any("+" in one.version and not index_of(one.version) for one in damaged)
     if has_no_source and not uses_wheelhouse(facts):
         return Remedy(ENVIRONMENT, f"{advice} No public index has this build, so take it from where it came.")
@@ -123,7 +119,6 @@ def reinstall_packages(facts: FrameworkFacts, framework: str, advice: str, damag
     if _can_change(facts, package):
         return Remedy(ENVIRONMENT, advice + _notes(facts, any(one.conda_url for one in damaged)), commands)
     if in_container(facts) and not _is_on_python_path(facts, package):
-        return Remedy(
-            ENVIRONMENT, f"{advice} It is part of the image, so pull that again, or rebuild it with:", commands
-        )
+        fix = f"{advice} It is part of the image, so pull that again, or rebuild it with:"
+        return Remedy(ENVIRONMENT, fix, commands)
     return Remedy(ENVIRONMENT, f"{advice} You cannot change these packages, so ask whoever keeps them to.")

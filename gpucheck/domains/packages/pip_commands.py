@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.libs.shadowing import prepend_to_path
 from gpucheck.domains.packages.changes import Change, index_of, installed_version, name_in, uses_wheelhouse
+from gpucheck.domains.packages.facts import DamagedPackage
 from gpucheck.wording import quote, quote_all
 
 # A newer one of these breaks packages that were built against the installed one.
-HELD_BACK = {"torch": ("numpy",), "jax": ("numpy",), "tensorflow": ("numpy", "protobuf")}
+_HELD_BACK = {"torch": ("numpy",), "jax": ("numpy",), "tensorflow": ("numpy", "protobuf")}
 
 
 def uses_uv(facts: FrameworkFacts) -> bool:
@@ -53,7 +54,7 @@ def _install(facts: FrameworkFacts, change: Change, options: Sequence[str], requ
 
 
 def _framework_pin(facts: FrameworkFacts, framework: str, change: Change) -> list[str]:
-    """Naming the installed framework keeps it, and makes pip choose what goes with it."""
+    """The requirement that keeps the installed framework, and so makes pip choose what goes with it."""
     package = facts.package(framework)
     if not (package and package.distribution and package.version):
         return []
@@ -72,15 +73,14 @@ def change_commands(facts: FrameworkFacts, framework: str, change: Change) -> li
     return commands
 
 
-def reinstall_command(facts: FrameworkFacts, pin: str, index: str | None) -> str:
-    # uv links files to its cache, so that is damaged too.
-    no_cache = ["--no-cache"] if uses_uv(facts) else []
-    words = ["--force-reinstall", "--no-deps", *no_cache, pin, *_sources(facts, index)]
-    return f"{pip(facts, 'install')} {quote_all(words)}"
+def reinstall_command(facts: FrameworkFacts, wheel: DamagedPackage) -> str:
+    no_cache = ["--no-cache"] if uses_uv(facts) else []  # uv links files to its cache, so that is damaged too
+    words = [*no_cache, f"{wheel.name}=={wheel.version}", *_sources(facts, index_of(wheel.version))]
+    return f"{pip(facts, 'install')} --force-reinstall --no-deps {quote_all(words)}"
 
 
 def _overlay_requirements(facts: FrameworkFacts, framework: str, changes: Sequence[Change]) -> list[str]:
-    """--target ignores what is installed, so whatever must keep its version is named."""
+    """The changes' requirements, and whatever must keep its version, since --target ignores what is installed."""
     main, package = changes[0], facts.package(framework)
     words = [requirement for change in changes for requirement in change.requirements]
     if not main.with_dependencies:
@@ -88,7 +88,7 @@ def _overlay_requirements(facts: FrameworkFacts, framework: str, changes: Sequen
     if main.needs_framework and package and package.version:
         words.append(f"{package.distribution}=={package.version}")
     if main.needs_framework or main.package == framework:
-        versions = {name: installed_version(facts, name) for name in HELD_BACK[framework]}
+        versions = {name: installed_version(facts, name) for name in _HELD_BACK[framework]}
         words += [f"{name}<={version.partition('+')[0]}" for name, version in versions.items() if version]
     return words
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from gpucheck.domains.facts import FrameworkFacts
+from gpucheck.domains.frameworks.lookup import environment_of
 from gpucheck.domains.packages.changes import Change, conda_name, is_for_conda, name_in
 from gpucheck.domains.packages.conda_commands import assume_driver
 from gpucheck.domains.packages.facts import Project
@@ -15,14 +16,13 @@ def _in_project(facts: FrameworkFacts, project: Project, action: str) -> str:
 
 
 def _platform(facts: FrameworkFacts) -> str:
-    """Changes are made for this platform alone: the project's others may have no CUDA builds."""
-    environment = facts.target.survey.environment.value
-    assert environment
-    return "linux-64" if environment.machine == "x86_64" else f"linux-{environment.machine}"
+    """pixi's name for this platform, the only one that is changed: the project's others may have no CUDA builds."""
+    machine = environment_of(facts).machine
+    return "linux-64" if machine == "x86_64" else f"linux-{machine}"
 
 
 def _part_after(word: str, table: str) -> str | None:
-    """In the header feature.gpu.target.linux-64.dependencies, "gpu" follows "feature"."""
+    """The part of a header that follows a word: in feature.gpu.dependencies, "gpu" follows "feature"."""
     found = re.search(rf"\b{word}\.([^.]+)", table)
     return found[1] if found else None
 
@@ -37,28 +37,20 @@ def _feature(project: Project, change: Change) -> str | None:
     return features[0] if features and project.environment != "default" else None
 
 
-def _place(feature: str | None, platform: str | None) -> list[str]:
+def _scope(feature: str | None, platform: str | None) -> list[str]:
+    """The options that confine a pixi command to a feature and a platform."""
     words = ["--feature", feature] if feature else []
     return [*words, "--platform", platform] if platform else words
 
 
 def _remove(facts: FrameworkFacts, project: Project, name: str, table: str) -> str:
     words = ["--pypi"] if table == "project" or "pypi-dependencies" in table else []
-    words += [*_place(_part_after("feature", table), _part_after("target", table)), name]
+    words += [*_scope(_part_after("feature", table), _part_after("target", table)), name]
     return f"{_in_project(facts, project, 'remove --frozen --no-install')} {quote_all(words)}"
 
 
-def _removal(facts: FrameworkFacts, project: Project, change: Change, feature: str | None) -> list[str]:
-    commands = []
-    for name in change.remove:
-        for table in project.declared.get(name, []):
-            if _part_after("feature", table) in (None, feature):
-                commands.append(_remove(facts, project, name, table))
-    return commands
-
-
 def _add_from_index(facts: FrameworkFacts, project: Project, change: Change, feature: str | None) -> list[str]:
-    """`pixi add` cannot name an index, so each package's table is appended to the manifest."""
+    """Append each package's table to the manifest, since `pixi add` cannot name an index."""
     parents = ["tool", "pixi"] if project.manifest.endswith("pyproject.toml") else []
     parents += ["feature", feature] if feature else []
     parent = ".".join([*parents, "target", _platform(facts), "pypi-dependencies"])
@@ -75,12 +67,14 @@ def _add_from_index(facts: FrameworkFacts, project: Project, change: Change, fea
 
 def _edits(facts: FrameworkFacts, project: Project, change: Change) -> list[str]:
     feature = _feature(project, change)
-    commands = _removal(facts, project, change, feature)
-    add, place = _in_project(facts, project, "add --frozen --no-install"), _place(feature, _platform(facts))
+    declared = [(name, table) for name in change.remove for table in project.declared.get(name, [])]
+    in_the_way = [(name, table) for name, table in declared if _part_after("feature", table) in (None, feature)]
+    commands = [_remove(facts, project, name, table) for name, table in in_the_way]
+    add, place = _in_project(facts, project, "add --frozen --no-install"), _scope(feature, _platform(facts))
     if is_for_conda(facts, change):
         if change.cuda:
             require = _in_project(facts, project, "workspace system-requirements add")
-            commands.append(f"{require} {quote_all([*_place(feature, None), 'cuda', change.cuda])}")
+            commands.append(f"{require} {quote_all([*_scope(feature, None), 'cuda', change.cuda])}")
         return [*commands, f"{add} {quote_all([*place, *(change.conda_specs or change.requirements)])}"]
     if change.index:
         return commands + _add_from_index(facts, project, change, feature)
@@ -95,13 +89,12 @@ def change_commands(facts: FrameworkFacts, project: Project, changes: Sequence[C
 
 
 def reinstall_command(facts: FrameworkFacts, project: Project, names: Sequence[str]) -> str:
-    # pixi links files to its cache, so that is damaged too.
-    fresh_cache = 'PIXI_CACHE_DIR="$(mktemp -d)" '
+    fresh_cache = 'PIXI_CACHE_DIR="$(mktemp -d)" '  # pixi links files to its cache, so that is damaged too
     words = quote_all(["-e", project.environment, *names])
     return f"{fresh_cache}{assume_driver(facts)}{_in_project(facts, project, 'reinstall')} {words}"
 
 
 def add_tools_command(facts: FrameworkFacts, project: Project, names: Sequence[str]) -> str:
     feature = _feature(project, Change("torch", names))
-    words = quote_all([*_place(feature, _platform(facts)), *names])
+    words = quote_all([*_scope(feature, _platform(facts)), *names])
     return f"{assume_driver(facts)}{_in_project(facts, project, 'add')} {words}"

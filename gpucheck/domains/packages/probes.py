@@ -12,7 +12,7 @@ _EXAMINE = ProbeSpec("environment.examination:examine", Examination)
 
 @collects(INSTALLER)
 async def _describe_installer(session: Session) -> None:
-    """No verdict rests on it: without an answer, fixes are worded for pip."""
+    """Learn how the environment was made. No verdict rests on it: without an answer, fixes are worded for pip."""
     if session.target and not session.facts.job.passive:
         session.facts.target.installer = (await session.run(INSTALLER)).installer.value or Installer()
 
@@ -33,15 +33,10 @@ def _known_error(error: str) -> KnownError | None:
         fix=fill(signature.fix or "", values),
         commands=[fill(command, words) for command in signature.commands],
         install=signature.install,
-        staff_action=signature.staff_action,
     )
 
 
 async def diagnose(session: Session, package: Package, error: str) -> Diagnosis:
     found = await session.run(_EXAMINE, folder=package.folder, distribution=package.distribution, error=error)
-    return Diagnosis(
-        known=_known_error(error),
-        dependencies=found.dependencies.value,
-        cpu_lacks=found.cpu_lacks.value or [],
-        damaged=found.damaged.value or [],
-    )
+    cpu_lacks, damaged = found.cpu_lacks.value or [], found.damaged.value or []
+    return Diagnosis(_known_error(error), found.dependencies.value, cpu_lacks, damaged)

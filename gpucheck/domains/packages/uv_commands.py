@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gpucheck.domains.facts import FrameworkFacts
+from gpucheck.domains.frameworks.lookup import environment_of
 from gpucheck.domains.packages.changes import Change, name_in
 from gpucheck.domains.packages.facts import Project
 from gpucheck.wording import quote, quote_all
@@ -13,19 +14,9 @@ def _tool(facts: FrameworkFacts) -> str:
 
 
 def _in_project(facts: FrameworkFacts, project: Project, action: str) -> str:
-    environment, folder = facts.target.survey.environment.value, project.manifest.rpartition("/")[0]
-    assert environment
+    prefix, folder = environment_of(facts).prefix, project.manifest.rpartition("/")[0]
     command = f"{_tool(facts)} {action} --project {quote(folder)}"
-    if environment.prefix == f"{folder}/.venv":
-        return command
-    return f"UV_PROJECT_ENVIRONMENT={quote(environment.prefix)} {command}"
-
-
-def _declare_index(project: Project, name: str, url: str) -> str:
-    """`uv add` cannot mark an index explicit. Without that, it hides the usual index's tqdm, NumPy and others."""
-    name_line, manifest = f'name = "{name}"', quote(project.manifest)
-    table = quote_all(["", "[[tool.uv.index]]", name_line, f'url = "{url}"', "explicit = true"])
-    return f"grep -qF {quote(name_line)} {manifest} || printf '%s\\n' {table} >>{manifest}"
+    return command if prefix == f"{folder}/.venv" else f"UV_PROJECT_ENVIRONMENT={quote(prefix)} {command}"
 
 
 def _removal(facts: FrameworkFacts, project: Project, change: Change) -> list[str]:
@@ -45,17 +36,20 @@ def _add(facts: FrameworkFacts, project: Project, change: Change) -> list[str]:
     if not change.index:
         return [add]
     name = "pytorch-" + change.index.rpartition("/")[2]
+    # `uv add` cannot mark an index explicit. Without that, it hides the usual index's tqdm, NumPy and others.
+    name_line, manifest = f'name = "{name}"', quote(project.manifest)
+    table = quote_all(["", "[[tool.uv.index]]", name_line, f'url = "{change.index}"', "explicit = true"])
+    declare = f"grep -qF {quote(name_line)} {manifest} || printf '%s\\n' {table} >>{manifest}"
     # `uv add` ties the packages to an index only if it is given just one, and it counts those in variables.
     only_this_index = f"env -u UV_DEFAULT_INDEX -u UV_INDEX {add} --index {quote(f'{name}={change.index}')}"
-    return [_declare_index(project, name, change.index), only_this_index]
+    return [declare, only_this_index]
 
 
 def change_commands(facts: FrameworkFacts, project: Project, changes: Sequence[Change]) -> list[str]:
     """Edits first and resolves once, since one change may not resolve without the other."""
     commands, replaced = [], []
     for change in changes:
-        commands += _removal(facts, project, change)
-        commands += _add(facts, project, change)
+        commands += _removal(facts, project, change) + _add(facts, project, change)
         if change.replace:
             replaced += [f"--reinstall-package={name_in(requirement)}" for requirement in change.requirements]
     return [*commands, " ".join([_in_project(facts, project, "sync --inexact"), *replaced])]

@@ -6,57 +6,105 @@ from gpucheck.domains.cublas.probes import CUBLAS_WORK
 from gpucheck.domains.cuda import checks as cuda
 from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.driver import checks as driver
-from gpucheck.domains.driver.remedies import BARE_WORK, gpu_is_used, no_nvidia_work, too_new_for_driver
+from gpucheck.domains.driver.remedies import BARE_WORK, cuda_version, gpu_is_used, no_nvidia_work, too_new_for_driver
 from gpucheck.domains.facts import EACH_GPU, FrameworkFacts, Gpu
-from gpucheck.domains.frameworks.failures import explained, import_failure, work_failure
+from gpucheck.domains.frameworks.failures import bad_xla_flags, explain_failure, import_failure, work_failure
+from gpucheck.domains.frameworks.lookup import environment_of, package_of, skip_without
 from gpucheck.domains.libs.shadowing import prepend_to_path
-from gpucheck.domains.packages.changes import uses_wheelhouse
+from gpucheck.domains.packages.changes import Change, is_from_conda, uses_wheelhouse
 from gpucheck.domains.packages.conda_commands import create_command, missing_conda_note
-from gpucheck.domains.packages.install import login_node_note
+from gpucheck.domains.packages.install import change_packages, login_node_note
 from gpucheck.domains.python import checks as job
-from gpucheck.domains.python.facts import Package
 from gpucheck.domains.tensorflow.probes import TENSORFLOW_IMPORT, TENSORFLOW_WORK
-from gpucheck.domains.tensorflow.wheels import FIRST_WITH_CUDA_EXTRA, install_gpu_build, version_of
-from gpucheck.domains.torch.wheels import pair
+from gpucheck.domains.torch.wheels import Version, pair
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, skip, warn
-from gpucheck.engine.steps import Task
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, warn
 from gpucheck.wording import listed, quote
 
-NOT_LOADED = re.compile(r"Could not (?:dlopen|load dynamic) library '(libcu[^']+)'")
-FIRST_THAT_NEEDS_NVML = (2, 21)
-MIN_MULTIPROCESSORS = 8
+_NOT_LOADED = re.compile(r"Could not (?:dlopen|load dynamic) library '(libcu[^']+)'")
+_FIRST_THAT_NEEDS_NVML = (2, 21)
+_MIN_MULTIPROCESSORS = 8
+_LAST_FOR_DRIVER = {10: ("2.3.4", "3.8"), 11: ("2.14.1", "3.11")}  # by CUDA major, with its newest Python
+_FIRST_WITH_GPU_IN_MAIN_PACKAGE = (2, 1)
+_FIRST_WITH_CUDA_EXTRA = (2, 14)
+_FIRST_FOR_CUDA_ON_CONDA_FORGE = (2, 6)
+_DISTRIBUTIONS = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tf-nightly")  # which install the same files
+# The extra of 2.14, without its TensorRT, which has no wheel for Python 3.11.
+_LIBRARIES_OF_2_14 = (
+    "nvidia-cublas-cu11==11.11.3.6",
+    "nvidia-cuda-cupti-cu11==11.8.87",
+    "nvidia-cuda-nvcc-cu11==11.8.89",
+    "nvidia-cuda-runtime-cu11==11.8.89",
+    "nvidia-cudnn-cu11==8.7.0.84",
+    "nvidia-cufft-cu11==10.9.0.58",
+    "nvidia-curand-cu11==10.3.0.86",
+    "nvidia-cusolver-cu11==11.4.1.48",
+    "nvidia-cusparse-cu11==11.7.5.86",
+    "nvidia-nccl-cu11==2.16.5",
+)
+_absent = skip_without("tensorflow")
 
 
-def package_of(facts: FrameworkFacts) -> Package:
-    package = facts.package("tensorflow")
-    assert package
-    return package
+def _version_of(facts: FrameworkFacts) -> str:
+    build = facts.tensorflow.imported.build.value
+    return build.version if build else package_of(facts, "tensorflow").version or ""
 
 
-def absent(facts: FrameworkFacts) -> Result | None:
-    missing = facts.target.survey.environment.ok and not facts.package("tensorflow")
-    return skip("TensorFlow is not installed.", "not installed") if missing else None
+def _gpu_requirements(version: str, python: Version) -> list[str]:
+    if not re.fullmatch(r"[\d.]+(-?rc\d+|\.post\d+)?", version):  # a nightly, or a build from source
+        return ["tensorflow[and-cuda]"]
+    if pair(version) < _FIRST_WITH_GPU_IN_MAIN_PACKAGE:
+        return [f"tensorflow-gpu=={version}"]
+    if pair(version) < _FIRST_WITH_CUDA_EXTRA:
+        return [f"tensorflow=={version}"]
+    if pair(version) == (2, 14) and python >= (3, 11):
+        return [f"tensorflow=={version}", *_LIBRARIES_OF_2_14]
+    if version == "2.15.0":  # its extra needs a TensorRT that only NVIDIA's own index has
+        return ["tensorflow[and-cuda]==2.15.0.post1"]
+    return [f"tensorflow[and-cuda]=={version}"]
 
 
-def bad_xla_flags(facts: FrameworkFacts, task: Task) -> Result | None:
-    """XLA ends the process over an option that it does not know."""
-    for line in task.log:
-        if match := re.search(r"Unknown flags? in ((?:TF_)?XLA_FLAGS).*", line):
-            remedy = Remedy(
-                ENVIRONMENT, "Correct or remove that option, or do without the variable:", [f"unset {match[1]}"]
-            )
-            return fail(f"{match[1]} holds an option that this XLA does not know, which aborts it.", remedy, match[0])
-    return None
+def _install_gpu_build(facts: FrameworkFacts, advice: str) -> Remedy:
+    """Install the GPU build of the same release if the driver can run it, or else of the last one that it can."""
+    version, environment = _version_of(facts).partition("+")[0], environment_of(facts)
+    build, package = facts.tensorflow.imported.build.value, package_of(facts, "tensorflow")
+    if environment.machine != "x86_64":
+        fix = "Use NVIDIA's TensorFlow container or the site's module: the wheels for Arm are CPU-only."
+        return Remedy(ENVIRONMENT, fix)
+    supported = facts.cuda.version.value or 12000
+    last, newest_python = _LAST_FOR_DRIVER.get(supported // 1000, (version, ""))
+    if pair(version) > pair(last):
+        version = last
+        if pair(environment.version) > pair(newest_python):
+            fix = f"The last release for this driver is {last}. Install it under Python {newest_python} or older."
+            return Remedy(ENVIRONMENT, fix)
+    if is_from_conda(facts, "tensorflow") and pair(version) < _FIRST_FOR_CUDA_ON_CONDA_FORGE:
+        fix = f"conda-forge has no GPU build of {version}. Take it from pip, in a new environment."
+        return Remedy(ENVIRONMENT, fix)
+    major, minor = pair(version)
+    up_to_this = f"<{major}.{minor + 1}"  # conda and a wheelhouse may lack this very release
+    requirements = _gpu_requirements(version, pair(environment.version))
+    if uses_wheelhouse(facts):
+        requirements = [f"tensorflow{up_to_this}"]
+    wanted = "tensorflow-gpu" if requirements[0].startswith("tensorflow-gpu") else "tensorflow"
+    rivals = [name for name in _DISTRIBUTIONS if name != wanted]
+    change = Change(
+        "tensorflow",
+        requirements,
+        conda_specs=[f"tensorflow {up_to_this} cuda*"],
+        cuda=cuda_version(supported),
+        replace=not (build and build.cuda) or package.distribution in rivals,
+        remove=rivals,
+    )
+    return change_packages(facts, "tensorflow", advice, change)
 
 
-@check("tensorflow.import", "TensorFlow imports", needs=[TENSORFLOW_IMPORT], after=[job.python], unless=[absent])
+@check("tensorflow.import", "TensorFlow imports", needs=[TENSORFLOW_IMPORT], after=[job.python], unless=[_absent])
 def imports(facts: FrameworkFacts) -> Result:
     """Imports TensorFlow under the job's interpreter, with memory growth on so that it never fills a GPU."""
-    task = facts.tensorflow.imported
-    if task.build.value:
-        return passed(f"TensorFlow {version_of(facts)} imports.", brief=version_of(facts))
-    return bad_xla_flags(facts, task) or import_failure(facts, "tensorflow", task.build, task)
+    if facts.tensorflow.imported.build.value:
+        return passed(f"TensorFlow {_version_of(facts)} imports.", brief=_version_of(facts))
+    return bad_xla_flags(facts.tensorflow.imported) or import_failure(facts, "tensorflow")
 
 
 @check(
@@ -64,26 +112,26 @@ def imports(facts: FrameworkFacts) -> Result:
     "This TensorFlow is built for CUDA",
     after=[imports, cuda.init],
     needs=[TENSORFLOW_WORK, CUDA_WORK],
-    unless=[absent, no_nvidia_work],
+    unless=[_absent, no_nvidia_work],
 )
 def build(facts: FrameworkFacts) -> Result:
     """Fails for a CPU-only build, which is a warning beside a framework that works on the GPU."""
-    found, package = facts.tensorflow.imported.build.value, package_of(facts)
+    found, package = facts.tensorflow.imported.build.value, package_of(facts, "tensorflow")
     if found and found.cuda:
         return passed("This is a CUDA build.", brief=package.cuda and f"CUDA {package.cuda}")
-    remedy = install_gpu_build(facts, "Install the GPU build in its place.")
-    summary = f"TensorFlow {version_of(facts)} is a CPU-only build."
-    return fail(summary, remedy, brief=f"{version_of(facts)} is CPU-only").softened(gpu_is_used(facts))
+    remedy = _install_gpu_build(facts, "Install the GPU build in its place.")
+    summary = f"TensorFlow {_version_of(facts)} is a CPU-only build."
+    return fail(summary, remedy, brief=f"{_version_of(facts)} is CPU-only").softened(gpu_is_used(facts))
 
 
-def supply_libraries(facts: FrameworkFacts, gpu: Gpu, missing: list[str]) -> Remedy:
-    package, in_wheels = package_of(facts), gpu.tensorflow.wheel_libraries.value or {}
+def _provide_libraries(facts: FrameworkFacts, gpu: Gpu, missing: list[str]) -> Remedy:
+    package, in_wheels = package_of(facts, "tensorflow"), gpu.tensorflow.wheel_libraries.value or {}
     if all(name in in_wheels for name in missing):
         folders = ":".join(dict.fromkeys(in_wheels[name] for name in missing))
         export = prepend_to_path("LD_LIBRARY_PATH", quote(folders))
         return Remedy(ENVIRONMENT, "They are installed where TensorFlow does not look:", [export])
-    if pair(version_of(facts)) >= FIRST_WITH_CUDA_EXTRA and not uses_wheelhouse(facts):
-        return install_gpu_build(facts, "Install NVIDIA's libraries with it.")
+    if pair(_version_of(facts)) >= _FIRST_WITH_CUDA_EXTRA and not uses_wheelhouse(facts):
+        return _install_gpu_build(facts, "Install NVIDIA's libraries with it.")
     if not (package.cuda and package.cudnn):
         return Remedy(ENVIRONMENT, "Load the CUDA and cuDNN modules that have these libraries (module avail cuda).")
     fix = f"Load modules for CUDA {package.cuda} and cuDNN {package.cudnn}"
@@ -95,27 +143,22 @@ def supply_libraries(facts: FrameworkFacts, gpu: Gpu, missing: list[str]) -> Rem
     return Remedy(ENVIRONMENT, fix, [create, prepend_to_path("LD_LIBRARY_PATH", f"{prefix}/lib")])
 
 
-def not_listed(facts: FrameworkFacts, gpu: Gpu, listed_types: list[str]) -> Result:
+def _no_gpu_listed(facts: FrameworkFacts, gpu: Gpu, listed_types: list[str]) -> Result:
     log = facts.tensorflow.imported.log + gpu.tensorflow.log
-    names = NOT_LOADED.findall("\n".join(log))
+    names = _NOT_LOADED.findall("\n".join(log))
     missing = [name for name in dict.fromkeys(names) if not name.startswith(("libcupti", "libcuda.so"))]
     xla_only = "XLA_GPU" in listed_types
     summary = "TensorFlow lists XLA_GPU but no GPU" if xla_only else "TensorFlow lists no GPU and would run on the CPU"
     no_cure = " XLA_GPU needs only the driver; renaming the device in your code is no cure." if xla_only else ""
-    brief = f"{version_of(facts)} lists {'XLA_GPU but ' * xla_only}no GPU"
-    if reason := too_new_for_driver(facts, package_of(facts).cuda_major):
-        remedy = install_gpu_build(facts, "Install a release that fits the driver.")
+    brief = f"{_version_of(facts)} lists XLA_GPU but no GPU" if xla_only else f"{_version_of(facts)} lists no GPU"
+    if reason := too_new_for_driver(facts, package_of(facts, "tensorflow").cuda_major):
+        remedy = _install_gpu_build(facts, "Install a release that fits the driver.")
         return fail(f"{summary}: it {reason}.", remedy, brief=brief)
     if missing:
-        evidence = f"could not load {listed(missing)}"
-        return fail(
-            f"{summary}, because CUDA libraries would not load.{no_cure}",
-            supply_libraries(facts, gpu, missing),
-            evidence,
-            brief=brief,
-        )
+        summary += f", because CUDA libraries would not load.{no_cure}"
+        return fail(summary, _provide_libraries(facts, gpu, missing), f"could not load {listed(missing)}", brief=brief)
     complaints = [line for line in log if re.search(r"Ignoring|Skipping|failed|Could not|Cannot", line)][-3:]
-    if not facts.nvml.init.ok and pair(version_of(facts)) >= FIRST_THAT_NEEDS_NVML:
+    if not facts.nvml.init.ok and pair(_version_of(facts)) >= _FIRST_THAT_NEEDS_NVML:
         summary += ", and NVML, which it needs, does not work."
         return fail(summary, driver.mend_nvml(facts), *complaints, *evidence_from(facts.nvml.init), brief=brief)
     remedy = Remedy(ENVIRONMENT, "CUDA works outside TensorFlow. Use a TensorFlow release that supports this GPU.")
@@ -128,18 +171,16 @@ def devices(facts: FrameworkFacts, gpu: Gpu) -> Result:
     task = gpu.tensorflow
     if task.devices.broke:
         remedy = Remedy(ENVIRONMENT, "Use the CUDA libraries that this TensorFlow was built for, or another release.")
-        return bad_xla_flags(facts, task) or work_failure(
-            facts, gpu, "tensorflow", "list its devices", task.devices, task, remedy
-        )
+        return bad_xla_flags(task) or work_failure(facts, gpu, "tensorflow", "list its devices", task.devices, remedy)
     if task.devices.value is None:
-        return no_answer("Listing TensorFlow's devices", task.devices, task).following(
-            *BARE_WORK, "cublas.handle", "cublas.product"
-        )
+        result = no_answer("Listing TensorFlow's devices", task.devices, task)
+        return result.following(*BARE_WORK, "cublas.handle", "cublas.product")
     if "GPU" not in task.devices.value:
-        result = not_listed(facts, gpu, task.devices.value)
-        return explained(facts, "tensorflow", task.devices, task, result) if result.owner == ENVIRONMENT else result
+        result = _no_gpu_listed(facts, gpu, task.devices.value)
+        in_environment = result.owner == ENVIRONMENT
+        return explain_failure(facts, "tensorflow", task.devices, task, result) if in_environment else result
     sizes = [other.device.multiprocessors for other in facts.gpus if other.device]
-    small = gpu.device and gpu.device.multiprocessors < min(MIN_MULTIPROCESSORS, max(sizes))
+    small = gpu.device and gpu.device.multiprocessors < min(_MIN_MULTIPROCESSORS, max(sizes))
     if small and "TF_MIN_GPU_MULTIPROCESSOR_COUNT" not in facts.job.variables:
         remedy = Remedy(ENVIRONMENT, "To use it anyway:", ["export TF_MIN_GPU_MULTIPROCESSOR_COUNT=1"])
         return warn("TensorFlow ignores a GPU this small when a larger one is visible.", remedy)
@@ -158,11 +199,9 @@ def op(facts: FrameworkFacts, gpu: Gpu) -> Result:
     task = gpu.tensorflow
     if task.op.ok:
         return passed("A matrix product ran on the GPU, and is right.", brief="matmul")
-    package = package_of(facts)
+    package = package_of(facts, "tensorflow")
     fix = f"It is built for CUDA {package.cuda} and cuDNN {package.cudnn}. Use those, or a release made for this GPU."
     remedy = Remedy(ENVIRONMENT, fix)
     if too_new_for_driver(facts, package.cuda_major):
-        remedy = install_gpu_build(facts, "It is too new for the driver.")
-    return bad_xla_flags(facts, task) or work_failure(
-        facts, gpu, "tensorflow", "multiply matrices", task.op, task, remedy
-    )
+        remedy = _install_gpu_build(facts, "It is too new for the driver.")
+    return bad_xla_flags(task) or work_failure(facts, gpu, "tensorflow", "multiply matrices", task.op, remedy)

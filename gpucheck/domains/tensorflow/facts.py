@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from gpucheck.domains.libdevice.facts import XlaCompile
-from gpucheck.domains.libs.facts import Mapped
+from gpucheck.domains.libs.facts import FrameworkTask
 from gpucheck.engine.steps import NOT_RUN, Step, Task
 
 
@@ -17,12 +17,10 @@ class TensorFlowImport(Task):
     build: Step[TensorFlowBuild] = NOT_RUN
 
 
-class TensorFlowGpu(Task):
+class TensorFlowGpu(FrameworkTask):
     devices: Step[list[str]] = NOT_RUN
     op: Step[None] = NOT_RUN
     wheel_libraries: Step[dict[str, str]] = NOT_RUN
-    mapped: Step[list[Mapped]] = NOT_RUN
-    versions: Step[dict[str, str]] = NOT_RUN
 
 
 class TensorFlow(Struct, omit_defaults=True):

@@ -1,14 +1,16 @@
 """torch: does it import, fit this node, and compute correctly on every GPU?"""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from gpucheck.domains.cublas.probes import CUBLAS_WORK
 from gpucheck.domains.cuda import checks as cuda
 from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.driver.remedies import BARE_WORK, capability, gpu_is_used, no_gpu_needed, too_new_for_driver
-from gpucheck.domains.facts import EACH_GPU, FrameworkFacts, Gpu, JobFacts
-from gpucheck.domains.frameworks.failures import explained, import_failure, work_failure
+from gpucheck.domains.facts import EACH_GPU, FrameworkFacts, Gpu
+from gpucheck.domains.frameworks.failures import explain_failure, import_failure, work_failure
+from gpucheck.domains.frameworks.lookup import skip_without, torch_build
 from gpucheck.domains.packages.changes import Change
 from gpucheck.domains.packages.install import change_packages
 from gpucheck.domains.python import checks as job
@@ -16,52 +18,43 @@ from gpucheck.domains.torch.facts import TorchBuild
 from gpucheck.domains.torch.probes import TORCH_IMPORT, TORCH_WORK
 from gpucheck.domains.torch.wheels import covers, fitting_torch, pair
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, skip, warn
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, warn
 from gpucheck.engine.steps import Step
 
-NOT_INSTALLED = skip("torch is not installed.", "not installed")
+absent = skip_without("torch")
+_gpu_check = partial(check, scope=EACH_GPU)
 
 
-def build_of(facts: FrameworkFacts) -> TorchBuild:
-    assert facts.torch.imported.build.value
-    return facts.torch.imported.build.value
+def _label(build: TorchBuild) -> str:
+    if build.cuda:
+        return f"{build.release} (CUDA {build.cuda})"
+    return f"{build.release} (ROCm {build.rocm})" if build.rocm else f"{build.release} (CPU only)"
 
 
-def label(build: TorchBuild) -> str:
-    kind = f"CUDA {build.cuda}" if build.cuda else f"ROCm {build.rocm}" if build.rocm else "CPU only"
-    return f"{build.version.partition('+')[0]} ({kind})"
-
-
-def architectures(facts: FrameworkFacts) -> str:
+def _architectures(facts: FrameworkFacts) -> str:
     return " ".join(facts.torch.fork.architectures.value or [])
-
-
-def absent(facts: JobFacts) -> Result | None:
-    return NOT_INSTALLED if facts.target.survey.environment.ok and not facts.package("torch") else None
 
 
 @check("torch.import", "torch imports", needs=[TORCH_IMPORT], after=[job.python], unless=[absent])
 def imports(facts: FrameworkFacts) -> Result:
     """Imports torch under the job's interpreter. An import that is only slow is undecided, not failed."""
-    task = facts.torch.imported
-    if task.build.value:
-        return passed(f"torch {label(task.build.value)} imports.", brief=label(task.build.value))
-    return import_failure(facts, "torch", task.build, task)
+    if found := facts.torch.imported.build.value:
+        return passed(f"torch {_label(found)} imports.", brief=_label(found))
+    return import_failure(facts, "torch")
 
 
-def on_amd(facts: FrameworkFacts, build: TorchBuild) -> Result:
+def _judge_amd_build(facts: FrameworkFacts, build: TorchBuild) -> Result:
     step = facts.torch.rocm.count
     if not build.rocm:
         remedy = Remedy(ENVIRONMENT, "Install a ROCm build of torch for this node's ROCm version (see pytorch.org).")
-        return fail(f"torch {label(build)} cannot use this node's AMD GPUs.", remedy)
+        return fail(f"torch {_label(build)} cannot use this node's AMD GPUs.", remedy)
     if not step.ok and not step.broke:
         return no_answer("Counting the AMD GPUs", step, facts.torch.rocm)
     if (step.value or 0) < facts.job.gpus:
-        fix = (
-            "Check the job's GPU request, ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES, and that you may open /dev/kfd."
-        )
+        fix = "Check the job's GPU request, ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES, "
+        remedy = Remedy(ENVIRONMENT, fix + "and that you may open /dev/kfd.")
         summary = f"torch sees {step.value or 0} AMD GPUs, and the job needs {facts.job.gpus}."
-        return fail(summary, Remedy(ENVIRONMENT, fix), *evidence_from(step, facts.torch.rocm))
+        return fail(summary, remedy, *evidence_from(step, facts.torch.rocm))
     return passed("This is a ROCm build, and it sees the AMD GPUs.")
 
 
@@ -75,82 +68,76 @@ def on_amd(facts: FrameworkFacts, build: TorchBuild) -> Result:
 def build(facts: FrameworkFacts) -> Result:
     """Fails for a CPU-only build (a warning beside a framework that works on the GPU), and for a build for a newer
     CUDA than the driver's. The install command fits the driver, the GPU and the Python version."""
-    found = build_of(facts)
+    found = torch_build(facts)
     if facts.amd_node:
-        return on_amd(facts, found)
+        return _judge_amd_build(facts, found)
     if not found.cuda:
-        summary = f"torch {label(found)} cannot use an NVIDIA GPU."
-        return fail(summary, fitting_torch(facts), brief=f"{label(found)} cannot use the GPU").softened(
-            gpu_is_used(facts)
-        )
+        summary, brief = f"torch {_label(found)} cannot use an NVIDIA GPU.", f"{_label(found)} cannot use the GPU"
+        return fail(summary, fitting_torch(facts), brief=brief).softened(gpu_is_used(facts))
     reason = too_new_for_driver(facts, pair(found.cuda)[0])
     if reason and not any(gpu.torch.device.ok for gpu in facts.gpus):
         evidence = next((evidence_from(gpu.torch.device) for gpu in facts.gpus if gpu.torch.device.broke), [])
-        brief = f"{label(found)} is too new for the driver"
+        brief = f"{_label(found)} is too new for the driver"
         return fail(f"torch {found.version} {reason}.", fitting_torch(facts), *evidence[:1], brief=brief)
-    return passed("This is a CUDA build that the driver can run.", *filter(None, [architectures(facts)]))
+    return passed("This is a CUDA build that the driver can run.", *filter(None, [_architectures(facts)]))
 
 
-def remedy_for(facts: FrameworkFacts, gpu: Gpu) -> Remedy:
-    found = build_of(facts)
+def _another_build(facts: FrameworkFacts, gpu: Gpu) -> Remedy:
+    found = torch_build(facts)
     turing = gpu.device and gpu.device.capability == (7, 5)
-    if found.version.partition("+")[0] == "1.8.0" and found.cuda == "10.2" and turing:
+    if found.release == "1.8.0" and found.cuda == "10.2" and turing:
         advice = "This torch build lacks cuBLAS kernels for compute capability 7.5; 1.8.1 has them."
         companions = {"torchvision": "0.9.1", "torchaudio": "0.8.1"}
         pins = [f"{name}=={version}" for name, version in companions.items() if facts.package(name)]
         change = Change("torch", ["torch==1.8.1", *pins], ["pytorch >1.8.0 cuda102*"], cuda="10.2")
         return change_packages(facts, "torch", advice, change)
     if facts.amd_node:
-        return Remedy(
-            ENVIRONMENT, "Use a torch build for this node's ROCm version and GPU. If that fails too, tell staff."
-        )
+        fix = "Use a torch build for this node's ROCm version and GPU. If that fails too, tell staff."
+        return Remedy(ENVIRONMENT, fix)
     return fitting_torch(facts, "Try another build of torch that fits this driver and GPU.")
 
 
-def judge_work(facts: FrameworkFacts, gpu: Gpu, step: Step[Any], what: str, brief: str) -> Result:
+def _judge_work(facts: FrameworkFacts, gpu: Gpu, step: Step[Any], what: str, brief: str) -> Result:
     if step.ok:
         return passed(f"torch can {what}, and agrees with the CPU.", brief=brief)
-    found, built_for = build_of(facts), architectures(facts)
+    found, built_for = torch_build(facts), _architectures(facts)
     if step.broke and gpu.device and built_for and not covers(built_for, gpu.device.capability):
-        summary = f"torch {label(found)} has no kernels for the {capability(gpu)}."
+        summary = f"torch {_label(found)} has no kernels for the {capability(gpu)}."
         evidence = [*evidence_from(step)[:1], f"it is built for {built_for}"]
-        return fail(
-            summary, fitting_torch(facts), *evidence, brief=f"{label(found)} has no kernels for this GPU"
-        ).following(*BARE_WORK)
-    result = work_failure(facts, gpu, "torch", what, step, gpu.torch, remedy_for(facts, gpu))
-    return replace(result, brief=f"{label(found)} {result.brief}") if result.owner == ENVIRONMENT else result
+        brief = f"{_label(found)} has no kernels for this GPU"
+        return fail(summary, fitting_torch(facts), *evidence, brief=brief).following(*BARE_WORK)
+    result = work_failure(facts, gpu, "torch", what, step, _another_build(facts, gpu))
+    return replace(result, brief=f"{_label(found)} {result.brief}") if result.owner == ENVIRONMENT else result
 
 
-@check(
-    "torch.device",
-    "torch runs a kernel on each GPU",
-    needs=[TORCH_WORK, CUBLAS_WORK],
-    after=[build, cuda.context],
-    scope=EACH_GPU,
+@_gpu_check(
+    "torch.device", "torch runs a kernel on each GPU", needs=[TORCH_WORK, CUBLAS_WORK], after=[build, cuda.context]
 )
 def device(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """torch.cuda.is_available() is true even for a GPU that the build has no kernels for, so this runs one."""
-    return judge_work(facts, gpu, gpu.torch.device, "run a kernel", "kernel")
+    return _judge_work(facts, gpu, gpu.torch.device, "run a kernel", "kernel")
 
 
-@check("torch.matmul", "torch multiplies matrices correctly on each GPU", after=[device], scope=EACH_GPU)
+@_gpu_check("torch.matmul", "torch multiplies matrices correctly on each GPU", after=[device])
 def matmul(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """In float32 and float16. If this fails where bare CUDA or cuBLAS works, the environment is at fault."""
-    return judge_work(facts, gpu, gpu.torch.matmul, "multiply matrices", "matmul")
+    return _judge_work(facts, gpu, gpu.torch.matmul, "multiply matrices", "matmul")
 
 
-@check("torch.conv", "torch convolves correctly on each GPU", after=[device], scope=EACH_GPU)
+@_gpu_check("torch.conv", "torch convolves correctly on each GPU", after=[device])
 def conv(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """A 2-D convolution, which loads cuDNN, compared with the CPU's."""
     if gpu.torch.conv.ok and gpu.torch.cudnn.state == "error":
         summary = "Convolution works, but torch objects to its cuDNN, which stops recurrent layers and version queries."
-        result = warn(summary, remedy_for(facts, gpu), *evidence_from(gpu.torch.cudnn), brief="objects to its cuDNN")
-        return explained(facts, "torch", gpu.torch.cudnn, gpu.torch, result)
-    result = judge_work(facts, gpu, gpu.torch.conv, "run a convolution", "convolution")
+        result = warn(
+            summary, _another_build(facts, gpu), *evidence_from(gpu.torch.cudnn), brief="objects to its cuDNN"
+        )
+        return explain_failure(facts, "torch", gpu.torch.cudnn, gpu.torch, result)
+    result = _judge_work(facts, gpu, gpu.torch.conv, "run a convolution", "convolution")
     return result.following(*result.follows, "torch.matmul")
 
 
-@check("torch.backward", "torch computes correct gradients on each GPU", after=[matmul, conv], scope=EACH_GPU)
+@_gpu_check("torch.backward", "torch computes correct gradients on each GPU", after=[matmul, conv])
 def backward(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """A backward pass through a convolution and a linear layer, compared with the CPU's."""
-    return judge_work(facts, gpu, gpu.torch.backward, "run a backward pass", "backward")
+    return _judge_work(facts, gpu, gpu.torch.backward, "run a backward pass", "backward")

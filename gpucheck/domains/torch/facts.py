@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from gpucheck.domains.libs.facts import Mapped
+from gpucheck.domains.libs.facts import FrameworkTask
 from gpucheck.engine.steps import NOT_RUN, Step, Task
 
 
@@ -12,6 +12,10 @@ class TorchBuild(Struct):
     rocm: str | None = None
     has_rpc: bool = True
     started_cuda: bool = False
+
+    @property
+    def release(self) -> str:
+        return self.version.partition("+")[0]
 
 
 class TorchImport(Task):
@@ -33,11 +37,9 @@ class Torch(Struct, omit_defaults=True):
     rocm: DeviceCount = field(default_factory=DeviceCount)
 
 
-class TorchGpu(Task):
+class TorchGpu(FrameworkTask):
     device: Step[str] = NOT_RUN
     matmul: Step[None] = NOT_RUN
     conv: Step[None] = NOT_RUN
     backward: Step[None] = NOT_RUN
     cudnn: Step[int] = NOT_RUN  # its version
-    mapped: Step[list[Mapped]] = NOT_RUN
-    versions: Step[dict[str, str]] = NOT_RUN

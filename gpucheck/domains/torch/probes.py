@@ -4,28 +4,16 @@ import asyncio
 
 from gpucheck.domains.cuda.probes import listed_gpus
 from gpucheck.domains.facts import Facts, Gpu
-from gpucheck.domains.frameworks.probes import Framework, inspect_libraries
-from gpucheck.domains.frameworks.retry import follow_up
+from gpucheck.domains.frameworks.probes import LIBRARIES, Framework, follow_up, gpu_probe
 from gpucheck.domains.libs.facts import Inspection
 from gpucheck.domains.session import Session, collects
 from gpucheck.domains.torch.facts import DeviceCount, TorchBuild, TorchFork, TorchGpu, TorchImport
 from gpucheck.engine.probe_spec import ProbeSpec
 
 TORCH_IMPORT = ProbeSpec("frameworks.pytorch:load", TorchImport, framework="torch")
-TORCH_WORK = ProbeSpec(
-    "frameworks.pytorch:exercise",
-    TorchGpu,
-    per_gpu="index",
-    needs_gpu=True,
-    forked_from=TORCH_IMPORT,
-    shares_context=True,
-)
-COUNT_AMD_GPUS = ProbeSpec(
-    "frameworks.pytorch:count_devices",
-    DeviceCount,
-    forked_from=TORCH_IMPORT,
-    expects=("values['count']", "torch sees no GPU"),
-)
+TORCH_WORK = gpu_probe("frameworks.pytorch:exercise", TorchGpu, forked_from=TORCH_IMPORT, per_gpu="index")
+_HAS_GPU = ("values['count']", "torch sees no GPU")
+COUNT_AMD_GPUS = ProbeSpec("frameworks.pytorch:count_devices", DeviceCount, forked_from=TORCH_IMPORT, expects=_HAS_GPU)
 _TRY_FORK = ProbeSpec("frameworks.pytorch:inspect_fork", TorchFork, forked_from=TORCH_IMPORT)
 _INSPECT = ProbeSpec("frameworks.pytorch:inspect_libraries", Inspection, forked_from=TORCH_IMPORT)
 TORCH = Framework("torch", TORCH_IMPORT, _INSPECT, TORCH_WORK)
@@ -49,6 +37,7 @@ async def import_torch(session: Session) -> TorchBuild | None:
 
 
 def fits_the_gpus(facts: Facts, build: TorchBuild) -> bool:
+    """Whether this torch is built for the vendor of the node's GPUs."""
     return bool(build.rocm if facts.amd_node else build.cuda)
 
 
@@ -71,6 +60,7 @@ async def _work_on_gpus(session: Session, build: TorchBuild) -> None:
 async def _try_torch(session: Session) -> None:
     facts, inspection = session.facts, Inspection()
     if build := await import_torch(session):
-        inspection, _ = await asyncio.gather(inspect_libraries(session, TORCH), _work_on_gpus(session, build))
+        inspecting = session.run_if(session.wants(LIBRARIES), _INSPECT)
+        inspection, _ = await asyncio.gather(inspecting, _work_on_gpus(session, build))
         facts.libs.numpy = inspection.numpy
-    await follow_up(session, TORCH, facts.torch.imported, inspection)
+    await follow_up(session, TORCH, inspection)
