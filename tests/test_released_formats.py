@@ -8,8 +8,8 @@ import msgspec
 import pytest
 
 from gpucheck.bundle import archive
+from gpucheck.domains.catalogue import known_name
 from gpucheck.domains.saved_facts import facts_of, read_facts
-from gpucheck.engine.selection import known_name
 from gpucheck.node.policy_files import load_policy
 from gpucheck.report import files
 from tests.report.holding import holds

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from gpucheck.engine.selection import parse_names
+from gpucheck.domains.catalogue import parse_names
 from gpucheck.explain.catalogue import signatures
 from gpucheck.explain.conditions import LINE_CONDITIONS, PERSISTS, VALUES_DIFFER
 from gpucheck.explain.diagnose import explain_logs
