@@ -25,6 +25,7 @@ from gpucheck.domains.libs import checks as libs
 from gpucheck.domains.links import checks as links
 from gpucheck.domains.load import checks as load
 from gpucheck.domains.network import checks as network
+from gpucheck.domains.network import fabric_checks as fabric
 from gpucheck.domains.occupancy import checks as gpu_occupancy
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.rpc import checks as rpc
@@ -35,7 +36,7 @@ from gpucheck.errors import UsageError
 
 NODE = (bugs, job, driver, cuda, gpu, gpu_memory, gpu_links, gpu_power, gpu_occupancy, xid, load, cublas)
 FRAMEWORKS = (torch, extensions, rpc, tensorflow, jax, libdevice, libs, jit)
-MODULES = (*NODE, *FRAMEWORKS, cpu, host, storage, ranks, network, links)
+MODULES = (*NODE, *FRAMEWORKS, cpu, host, storage, ranks, network, fabric, links)
 
 CHECKS = checks_in(*MODULES)
 GROUPS = list(dict.fromkeys(check.group for check in CHECKS.values()))

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from gpucheck.engine.steps import NOT_RUN, Step, Task
 
 Share = Annotated[float, Meta(ge=0, le=1)]
+Count = Annotated[int, Meta(ge=0)]
 
 
 class CpuLimits(Struct, omit_defaults=True, forbid_unknown_fields=True):

@@ -11,19 +11,14 @@ from gpucheck.engine.probe_spec import Arguments, ProbeSpec
 _QUIET_WAIT = 3.0
 
 
-def _granted(facts: Facts) -> Arguments:
+def _arguments(facts: Facts, contention: bool = False) -> Arguments:
     job = facts.job
-    return {"granted": job.granted_cores and max(1, job.granted_cores // job.local_ranks)}
+    return {"granted": job.granted_cores and max(1, job.granted_cores // job.local_ranks), "contention": contention}
 
 
-CORES = ProbeSpec(
-    "host.cpu:measure", Cpu, lambda facts: {**_granted(facts), "contention": False}, python="own", alone="first"
-)
-CONTENTION = replace(
-    CORES,
-    arguments=lambda facts: {**_granted(facts), "contention": True},
-    expects=("values['windows'][-1]['share'] >= {facts.policy.cpu.min_share}", "the cores are shared with other work"),
-)
+CORES = ProbeSpec("host.cpu:measure", Cpu, _arguments, python="own", alone="first")
+_FULL_SHARE = "values['windows'][-1]['share'] >= {facts.policy.cpu.min_share}", "the cores are shared with other work"
+CONTENTION = replace(CORES, arguments=lambda facts: _arguments(facts, contention=True), expects=_FULL_SHARE)
 
 
 @collects(CORES, CONTENTION)

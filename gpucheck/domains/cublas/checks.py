@@ -6,31 +6,24 @@ from gpucheck.domains.cublas.facts import CublasLibrary
 from gpucheck.domains.cublas.probes import CUBLAS_LOAD, CUBLAS_WORK
 from gpucheck.domains.cuda import checks as cuda
 from gpucheck.domains.driver import checks as driver
-from gpucheck.domains.driver.remedies import (
-    BARE_WORK,
-    capability,
-    driver_major,
-    framework_works_on,
-    no_nvidia_work,
-    too_new_for_driver,
-)
-from gpucheck.domains.facts import EACH_GPU, FrameworkFacts, Gpu
+from gpucheck.domains.driver import remedies
+from gpucheck.domains.driver.remedies import BARE_WORK, each_gpu_check, framework_works_on, nvidia_check
+from gpucheck.domains.facts import FrameworkFacts, Gpu
 from gpucheck.domains.gpu.inventory import HARDWARE
 from gpucheck.domains.libs.shadowing import SHADOWING, removes
 from gpucheck.domains.occupancy.occupants import memory_is_short, occupied
-from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, evidence_from, fail, no_answer, passed, skip
 from gpucheck.engine.steps import Step
 from gpucheck.wording import quote
 
-NOT_INITIALIZED, ALLOC_FAILED, ARCH_MISMATCH = 1, 3, 8
-OLDEST_GPU = {10: (3, 0), 11: (3, 5), 12: (5, 0), 13: (7, 5)}  # by CUDA major
-REFUSED = (7, 15)  # INVALID_VALUE and NOT_SUPPORTED, as from a cuBLAS beside another's cublasLt: never the hardware
+_NOT_INITIALIZED, _ALLOC_FAILED, _ARCH_MISMATCH = 1, 3, 8
+_OLDEST_GPU = {10: (3, 0), 11: (3, 5), 12: (5, 0), 13: (7, 5)}  # by CUDA major
+_REFUSED = (7, 15)  # INVALID_VALUE and NOT_SUPPORTED, as from a cuBLAS beside another's cublasLt: never the hardware
 # A framework that brought this library fails for the same reason, and its finding has the command.
-FRAMEWORK_FIT = ("torch.build", "torch.device", "tensorflow.devices", "tensorflow.op", "jax.plugin")
+_FRAMEWORK_FIT = ("torch.build", "torch.device", "tensorflow.devices", "tensorflow.op", "jax.plugin")
 
 
-def change_library(facts: FrameworkFacts, library: CublasLibrary, wanted: str) -> Remedy:
+def _change_library(facts: FrameworkFacts, library: CublasLibrary, wanted: str) -> Remedy:
     environment = facts.target.survey.environment.value
     if library.source == "wheel":
         return Remedy(ENVIRONMENT, f"It came with a pip package: install a build of that package for {wanted}.")
@@ -40,79 +33,73 @@ def change_library(facts: FrameworkFacts, library: CublasLibrary, wanted: str) -
     return Remedy(ENVIRONMENT, f"Load a module for {wanted} (module avail cuda), or put one first on LD_LIBRARY_PATH.")
 
 
-def misfit(facts: FrameworkFacts, gpu: Gpu, step: Step[Any]) -> tuple[str, str] | None:
+def _incompatibility(facts: FrameworkFacts, gpu: Gpu, step: Step[Any]) -> tuple[str, str] | None:
     """Why this library cannot work with this driver or GPU, and what would."""
     library = facts.cublas.library.value
     assert library and gpu.device
-    if reason := too_new_for_driver(facts, library.major):
-        return reason, f"CUDA {driver_major(facts)}"
+    if reason := remedies.too_new_for_driver(facts, library.major):
+        return reason, f"CUDA {remedies.driver_major(facts)}"
     supported = facts.cuda.version.value or 0
-    if (
-        library.major == 10 and 10000 + 10 * facts.cublas.minor > supported > 0
-    ):  # before 11, the minor version counts too
+    # Before CUDA 11, the minor version counts too.
+    if library.major == 10 and 10000 + 10 * facts.cublas.minor > supported > 0:
         return "is newer than this node's driver", "an older CUDA"
-    if gpu.device.capability < OLDEST_GPU.get(library.major, (7, 5)):
-        return f"no longer supports the {capability(gpu)}", "an older CUDA"
-    if facts.cublas.predates(gpu.device) or step.code == ARCH_MISMATCH:
-        return f"has no code for the {capability(gpu)}", "a CUDA that supports this GPU"
+    if gpu.device.capability < _OLDEST_GPU.get(library.major, (7, 5)):
+        return f"no longer supports the {remedies.capability(gpu)}", "an older CUDA"
+    if facts.cublas.predates(gpu.device) or step.code == _ARCH_MISMATCH:
+        return f"has no code for the {remedies.capability(gpu)}", "a CUDA that supports this GPU"
     return None
 
 
 def explains_frameworks(facts: FrameworkFacts, gpu: Gpu) -> bool:
     """Whether bare cuBLAS failed for a reason that any other cuBLAS on this GPU would meet too."""
     step = next((step for step in gpu.cublas.steps if not step.ok), None)
-    return bool(step and (step.broke or step.stuck) and not misfit(facts, gpu, step) and not shadowing(facts))
+    if step is None or not (step.broke or step.stuck):
+        return False
+    return not _incompatibility(facts, gpu, step) and not _shadowing_cause(facts)
 
 
-def shadowing(facts: FrameworkFacts) -> list[str]:
-    """What was proved to break a framework is the cause here too, if it holds this cuBLAS or is loaded into it."""
+def _shadowing_cause(facts: FrameworkFacts) -> list[str]:
+    """The shadowing check's id, if what was proved to break a framework holds this cuBLAS or is loaded into it."""
     library = facts.cublas.library.value
     cures = [retry.cure for retry in facts.libs.retries.values() if retry.cure]
     holds_it = library and any(removes(cure, library.path) for cure in cures)
-    reaches_it = any(
-        one.source == "LD_PRELOAD" or any(name.startswith("libcublas") for name in one.holds)
-        for cure in cures
-        for one in cure.suspects
-    )
-    return [SHADOWING] if holds_it or reaches_it else []
+    suspects = [one for cure in cures for one in cure.suspects]
+    preloaded = any(one.source == "LD_PRELOAD" for one in suspects)
+    holds_a_part = any(name.startswith("libcublas") for one in suspects for name in one.holds)
+    return [SHADOWING] if holds_it or holds_a_part or preloaded else []
 
 
-def explain(facts: FrameworkFacts, gpu: Gpu, step: Step[Any], cannot: str) -> Result:
+def _judge_failed_step(facts: FrameworkFacts, gpu: Gpu, step: Step[Any], cannot: str) -> Result:
+    """Find whose fault a broken step is. `cannot` completes "cuBLAS ...", as in "cannot create a handle"."""
     library = facts.cublas.library.value
     assert library
     evidence = [*evidence_from(step, gpu.cublas), f"the library is {library.path}"]
-    name = f"cuBLAS {facts.cublas.version.value}"
-    works = framework_works_on(facts, gpu)
-    if found := misfit(facts, gpu, step):
-        result = fail(
-            f"{name} {cannot}: it {found[0]}.", change_library(facts, library, found[1]), *evidence, brief=cannot
-        )
+    name, works = f"cuBLAS {facts.cublas.version.value}", framework_works_on(facts, gpu)
+
+    def failure(ending: str, remedy: Remedy) -> Result:
+        return fail(f"{name} {cannot}{ending}.", remedy, *evidence, brief=cannot)
+
+    if found := _incompatibility(facts, gpu, step):
+        result = failure(f": it {found[0]}", _change_library(facts, library, found[1]))
         spared = step.state != "wrong" and (library.source == "toolkit" or works)
-        return result.softened(spared).following(*BARE_WORK, *shadowing(facts), *FRAMEWORK_FIT)
+        return result.softened(spared).following(*BARE_WORK, *_shadowing_cause(facts), *_FRAMEWORK_FIT)
     # GPUs do not break all at once, and a broken one does not crash the host's code.
     nowhere = not any(other.cublas.product.ok for other in facts.gpus)
     copy_at_fault = nowhere and (step.state == "crashed" or (step.state == "error" and len(facts.gpus) > 1))
     if memory_is_short(facts, gpu) or step.code == cuda.UNAVAILABLE:
         result = occupied(facts, gpu, f"{name} {cannot}: the GPU's memory is taken.", *evidence)
-    elif step.code in (NOT_INITIALIZED, ALLOC_FAILED) and driver.node_of(facts).address_space_limited:
-        result = fail(f"{name} {cannot}.", cuda.LIFT_ADDRESS_LIMIT, *evidence, brief=cannot)
-    elif works or copy_at_fault or step.code in REFUSED or shadowing(facts):
-        remedy = change_library(facts, library, f"CUDA {driver_major(facts)}")
-        result = fail(
-            f"{name} {cannot}; this copy may be damaged or mixed with another.", remedy, *evidence, brief=cannot
-        )
+    elif step.code in (_NOT_INITIALIZED, _ALLOC_FAILED) and driver.node_of(facts).address_space_limited:
+        result = failure("", cuda.LIFT_ADDRESS_LIMIT)
+    elif works or copy_at_fault or step.code in _REFUSED or _shadowing_cause(facts):
+        remedy = _change_library(facts, library, f"CUDA {remedies.driver_major(facts)}")
+        result = failure("; this copy may be damaged or mixed with another", remedy)
     else:
-        summary = f"{name} {cannot}, though it fits this driver and GPU and memory is free."
-        result = fail(summary, ask_staff("test this GPU"), *evidence, brief=cannot)
-    return result.softened(works).following(*BARE_WORK, *HARDWARE, *shadowing(facts))
+        result = failure(", though it fits this driver and GPU and memory is free", ask_staff("test this GPU"))
+    return result.softened(works).following(*BARE_WORK, *HARDWARE, *_shadowing_cause(facts))
 
 
-@check(
-    "cublas.library",
-    "The cuBLAS that this environment would use loads",
-    needs=[CUBLAS_LOAD],
-    after=[cuda.init],
-    unless=[no_nvidia_work],
+@nvidia_check(
+    "cublas.library", "The cuBLAS that this environment would use loads", needs=[CUBLAS_LOAD], after=[cuda.init]
 )
 def library(facts: FrameworkFacts) -> Result:
     """Looks in NVIDIA's wheels, the conda environment, LD_LIBRARY_PATH, the system and the CUDA toolkit, for the
@@ -127,22 +114,16 @@ def library(facts: FrameworkFacts) -> Result:
         return no_answer("Loading cuBLAS", step, task)
     remedy = Remedy(ENVIRONMENT, "Load a CUDA module (module avail cuda), or put a cuBLAS first on LD_LIBRARY_PATH.")
     if found:
-        remedy = change_library(facts, found, f"CUDA {found.major}")
-    result = fail(
-        f"{found.path if found else 'cuBLAS'} does not load.", remedy, *evidence_from(step, task), brief="does not load"
-    )
+        remedy = _change_library(facts, found, f"CUDA {found.major}")
+    summary = f"{found.path if found else 'cuBLAS'} does not load."
+    result = fail(summary, remedy, *evidence_from(step, task), brief="does not load")
     off_the_path = bool(found and found.source == "toolkit")  # nothing would load it by itself
-    return result.softened(framework_works_on(facts) or off_the_path).following(
-        *shadowing(facts), "torch.import", "tensorflow.devices", "jax.backend"
-    )
+    causes = (*_shadowing_cause(facts), "torch.import", "tensorflow.devices", "jax.backend")
+    return result.softened(framework_works_on(facts) or off_the_path).following(*causes)
 
 
-@check(
-    "cublas.handle",
-    "A cuBLAS handle can be created on each GPU",
-    after=[library, cuda.context],
-    needs=[CUBLAS_WORK],
-    scope=EACH_GPU,
+@each_gpu_check(
+    "cublas.handle", "A cuBLAS handle can be created on each GPU", after=[library, cuda.context], needs=[CUBLAS_WORK]
 )
 def handle(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """Calls cublasCreate, and explains a failure from the other facts: memory taken, a library newer than the
@@ -152,20 +133,20 @@ def handle(facts: FrameworkFacts, gpu: Gpu) -> Result:
         return passed("cublasCreate succeeded.", brief="handle")
     if not step.broke:
         return no_answer("Creating a cuBLAS handle", step, gpu.cublas).following(*BARE_WORK)
-    return explain(facts, gpu, step, "cannot create a handle")
+    return _judge_failed_step(facts, gpu, step, "cannot create a handle")
 
 
-@check("cublas.product", "cuBLAS multiplies matrices correctly on each GPU", after=[handle], scope=EACH_GPU)
+@each_gpu_check("cublas.product", "cuBLAS multiplies matrices correctly on each GPU", after=[handle])
 def product(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """Multiplies random 48x56 and 56x40 matrices and compares every entry with the CPU's."""
     step = gpu.cublas.product
     if step.ok:
         return passed("The product is right.", brief="matrix product")
     if step.state == "wrong":
-        if misfit(facts, gpu, step):  # an old cuBLAS, compiled from its PTX for a newer GPU, can give garbage
-            return explain(facts, gpu, step, "gives wrong results")
+        if _incompatibility(facts, gpu, step):  # an old cuBLAS, compiled from its PTX for a newer GPU, can give garbage
+            return _judge_failed_step(facts, gpu, step, "gives wrong results")
         result = fail("cuBLAS gives wrong results.", ask_staff("test this GPU"), *evidence_from(step))
         return result.following(*BARE_WORK, *HARDWARE)
     if not step.broke:
         return no_answer("Multiplying with cuBLAS", step, gpu.cublas)
-    return explain(facts, gpu, step, "cannot multiply matrices")
+    return _judge_failed_step(facts, gpu, step, "cannot multiply matrices")

@@ -4,14 +4,14 @@ import asyncio
 
 from gpucheck.domains.cublas.facts import Cublas, CublasGpu
 from gpucheck.domains.cuda.probes import listed_gpus
-from gpucheck.domains.driver.probes import CUDA_START
+from gpucheck.domains.driver.probes import CUDA_START, cuda_probe
 from gpucheck.domains.facts import Facts, Gpu
 from gpucheck.domains.session import Session, collects
-from gpucheck.engine.probe_spec import Arguments, ProbeSpec
+from gpucheck.engine.probe_spec import Arguments
 
 
-def which_cublas(facts: Facts) -> Arguments:
-    """How to search: for the CUDA version of the first framework that has one, and in that framework's order."""
+def cublas_search(facts: Facts) -> Arguments:
+    """The arguments of the search for cuBLAS: the first framework's CUDA version, and its search order."""
     packages = {name: facts.package(name) for name in ("torch", "tensorflow", "jax")}
     majors = {name: package.cuda_major for name, package in packages.items() if package and package.cuda_major}
     user = next(iter(majors), "")
@@ -19,24 +19,10 @@ def which_cublas(facts: Facts) -> Arguments:
     return {"wanted": majors.get(user), "wheels_first": user != "tensorflow", "driver_major": driver_major}
 
 
-CUBLAS_LOAD = ProbeSpec(
-    "nvidia.cublas:load",
-    Cublas,
-    which_cublas,
-    python="job_if_ready",
-    needs_gpu=True,
-    after=[CUDA_START],
-    expects=("values['library']", "no cuBLAS was found"),
-)
-CUBLAS_WORK = ProbeSpec(
-    "nvidia.cublas:exercise",
-    CublasGpu,
-    which_cublas,
-    python="job_if_ready",
-    per_gpu="index",
-    needs_gpu=True,
-    after=[CUBLAS_LOAD],
-    shares_context=True,
+_FOUND = "values['library']", "no cuBLAS was found"
+CUBLAS_LOAD = cuda_probe("nvidia.cublas:load", Cublas, cublas_search, after=[CUDA_START], expects=_FOUND)
+CUBLAS_WORK = cuda_probe(
+    "nvidia.cublas:exercise", CublasGpu, cublas_search, per_gpu="index", after=[CUBLAS_LOAD], shares_context=True
 )
 
 

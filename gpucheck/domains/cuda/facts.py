@@ -5,6 +5,8 @@ from msgspec import Struct
 from gpucheck.engine.steps import NOT_RUN, NativeTask, Step
 
 PROHIBITED_MODE, EXCLUSIVE_MODE = 2, 3
+# The driver refuses the PTX, or its JIT is missing or disabled. That says nothing of the GPU.
+PTX_NOT_COMPILED = (200, 209, 218, 221, 222, 223)
 
 
 class Memory(Struct):

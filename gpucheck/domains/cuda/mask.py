@@ -23,7 +23,7 @@ class Mask:
         return f"{VARIABLE}={self.value!r}"
 
 
-def entry_problem(entry: str, gpus: int | None, uuids: list[str]) -> str | None:
+def _entry_problem(entry: str, gpus: int | None, uuids: list[str]) -> str | None:
     if index := re.match(r"[+-]?[0-9]{1,9}", entry):
         if int(index.group()) < 0:
             return "is negative"
@@ -41,7 +41,7 @@ def parse(value: str, gpus: int | None, uuids: list[str]) -> Mask:
     if entries == [""]:
         return Mask(value, 0, "it is empty, which hides every GPU")
     for position, entry in enumerate(entries):
-        if problem := entry_problem(entry, gpus, uuids):
+        if problem := _entry_problem(entry, gpus, uuids):
             effect = "CUDA ignores it and all after it" if position else "CUDA shows no GPU"
             return Mask(value, len(entries), f"{entry!r} {problem}, so {effect}")
         if entry in entries[:position]:
@@ -50,6 +50,7 @@ def parse(value: str, gpus: int | None, uuids: list[str]) -> Mask:
 
 
 def job_mask(facts: DriverFacts) -> Mask | None:
+    """The job's CUDA_VISIBLE_DEVICES as CUDA reads it, or None if it is unset."""
     if VARIABLE not in facts.job.variables:
         return None
     uuids = [gpu.identity.value.uuid for gpu in facts.nvml_gpus if gpu.identity.value]

@@ -5,29 +5,20 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from gpucheck.domains.cuda.facts import CudaGpu
-from gpucheck.domains.driver.probes import CUDA_START, NODE
+from gpucheck.domains.driver.probes import CUDA_START, NODE, cuda_probe
 from gpucheck.domains.facts import Gpu
 from gpucheck.domains.gpu.probes import NVML_GPUS
 from gpucheck.domains.session import Session, collects
-from gpucheck.engine.probe_spec import ProbeSpec
 
 _OCCUPANCY_WAIT = 10.0
 
-DEVICES = ProbeSpec(
-    "nvidia.cuda:recognise",
-    CudaGpu,
-    python="job_if_ready",
-    per_gpu="index",
-    needs_gpu=True,
-    passive=True,
-    after=[CUDA_START, NODE],
-)
+DEVICES = cuda_probe("nvidia.cuda:recognise", CudaGpu, per_gpu="index", passive=True, after=[CUDA_START, NODE])
 CUDA_WORK = replace(DEVICES, entry="nvidia.cuda:exercise", passive=False, shares_context=True)
 
 
 @collects(DEVICES, CUDA_WORK)
 async def _try_gpus(session: Session) -> None:
-    """DEVICES counts as collected once the GPUs are listed, so that a hang on one holds up no work on another."""
+    """List the GPUs, then work on each. Others wait only for the list, so a hang on one GPU holds up no other."""
 
     async def try_gpu(gpu: Gpu) -> None:
         if session.wants(CUDA_WORK):  # our own context must not count as an occupant
@@ -49,7 +40,7 @@ async def listed_gpus(session: Session) -> list[Gpu]:
 
 
 async def sound_gpus(session: Session) -> AsyncIterator[Gpu]:
-    """Those that have made a context and kept their memory, each as soon as that is known."""
+    """The GPUs on which a context and a copy have worked, each as soon as that is known."""
     for gpu in await listed_gpus(session):
         if await session.gpus.usable(gpu) and (gpu.cuda.memory.ok or session.facts.amd_node):
             yield gpu

@@ -51,7 +51,7 @@ class Node(Struct):
 
     @property
     def driven_gpus(self) -> list[PciDevice]:
-        """Without those that another driver has, as for a virtual machine, or that NVIDIA's gave up on."""
+        """The GPUs bound to NVIDIA's driver, or all if none is. Others may be a virtual machine's, or be dead."""
         return [device for device in self.nvidia_gpus if device.driver == "nvidia"] or self.nvidia_gpus
 
     @property
@@ -59,10 +59,13 @@ class Node(Struct):
         return sum(device.vendor == "nvidia" and not device.gpu for device in self.pci)
 
     @property
+    def gpu_files(self) -> list[str]:
+        """The state of each GPU's own device file, such as /dev/nvidia0."""
+        return [state for path, state in self.device_files.items() if path.removeprefix("/dev/nvidia").isdigit()]
+
+    @property
     def may_hide_gpus(self) -> bool:
-        return bool(self.container) or any(
-            state != "ok" for path, state in self.device_files.items() if path.removeprefix("/dev/nvidia").isdigit()
-        )
+        return bool(self.container) or any(state != "ok" for state in self.gpu_files)
 
     @property
     def has_amd_gpu(self) -> bool:
@@ -70,7 +73,7 @@ class Node(Struct):
 
     @property
     def has_standard_driver(self) -> bool:
-        """WSL and Jetson reach the GPU without the usual kernel modules and device files."""
+        """False on WSL and Jetson, which reach the GPU without the usual kernel modules and device files."""
         return not self.tegra and "/dev/dxg" not in self.device_files
 
 

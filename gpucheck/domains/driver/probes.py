@@ -1,24 +1,20 @@
 """Looks at the node, and starts the driver through NVML and through CUDA."""
 
 from dataclasses import replace
+from functools import partial
 
 from gpucheck.domains.driver.facts import CudaStart, NodeTask, Nvml
 from gpucheck.domains.session import Session, collects
 from gpucheck.engine.probe_spec import ProbeSpec
 
-NODE = ProbeSpec("nvidia.node:observe", NodeTask, python="own", needs_gpu=True, passive=True)
-NVML = ProbeSpec("nvidia.nvml:system", Nvml, python="own", needs_gpu=True, passive=True)
-CUDA_START = ProbeSpec(
-    "nvidia.cuda:start",
-    CudaStart,
-    python="job_if_ready",
-    needs_gpu=True,
-    passive=True,
-    expects=(
-        "values['init'] >= {facts.job.gpus}",
-        "CUDA shows too few GPUs: the job needs {facts.job.gpus}",
-    ),
-)
+# Declare a probe that only reads the node's or NVML's state, and one that calls CUDA as the job's Python would.
+telemetry_probe = partial(ProbeSpec, python="own", needs_gpu=True, passive=True)
+cuda_probe = partial(ProbeSpec, python="job_if_ready", needs_gpu=True)
+
+NODE = telemetry_probe("nvidia.node:observe", NodeTask)
+NVML = telemetry_probe("nvidia.nvml:system", Nvml)
+_ENOUGH_GPUS = "values['init'] >= {facts.job.gpus}", "CUDA shows too few GPUs: the job needs {facts.job.gpus}"
+CUDA_START = cuda_probe("nvidia.cuda:start", CudaStart, passive=True, expects=_ENOUGH_GPUS)
 _NODE_INSIDE = replace(NODE, python="job_if_ready")  # behind --via, the container's view is the one that counts
 
 

@@ -1,18 +1,19 @@
 """Remedies and conditions that come up in many groups."""
 
 import posixpath
+from functools import partial
 
 from gpucheck.domains.driver.facts import Library
-from gpucheck.domains.facts import DriverFacts, FrameworkFacts, Gpu
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, skip
+from gpucheck.domains.facts import EACH_GPU, DriverFacts, FrameworkFacts, Gpu
+from gpucheck.engine.check import check
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, skip, undecided
 from gpucheck.wording import quote
 
 # What a failure in cuBLAS or a framework most likely follows from, if these failed on the same GPU.
 BARE_WORK = ("cuda.memory", "cuda.kernel")
-STARTED_TOO_EARLY = Result(
-    "unknown",
+STARTED_TOO_EARLY = undecided(
     "Something starts CUDA while Python itself starts, and gpucheck's child processes cannot use it after that.",
-    fix="Look for a sitecustomize module, .pth file or LD_PRELOAD library that does so, and run once without it.",
+    "Look for a sitecustomize module, .pth file or LD_PRELOAD library that does so, and run once without it.",
 )
 
 
@@ -26,13 +27,18 @@ def no_nvidia_work(facts: DriverFacts) -> Result | None:
     return no_gpu_needed(facts)
 
 
+# Declares a check that is skipped on an AMD node, and for a job that needs no GPU.
+nvidia_check = partial(check, unless=[no_nvidia_work])
+each_gpu_check = partial(nvidia_check, scope=EACH_GPU)
+
+
 def framework_works_on(facts: DriverFacts, gpu: Gpu | None = None) -> bool:
     gpus = [gpu] if gpu else facts.gpus
     return any(one.torch.matmul.ok or one.tensorflow.op.ok for one in gpus)
 
 
 def gpu_is_used(facts: FrameworkFacts) -> bool:
-    """JAX's compile shows that it uses the GPU, but nothing about cuBLAS."""
+    """Whether any framework did work on a GPU. JAX's compile counts here, though it shows nothing about cuBLAS."""
     return framework_works_on(facts) or facts.jax.xla.compile.ok
 
 
@@ -41,7 +47,7 @@ def cuda_version(number: int) -> str:
 
 
 def driver_major(facts: DriverFacts) -> int | None:
-    """From CUDA 11 on, a driver runs every toolkit of its own major version or older."""
+    """The newest major CUDA version that the driver runs. From CUDA 11 on, the minor version does not matter."""
     return facts.cuda.version.value // 1000 if facts.cuda.version.value else None
 
 
@@ -56,27 +62,21 @@ def capability(gpu: Gpu) -> str:
     return f"{gpu.name} (compute capability {gpu.device.major}.{gpu.device.minor})" if gpu.device else gpu.name
 
 
-def drop_from_path(facts: DriverFacts, variable: str, unwanted: str) -> str:
-    value = facts.job.variables.get(variable, "")
-    entries = value.replace(" ", ":").split(":") if variable == "LD_PRELOAD" else value.split(":")
-    kept = [entry for entry in entries if entry and posixpath.normpath(entry) != posixpath.normpath(unwanted)]
-    return f"export {variable}={quote(':'.join(kept))}" if kept else f"unset {variable}"
-
-
-def get_out_of_the_way(facts: DriverFacts, library: Library) -> Remedy:
-    """For a library that shadows the node's own."""
-    if library.named_by:
-        entry = library.path if library.named_by == "LD_PRELOAD" else posixpath.dirname(library.path)
-        fix = f"Take it out of {library.named_by}, here and wherever your job script or a module sets it."
-        return Remedy(ENVIRONMENT, fix, [drop_from_path(facts, library.named_by, entry)])
+def stop_shadowing(facts: DriverFacts, library: Library) -> Remedy:
+    """How to stop a library from loading in place of the node's own."""
+    if variable := library.named_by:
+        value, unwanted = facts.job.variables.get(variable, ""), posixpath.dirname(library.path)
+        if variable == "LD_PRELOAD":  # it names files, and spaces separate them too
+            value, unwanted = value.replace(" ", ":"), library.path
+        kept = [one for one in value.split(":") if one and posixpath.normpath(one) != posixpath.normpath(unwanted)]
+        fix = f"Take it out of {variable}, here and wherever your job script or a module sets it."
+        command = f"export {variable}={quote(':'.join(kept))}" if kept else f"unset {variable}"
+        return Remedy(ENVIRONMENT, fix, [command])
     node, environment = facts.system.node.value, facts.target.survey.environment.value
     if node and node.container:
         return Remedy(ENVIRONMENT, f"Remove {library.path} from the image, so that the host's copy loads.")
-    if (
-        environment
-        and environment.prefix != "/usr"
-        and posixpath.normpath(library.path).startswith(environment.prefix + "/")
-    ):
+    prefix = environment.prefix if environment else None
+    if prefix not in (None, "/usr") and posixpath.normpath(library.path).startswith(f"{prefix}/"):
         fix = "It is in your Python environment; move it aside, so that the node's copy loads."
         return Remedy(ENVIRONMENT, fix, [f"mv {quote(library.path)} {quote(library.path + '.off')}"])
     return ask_staff(f"take {library.path} off the system's library path")

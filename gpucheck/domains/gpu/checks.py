@@ -1,49 +1,34 @@
 """The health of this job's GPUs, from NVML. Nothing here makes a context or a load."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from gpucheck.domains.cuda import checks as cuda
 from gpucheck.domains.cuda.probes import DEVICES
 from gpucheck.domains.driver import checks as driver
-from gpucheck.domains.driver.remedies import no_nvidia_work
+from gpucheck.domains.driver.remedies import nvidia_check
 from gpucheck.domains.facts import DriverFacts
-from gpucheck.domains.gpu.facts import NvmlGpu
-from gpucheck.domains.gpu.inventory import (
-    EACH_JOB_GPU,
-    GPU_IS_LOST,
-    HARDWARE,
-    NO_GPU,
-    NOT_SUPPORTED,
-    RESET_REQUIRED,
-    JobGpu,
-    before,
-    job_gpu,
-    job_gpus,
-    silence,
-    unread,
-    whereabouts,
-)
+from gpucheck.domains.gpu import inventory
+from gpucheck.domains.gpu.facts import GPU_IS_LOST, NOT_SUPPORTED, RESET_REQUIRED, NvmlGpu
+from gpucheck.domains.gpu.inventory import EACH_JOB_GPU, HARDWARE, JobGpu, sign_of_loss, unread, whereabouts
 from gpucheck.domains.gpu.probes import HEALTH, KERNEL_LOG
-from gpucheck.domains.gpu.unstarted import unstarted_gpus
-from gpucheck.engine.check import Check, Judge, check
+from gpucheck.engine.check import Check, Judge
 from gpucheck.engine.probe_spec import AnyProbe
-from gpucheck.engine.results import SITE, Remedy, Result, ask_staff, evidence_from, fail, passed, skip, warn
+from gpucheck.engine.results import Result, ask_staff, evidence_from, fail, passed, skip, undecided, warn
 from gpucheck.wording import count, listed
 
-CORRUPTED_INFOROM = 14
+_CORRUPTED_INFOROM = 14
 # Invalid argument, not supported, no permission, not found, no function, sandboxed, another version, deprecated.
-NO_SUCH_READING = (2, 3, 4, 6, 13, 17, 25, 26)
+_NO_SUCH_READING = (2, 3, 4, 6, 13, 17, 25, 26)
 RECOVERY_ACTIONS = {
     1: "reset the GPU",
     2: "reboot the node",
-    3: "stop its peer-to-peer traffic",
+    3: "stop the GPU's peer-to-peer traffic",
     4: "drain and reset the GPU",
-    5: "recover its IMEX domain",
-    6: "reset its PCI bus",
+    5: "recover the GPU's IMEX domain",
+    6: "reset the GPU's PCI bus",
     7: "reboot the system",
 }
-CLOCK_EVENTS = {
+_CLOCK_EVENTS = {
     0x4: "its power cap",
     0x8: "its hardware protection",
     0x20: "heat",
@@ -54,34 +39,32 @@ CLOCK_EVENTS = {
 
 def health_check(check_id: str, title: str, probe: AnyProbe = HEALTH) -> Callable[[Judge], Check]:
     """Declare a check of one of NVML's readings, on each of the job's GPUs."""
-    return check(
-        check_id, title, needs=[probe, DEVICES], after=[driver.access], unless=[no_nvidia_work], scope=EACH_JOB_GPU
-    )
+    return nvidia_check(check_id, title, needs=[probe, DEVICES], after=[driver.access], scope=EACH_JOB_GPU)
 
 
-def unanswered_readings(facts: DriverFacts, board: NvmlGpu) -> list[str]:
+def _health_reading_errors(facts: DriverFacts, board: NvmlGpu) -> list[str]:
     """NVML's errors for the readings that could fail a GPU. WSL and virtual GPUs give errors for what they lack."""
     if not driver.node_of(facts).has_standard_driver or board.licensed.value is not None:
         return []
     vital = (board.ecc, board.rows, board.pages, board.repairs, board.recovery)
-    errors = [step for step in vital if step.code and step.code not in NO_SUCH_READING]
-    return [step.message for step in errors if not step.code == board.inforom.code == CORRUPTED_INFOROM]
+    errors = [step for step in vital if step.code and step.code not in _NO_SUCH_READING]
+    return [step.message for step in errors if not step.code == board.inforom.code == _CORRUPTED_INFOROM]
 
 
-def presence(facts: DriverFacts, gpu: JobGpu) -> Result:
-    step = silence(gpu.nvml)
+def _judge_presence(facts: DriverFacts, gpu: JobGpu) -> Result:
+    step = sign_of_loss(gpu.nvml)
     if step is None:
         if not gpu.nvml.identity.ok:
             return unread("its state", gpu.nvml.identity)
-        if errors := unanswered_readings(facts, gpu.nvml):
+        if errors := _health_reading_errors(facts, gpu.nvml):
             summary = "The GPU answers questions about its health with an error, so its health is not known."
             fix = "Run again. If it stays so, or nvidia-smi shows ERR!, use another node and tell cluster staff."
-            return Result("unknown", summary, [*errors, whereabouts(gpu)], fix=fix, brief="a GPU's health is unknown")
+            return undecided(summary, fix, *errors, whereabouts(gpu), brief="a GPU's health is unknown")
         return passed("The GPU answers NVML.", brief="telemetry")
     evidence = [*evidence_from(step), whereabouts(gpu)]
     if step.code == RESET_REQUIRED:
-        return fail("The GPU needs a reset.", ask_staff("reset it"), *evidence, brief="a GPU needs a reset")
-    remedy = ask_staff("reboot this one, and check the GPU's power, cooling and seating")
+        return fail("The GPU needs a reset.", ask_staff("reset this GPU"), *evidence, brief="a GPU needs a reset")
+    remedy = ask_staff("reboot this node, and check the GPU's power, cooling and seating")
     if step.code == GPU_IS_LOST:
         return fail("The GPU is lost: it no longer answers on the PCI bus.", remedy, *evidence, brief="a GPU is lost")
     cuda_agrees = not gpu.cuda or gpu.cuda.cuda.device.broke or gpu.cuda.cuda.context.state == "hung"
@@ -90,62 +73,56 @@ def presence(facts: DriverFacts, gpu: JobGpu) -> Result:
     return unread("its state", step)  # driver.nvml warns
 
 
-@check(
-    "gpu.present",
-    "No GPU is lost or waits for a reset",
-    needs=[HEALTH, DEVICES],
-    after=[driver.access],
-    unless=[no_nvidia_work],
-)
+@nvidia_check("gpu.present", "No GPU is lost or waits for a reset", needs=[HEALTH, DEVICES], after=[driver.access])
 def present(facts: DriverFacts) -> Iterator[Result]:
     """Asks each GPU in a process of its own, so that a dead one hides no other. The job's GPUs are those that CUDA
     lists, and those that CUDA_VISIBLE_DEVICES names and CUDA leaves out. Another job's lost GPU counts only when
     CUDA cannot start at all."""
-    gpus = job_gpus(facts)
+    gpus = inventory.job_gpus(facts)
     if facts.cuda.init.broke and facts.cuda.init.code not in cuda.NOTHING_VISIBLE:
-        lost = {number for number, board in enumerate(facts.nvml_gpus) if silence(board)}
-        gpus += [job_gpu(facts, None, number) for number in sorted(lost - {gpu.number for gpu in gpus})]
-    yield from [replace(presence(facts, gpu), subject=gpu.id) for gpu in gpus] or [NO_GPU]
+        lost = {number for number, board in enumerate(facts.nvml_gpus) if sign_of_loss(board)}
+        gpus += [inventory.job_gpu(facts, None, number) for number in sorted(lost - {gpu.number for gpu in gpus})]
+    yield from [_judge_presence(facts, gpu).about(gpu.id) for gpu in gpus] or [inventory.NO_GPU]
 
 
-@check(
+@nvidia_check(
     "gpu.count",
     "The driver has started all of the node's GPUs, and as many as the site expects",
     needs=[HEALTH, KERNEL_LOG],
     after=[driver.access],
-    unless=[no_nvidia_work],
 )
 def expected_count(facts: DriverFacts) -> Result:
     """Warns of a GPU on the PCI bus that the driver failed to start, and fails below `expected` in the policy's [gpu]
     table. Counts on the bus, which a job's device cgroup does not hide. NVML's lower count is believed only where no
     container, cgroup or scheduler could be the reason, or where the kernel log confirms it."""
-    result = against_the_policy(facts)
-    unstarted = unstarted_gpus(facts)
+    result = _count_against_policy(facts)
+    unstarted = inventory.unstarted_gpus(facts)
     if result.status == "fail" or unstarted is None:
         return result
     summary = f"The driver has failed to start {count(unstarted.count, 'GPU')} of this node."
-    remedy = Remedy(SITE, "Ask cluster staff to look into the kernel log, and to reboot the node.")
+    remedy = ask_staff("look into the kernel log, and reboot the node", before="")
     result = warn(summary, remedy, *unstarted.evidence, brief="a GPU did not start")
     return result.following("gpu.present", "cuda.init", "cuda.visible")
 
 
-def against_the_policy(facts: DriverFacts) -> Result:
+def _count_against_policy(facts: DriverFacts) -> Result:
     expected, node, job = facts.policy.gpu.expected, driver.node_of(facts), facts.job
     if not expected:
         return skip("The policy names no expected GPU count.")
     on_bus, in_nvml = len(node.driven_gpus), facts.nvml.count.value
-    lost = sum(bool(step and step.code in (GPU_IS_LOST, RESET_REQUIRED)) for step in map(silence, facts.nvml_gpus))
+    lost = sum(bool(step and step.code in (GPU_IS_LOST, RESET_REQUIRED)) for step in map(sign_of_loss, facts.nvml_gpus))
     sees_all = not node.may_hide_gpus and (not job.scheduler or (job.granted_gpus or 0) >= expected)
     if in_nvml is not None and (sees_all or in_nvml >= expected):
         found = in_nvml - lost
     elif on_bus:
-        unstarted = unstarted_gpus(facts)
+        unstarted = inventory.unstarted_gpus(facts)
         found = min(on_bus, len(node.nvidia_gpus) - (unstarted.count if unstarted else 0)) - lost
     else:
         return skip("Neither the PCI bus nor NVML shows the whole node from here.")
     evidence = [f"the PCI bus has {len(node.nvidia_gpus)}"]
     evidence += [f"{one.address} has no NVIDIA driver" for one in node.nvidia_gpus if one not in node.driven_gpus]
-    evidence += [f"NVML lists {in_nvml}" + f", of which {lost} lost" * bool(lost)] * (in_nvml is not None)
+    if in_nvml is not None:
+        evidence.append(f"NVML lists {in_nvml}, of which {lost} lost" if lost else f"NVML lists {in_nvml}")
     summary, brief = f"This node has {count(found, 'GPU')}", f"{found} of {expected} on the node"
     if found >= expected:
         return passed(f"{summary}.", *evidence, brief=brief)
@@ -165,7 +142,7 @@ def recovery(facts: DriverFacts, gpu: JobGpu) -> Result:
     request = RECOVERY_ACTIONS.get(action, f"take recovery action {action}")
     summary = f"After a fault on this GPU, the driver asks staff to {request}."
     result = fail(summary, ask_staff(request), whereabouts(gpu), brief="a GPU needs recovery")
-    return result.following(*before("gpu.recovery"))
+    return result.following(*inventory.checks_before("gpu.recovery"))
 
 
 @health_check("gpu.slowdown", "No GPU is too hot, or slowed by its hardware")
@@ -174,11 +151,12 @@ def slowdown(facts: DriverFacts, gpu: JobGpu) -> Result:
     ordinary power cap do not count, and neither does a PCIe link that has slowed down while idle."""
     events, heat, limits = gpu.nvml.clock_events.value, gpu.nvml.temperature.value, facts.policy.gpu
     limit = limits.max_temperature or (heat and heat.limit)
-    evidence = [f"{heat.celsius} C" + f"; the limit is {limit} C" * bool(limit)] if heat else []
-    remedy = Remedy(SITE, "Run again. If it stays, use another node and ask cluster staff to check cooling and power.")
+    known_limit = f"; the limit is {limit} C" if limit else ""
+    evidence = [f"{heat.celsius} C{known_limit}"] if heat else []
+    remedy = ask_staff("check cooling and power", before="Run again. If it stays, use another node and")
     if bits := (events or 0) & limits.slowdown_bits:
         active = [1 << place for place in range(bits.bit_length()) if bits >> place & 1]
-        reasons = listed([CLOCK_EVENTS.get(bit, f"clock event {bit:#x}") for bit in active])
+        reasons = listed([_CLOCK_EVENTS.get(bit, f"clock event {bit:#x}") for bit in active])
         return warn(f"The GPU is slowed by {reasons}.", remedy, *evidence, whereabouts(gpu), brief="a GPU is slowed")
     if heat and limit and heat.celsius > limit:
         return warn("The GPU is too hot.", remedy, *evidence, whereabouts(gpu), brief="a GPU is too hot")
@@ -193,9 +171,9 @@ def slowdown(facts: DriverFacts, gpu: JobGpu) -> Result:
 def inforom(facts: DriverFacts, gpu: JobGpu) -> Result:
     """The infoROM keeps a GPU's settings and its record of memory faults. A damaged one only warns."""
     step = gpu.nvml.inforom
-    if step.code == CORRUPTED_INFOROM:
+    if step.code == _CORRUPTED_INFOROM:
         summary = "The GPU's infoROM is damaged, so its record of memory faults cannot be trusted."
-        remedy = Remedy(SITE, "Ask cluster staff to have this GPU looked at.")
+        remedy = ask_staff("have this GPU looked at", before="")
         return warn(summary, remedy, whereabouts(gpu), brief="an infoROM is damaged").following(*HARDWARE)
     return passed("The infoROM's checksums are right.") if step.ok else unread("its infoROM", step)
 

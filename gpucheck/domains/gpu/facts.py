@@ -4,15 +4,13 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from gpucheck.domains.cpu.facts import Count, Share
 from gpucheck.domains.cuda.facts import Memory
 from gpucheck.engine.steps import NOT_RUN, NativeTask, Step, Task
 from gpucheck.wording import ranges
 
-Share = Annotated[float, Meta(ge=0, le=1)]
-Count = Annotated[int, Meta(ge=0)]
-Codes = list[Annotated[int, Meta(ge=1)]]
+_Codes = list[Annotated[int, Meta(ge=1)]]
 
-FALLEN_OFF_THE_BUS = 79
 # The classes follow the immediate action in NVIDIA's catalogue: a reset or reboot; none, or restarting the program.
 # Xids 63, 92, 94 and 109 are in neither, since other sources disagree with it.
 NVLINK_XIDS = range(144, 151)  # each message says whether it is fatal
@@ -24,7 +22,8 @@ PROGRAM_XIDS = (
     *range(126, 136),
 )
 HARMLESS_XIDS = (*PROGRAM_XIDS, 14, 37, 38, 44, 45, 66, 67, 93, 106, 107, 108, 121, 137, 141, 152, 153, 157, 160, 161)
-NOT_SUPPORTED, FABRIC_COMPLETED = 3, 3
+FABRIC_COMPLETED = 3
+NOT_SUPPORTED, GPU_IS_LOST, RESET_REQUIRED = 3, 15, 16  # NVML's error codes
 
 
 class GpuLimits(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -46,9 +45,9 @@ class GpuLimits(Struct, omit_defaults=True, forbid_unknown_fields=True):
 class XidClasses(Struct, omit_defaults=True, forbid_unknown_fields=True):
     """Each list moves its codes out of their default class, and leaves all other codes where they are."""
 
-    fail: Annotated[Codes, Meta(description=f"Xids that fail, besides {ranges(FATAL_XIDS)}.")] = []
-    warn: Annotated[Codes, Meta(description="Xids that warn, besides those in neither other class.")] = []
-    note: Annotated[Codes, Meta(description=f"Xids that pass, besides {ranges(HARMLESS_XIDS)}.")] = []
+    fail: Annotated[_Codes, Meta(description=f"Xids that fail, besides {ranges(FATAL_XIDS)}.")] = []
+    warn: Annotated[_Codes, Meta(description="Xids that warn, besides those in neither other class.")] = []
+    note: Annotated[_Codes, Meta(description=f"Xids that pass, besides {ranges(HARMLESS_XIDS)}.")] = []
 
     def __post_init__(self) -> None:
         fail, warn, note = set(self.fail), set(self.warn), set(self.note)
@@ -57,7 +56,7 @@ class XidClasses(Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 
 class Ecc(Struct, omit_defaults=True):
-    """Counted since the driver loaded, but for `lifetime_uncorrected`. None is a counter that cannot be read."""
+    """Memory errors since the driver loaded, but for `lifetime_uncorrected`. None is a counter that cannot be read."""
 
     uncorrected: int
     lifetime_uncorrected: int | None = None
@@ -79,7 +78,7 @@ class RetiredPages(Struct, omit_defaults=True):
 
 
 class Repairs(Struct, omit_defaults=True):
-    """None is what this GPU or driver does not report."""
+    """The state of a GPU's self-repair. None is what this GPU or driver does not report."""
 
     channel_pending: bool | None = None  # a memory channel
     processor_pending: bool | None = None  # a TPC
@@ -111,7 +110,7 @@ class NvFabric(Struct, omit_defaults=True):
 
 
 class Xid(Struct, omit_defaults=True):
-    """The latest of its kind. The message is left out, since it names other users' programs."""
+    """The latest Xid error of one code on one GPU. Its message is left out, since it names other users' programs."""
 
     address: str  # domain:bus:device
     code: int
@@ -164,7 +163,7 @@ class Usage(Struct, omit_defaults=True):
 
 
 class NvmlGpu(NativeTask):
-    """Read before gpucheck's own work touches the GPU."""
+    """NVML's readings of one GPU, taken before gpucheck's own work touches it."""
 
     identity: Step[NvmlIdentity] = NOT_RUN
     memory: Step[Memory] = NOT_RUN

@@ -3,11 +3,9 @@
 from gpucheck.domains.facts import DriverFacts
 from gpucheck.domains.gpu.checks import health_check
 from gpucheck.domains.gpu.facts import Repairs
-from gpucheck.domains.gpu.inventory import HARDWARE, JobGpu, before, unread, whereabouts
-from gpucheck.engine.results import SITE, Remedy, Result, ask_staff, fail, passed, warn
+from gpucheck.domains.gpu.inventory import HARDWARE, JobGpu, checks_before, unread, whereabouts
+from gpucheck.engine.results import Result, ask_staff, fail, passed, warn
 from gpucheck.wording import count
-
-RESET_LATER = Remedy(SITE, "The job can run. Ask cluster staff to reset this GPU once it is idle.")
 
 
 @health_check("gpu.ecc", "Each GPU's memory has had no uncorrected error")
@@ -18,44 +16,42 @@ def ecc(facts: DriverFacts, gpu: JobGpu) -> Result:
     errors, limits = gpu.nvml.ecc.value, facts.policy.gpu
     if errors is None:
         return unread("ECC errors", gpu.nvml.ecc)
-    lifetime = [f"uncorrected errors in its lifetime: {errors.lifetime_uncorrected}"] * bool(
-        errors.lifetime_uncorrected
-    )
+    ever = errors.lifetime_uncorrected
+    lifetime = [f"uncorrected errors in its lifetime: {ever}"] if ever else []
     if errors.uncorrected > limits.max_uncorrected:
         summary = "The GPU's memory has had errors that ECC could not correct."
         evidence = [f"{errors.uncorrected} since the driver loaded", *lifetime, whereabouts(gpu)]
         return fail(summary, ask_staff("reset and test this GPU"), *evidence, brief="uncorrected memory errors")
     if errors.sram_worn_out:
         summary = "The GPU's SRAM has had more uncorrected errors than NVIDIA allows."
-        return beyond_repair(gpu, "gpu.ecc", summary, "the SRAM threshold is exceeded")
+        return _beyond_repair(gpu, "gpu.ecc", summary, "the SRAM threshold is exceeded")
+    dram = "DRAM", errors.corrected_dram, limits.max_corrected_dram
+    sram = "SRAM", errors.corrected_sram, limits.max_corrected_sram
     floods = [
         f"{corrected:,} in {place} since the driver loaded; the limit is {limit:,}"
-        for place, corrected, limit in (
-            ("DRAM", errors.corrected_dram, limits.max_corrected_dram),
-            ("SRAM", errors.corrected_sram, limits.max_corrected_sram),
-        )
+        for place, corrected, limit in (dram, sram)
         if corrected and corrected > limit
     ]
     if floods:
-        remedy = Remedy(SITE, "The job can run; save checkpoints, and ask cluster staff to test this GPU.")
+        remedy = ask_staff("test this GPU", before="The job can run; save checkpoints, and")
         summary = "ECC has corrected a great many errors in this GPU's memory."
-        return warn(summary, remedy, *floods, whereabouts(gpu), brief="many corrected memory errors").following(
-            *HARDWARE
-        )
+        result = warn(summary, remedy, *floods, whereabouts(gpu), brief="many corrected memory errors")
+        return result.following(*HARDWARE)
     summary = f"{count(errors.uncorrected, 'uncorrected error')} since the driver loaded."
     if gpu.nvml.persistent.value is False:
         summary += " Persistence mode is off, so that may have been just now."
     return passed(summary, *lifetime, brief="ECC")
 
 
-def repair_pending(gpu: JobGpu, what: str) -> Result:
+def _repair_pending(gpu: JobGpu, what: str) -> Result:
     summary = f"A faulty {what} is fenced off, and waits for a reset to be replaced."
-    return warn(summary, RESET_LATER, whereabouts(gpu), brief="a repair is pending").following(*HARDWARE)
+    remedy = ask_staff("reset this GPU once it is idle", before="The job can run.")
+    return warn(summary, remedy, whereabouts(gpu), brief="a repair is pending").following(*HARDWARE)
 
 
-def beyond_repair(gpu: JobGpu, check_id: str, summary: str, evidence: str) -> Result:
+def _beyond_repair(gpu: JobGpu, check_id: str, summary: str, evidence: str) -> Result:
     result = fail(summary, ask_staff("have this GPU replaced"), evidence, whereabouts(gpu), brief="worn-out memory")
-    return result.following(*before(check_id))
+    return result.following(*checks_before(check_id))
 
 
 @health_check("gpu.row_remap", "No repair of a memory row is pending or has failed")
@@ -67,10 +63,10 @@ def row_remap(facts: DriverFacts, gpu: JobGpu) -> Result:
         return unread("remapped rows", gpu.nvml.rows)
     so_far = f"rows replaced: {rows.uncorrectable} for uncorrectable errors, {rows.correctable} for correctable ones"
     if rows.failed:
-        return beyond_repair(gpu, "gpu.row_remap", "The GPU could not replace a faulty memory row.", so_far)
+        return _beyond_repair(gpu, "gpu.row_remap", "The GPU could not replace a faulty memory row.", so_far)
     if rows.uncorrectable > facts.policy.gpu.max_remapped_rows:
-        return beyond_repair(gpu, "gpu.row_remap", "The GPU has had to replace too many memory rows.", so_far)
-    return repair_pending(gpu, "memory row") if rows.pending else passed("No row waits for repair.", so_far)
+        return _beyond_repair(gpu, "gpu.row_remap", "The GPU has had to replace too many memory rows.", so_far)
+    return _repair_pending(gpu, "memory row") if rows.pending else passed("No row waits for repair.", so_far)
 
 
 @health_check("gpu.retired_pages", "Few memory pages are retired, and none is waiting to be")
@@ -81,8 +77,8 @@ def retired_pages(facts: DriverFacts, gpu: JobGpu) -> Result:
         return unread("retired pages", gpu.nvml.pages)
     so_far = f"{count(pages.count, 'page')} retired"
     if pages.count > facts.policy.gpu.max_retired_pages:
-        return beyond_repair(gpu, "gpu.retired_pages", "The GPU has had to retire too many memory pages.", so_far)
-    return repair_pending(gpu, "memory page") if pages.pending else passed("No page waits to be retired.", so_far)
+        return _beyond_repair(gpu, "gpu.retired_pages", "The GPU has had to retire too many memory pages.", so_far)
+    return _repair_pending(gpu, "memory page") if pages.pending else passed("No page waits to be retired.", so_far)
 
 
 @health_check("gpu.repairs", "No memory is beyond repair, and no channel or processor waits for one")
@@ -94,7 +90,7 @@ def repairs(facts: DriverFacts, gpu: JobGpu) -> Result:
         return unread("repairs", gpu.nvml.repairs)
     if found.unrepairable:
         summary = "Part of the GPU's memory is faulty, and there is no spare for it."
-        return beyond_repair(gpu, "gpu.repairs", summary, "NVML reports unrepairable memory")
+        return _beyond_repair(gpu, "gpu.repairs", summary, "NVML reports unrepairable memory")
     if found.channel_pending or found.processor_pending:
-        return repair_pending(gpu, "memory channel" if found.channel_pending else "processor cluster")
+        return _repair_pending(gpu, "memory channel" if found.channel_pending else "processor cluster")
     return passed("No repair is pending or has failed.")

@@ -3,32 +3,20 @@
 import asyncio
 from dataclasses import replace
 
-from gpucheck.domains.driver.probes import CUDA_START, NODE, NVML
+from gpucheck.domains.driver.probes import CUDA_START, NODE, NVML, telemetry_probe
 from gpucheck.domains.gpu.facts import Health, NvmlGpu
 from gpucheck.domains.session import Session, collects
-from gpucheck.engine.probe_spec import Arguments, ProbeSpec
+from gpucheck.engine.probe_spec import Arguments
 from gpucheck.schedulers.launchers import JOB_VARIABLES
 
+_BASICS: Arguments = {"job_variables": JOB_VARIABLES, "health": False, "occupancy": False}
 
-def _readings(health: bool = False, occupancy: bool = False) -> Arguments:
-    return {"job_variables": JOB_VARIABLES, "health": health, "occupancy": occupancy}
-
-
-NVML_GPUS = ProbeSpec(
-    "nvidia.telemetry:read_gpu",
-    NvmlGpu,
-    lambda facts: _readings(),
-    python="own",
-    per_gpu="nvml_index",
-    needs_gpu=True,
-    passive=True,
-    after=[NVML],
-)
-HEALTH = replace(NVML_GPUS, arguments=lambda facts: _readings(health=True))
+NVML_GPUS = telemetry_probe("nvidia.telemetry:read_gpu", NvmlGpu, lambda _: _BASICS, per_gpu="nvml_index", after=[NVML])
+HEALTH = replace(NVML_GPUS, arguments=lambda _: {**_BASICS, "health": True})
 # Not passive, since a node that is only being monitored may rightly be busy.
-OCCUPANCY = replace(NVML_GPUS, arguments=lambda facts: _readings(occupancy=True), passive=False)
+OCCUPANCY = replace(NVML_GPUS, arguments=lambda _: {**_BASICS, "occupancy": True}, passive=False)
 DRIVER = (CUDA_START, NODE, NVML, NVML_GPUS)  # what any judgement of the driver rests on
-KERNEL_LOG = ProbeSpec("nvidia.kernel_log:read_xids", Health, python="own", needs_gpu=True, passive=True)
+KERNEL_LOG = telemetry_probe("nvidia.kernel_log:read_xids", Health)
 
 
 @collects(NVML_GPUS, HEALTH, OCCUPANCY)

@@ -2,15 +2,14 @@
 
 from typing import get_args
 
-from gpucheck.domains.host.debug_variables import DEBUG_VARIABLES
-from gpucheck.domains.host.facts import OPTIONAL_ROLES, Folder, Limits, Role
+from gpucheck.domains.host.facts import DEBUG_VARIABLES, OPTIONAL_ROLES, JobFolder, JobLimits, Role
 from gpucheck.domains.session import Session, collects
 from gpucheck.engine.probe_spec import ProbeSpec
 
-LIMITS = ProbeSpec("host.limits:observe", Limits, lambda facts: {"variables": list(DEBUG_VARIABLES)}, passive=True)
+LIMITS = ProbeSpec("host.limits:observe", JobLimits, lambda _: {"variables": list(DEBUG_VARIABLES)}, passive=True)
 STORAGE = ProbeSpec(
     "host.storage:examine",
-    Folder,
+    JobFolder,
     lambda facts: {"seconds": facts.policy.host.storage_seconds},
     processes=lambda facts: [{"role": role} for role in get_args(Role)],
 )
@@ -23,7 +22,7 @@ async def _read_limits(session: Session) -> None:
 
 @collects(STORAGE)
 async def _try_folders(session: Session) -> None:
-    """Each in a process of its own, so that a hung mount hides no other."""
+    """Try each folder in a process of its own, so that a hung mount hides no other."""
     folders = await session.run_each(STORAGE)
     for role, folder in zip(get_args(Role), folders, strict=True):
         if role not in OPTIONAL_ROLES or folder.location.value or folder.unfinished:

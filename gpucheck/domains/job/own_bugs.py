@@ -11,12 +11,12 @@ from gpucheck.engine.steps import Bug
 _MOST_LISTED = 4
 
 
-class BugFacts(Struct):
+class _BugFacts(Struct):
     bugs: list[Bug]
 
 
 @check("job.probes", "gpucheck's own probes work", quiet=True, always=True)
-def probes(facts: BugFacts) -> Result:
+def probes(facts: _BugFacts) -> Result:
     """Undecided when a probe raises an exception of its own, or gives an answer that makes no sense. The other
     findings still stand, and the report and bundle keep the traceback. No option leaves this check out."""
     if not facts.bugs:

@@ -5,18 +5,17 @@ from typing import Any
 
 from gpucheck.domains.cuda import checks as cuda
 from gpucheck.domains.cuda.probes import CUDA_WORK
-from gpucheck.domains.driver.remedies import no_gpu_needed, no_nvidia_work
+from gpucheck.domains.driver.remedies import no_gpu_needed, nvidia_check
 from gpucheck.domains.facts import LinkFacts
 from gpucheck.domains.frameworks.failures import HARDWARE_ERRORS
 from gpucheck.domains.gpu.probes import DRIVER
-from gpucheck.domains.links.facts import COPY_LIMIT, REDUCE_LIMIT, Attempt, Omission, p2p_is_off
+from gpucheck.domains.links.facts import COPY_LIMIT, REDUCE_LIMIT, Omission, p2p_is_off
 from gpucheck.domains.links.probes import ALL_REDUCE, PEERS
 from gpucheck.domains.load import checks as load
 from gpucheck.domains.torch import checks as torch
 from gpucheck.engine.check import check
 from gpucheck.engine.results import (
     ENVIRONMENT,
-    SITE,
     Remedy,
     Result,
     ask_staff,
@@ -25,15 +24,16 @@ from gpucheck.engine.results import (
     no_answer,
     passed,
     skip,
+    undecided,
     warn,
 )
 from gpucheck.engine.steps import Step
-from gpucheck.wording import listed, ranges
+from gpucheck.wording import ranges
 
-LINK_FAULTS = ("gpu.present", "gpu.recovery", "gpu.fabric", "gpu.nvlink")
-BARE_FAULTS = ("cuda.context", "cuda.memory", "cuda.kernel", "cublas.handle", "cublas.product")
-GPU_FAULTS = (*BARE_FAULTS, "torch.build", "torch.device", "torch.matmul", "torch.conv", "torch.backward")
-OMISSIONS: dict[Omission, str] = {
+_LINK_FAULTS = ("gpu.present", "gpu.recovery", "gpu.fabric", "gpu.nvlink")
+_BARE_FAULTS = ("cuda.context", "cuda.memory", "cuda.kernel", "cublas.handle", "cublas.product")
+_GPU_FAULTS = (*_BARE_FAULTS, "torch.build", "torch.device", "torch.matmul", "torch.conv", "torch.backward")
+_OMISSIONS: dict[Omission, str] = {
     "one_gpu": "There are no two GPUs to connect.",
     "one_needed": "The job needs one GPU.",
     "other_rank": "This is left to the node's first rank.",
@@ -42,141 +42,128 @@ OMISSIONS: dict[Omission, str] = {
     "no_nccl": "This torch is built without NCCL.",
     "no_loopback": "The loopback interface is down, and gpucheck's ranks use no other.",
 }
-HOW = {"hung": "hangs", "crashed": "crashes", "wrong": "gives wrong results"}
-TAKEN = re.compile(r"out of memory|OUT_OF_MEMORY|busy or unavailable|DEVICE_UNAVAILABLE")
-SHARED_MEMORY = re.compile(r"/dev/shm|shared memory")
-MEND_P2P = "ask cluster staff to check peer-to-peer traffic on this node: PCIe ACS or the IOMMU most often blocks it"
-P2P_OFF = "export NCCL_P2P_DISABLE=1"
-MEND_NVLS = "ask cluster staff to restart Fabric Manager and reset the GPUs and NVSwitches"
-NVLS_OFF = "export NCCL_NVLS_ENABLE=0"
+_HOW_IT_BROKE = {"hung": "hangs", "crashed": "crashes", "wrong": "gives wrong results"}
+_GPU_TAKEN = re.compile(r"out of memory|OUT_OF_MEMORY|busy or unavailable|DEVICE_UNAVAILABLE")
+_SHARED_MEMORY = re.compile(r"/dev/shm|shared memory")
+_CHECK_P2P = "check peer-to-peer traffic on this node: PCIe ACS or the IOMMU most often blocks it"
+_P2P_OFF = "export NCCL_P2P_DISABLE=1"
+_RESET_NVSWITCHES = "restart Fabric Manager and reset the GPUs and NVSwitches"
 # gpucheck's ranks replace these, so they cannot be the cause.
-NOT_IN_FORCE = re.compile(r"NCCL_(DEBUG|SOCKET|IB|NET|OOB|RAS|COLLNET|COMM_ID|VERSION|HOME|ROOT|DIR|LIB|INC)")
+_OVERRIDDEN = re.compile(r"NCCL_(DEBUG|SOCKET|IB|NET|OOB|RAS|COLLNET|COMM_ID|VERSION|HOME|ROOT|DIR|LIB|INC)")
 
 
-def omitted(reason: Omission) -> Result:
-    result = skip(OMISSIONS[reason])
-    return result.following(*GPU_FAULTS) if reason == "unfit" else result
+def _skip_omitted(reason: Omission) -> Result:
+    result = skip(_OMISSIONS[reason])
+    return result.following(*_GPU_FAULTS) if reason == "unfit" else result
 
 
-def one_gpu_may_do(facts: LinkFacts) -> bool:
+def _one_gpu_may_do(facts: LinkFacts) -> bool:
     return facts.job.gpus == 1 and facts.job.local_ranks == 1
 
 
-def left_out(facts: LinkFacts, tried: list[int]) -> list[str]:
+def _untried_gpus(facts: LinkFacts, tried: list[int]) -> list[str]:
     others = [gpu.index for gpu in facts.gpus if gpu.index not in tried]
     return [f"not tried: GPU {ranges(others)} (MIG, full, failed, or too little host memory)"] if others else []
 
 
-def extent(facts: LinkFacts, tried: list[int]) -> str:
-    return f"{len(tried)} of {len(facts.gpus)} GPUs" if left_out(facts, tried) else f"{len(tried)} GPUs"
+def _gpus_covered(facts: LinkFacts, tried: list[int]) -> str:
+    return f"{len(tried)} of {len(facts.gpus)} GPUs" if _untried_gpus(facts, tried) else f"{len(tried)} GPUs"
 
 
-def out_of_time(doing: str, step: Step[Any], *evidence: str) -> Result:
+def _out_of_time(doing: str, step: Step[Any], *evidence: str) -> Result:
     fix = "Run again with a longer --timeout, to tell a hang from a slow start."
-    return Result("unknown", f"{doing} had not finished in its share of --timeout.", [step.message, *evidence], fix=fix)
+    return undecided(f"{doing} had not finished in its share of --timeout.", fix, step.message, *evidence)
 
 
-def taken(doing: str, evidence: list[str]) -> Result:
+def _gpus_taken(doing: str, evidence: list[str]) -> Result:
     fix = "Run again when nothing else uses these GPUs."
-    return Result("unknown", f"{doing} could not start: something else has a GPU or its memory.", evidence, fix=fix)
+    return undecided(f"{doing} could not start: something else has a GPU or its memory.", fix, *evidence)
 
 
-@check(
-    "network.peers",
-    "Copies between GPUs arrive intact",
-    needs=[PEERS, CUDA_WORK],
-    after=[cuda.init],
-    unless=[no_nvidia_work],
-)
+@nvidia_check("network.peers", "Copies between GPUs arrive intact", needs=[PEERS, CUDA_WORK], after=[cuda.init])
 def peers(facts: LinkFacts) -> Result:
     """Copies random data each way between every two GPUs through the driver, with peer access where they have it.
     GPUs without it are healthy: their copies go through the host. A hang is only a warning where the all-reduce
     works or one GPU may be all that the job uses, and any fault is where NCCL_P2P_DISABLE=1 is already set."""
     work, task = facts.links.peers, facts.links.peers.task
     if work.omitted:
-        return omitted(work.omitted)
+        return _skip_omitted(work.omitted)
     step = next((step for step in task.steps if not step.ok), None)
     if step is None:
         access = f"{len(task.direct.value or [])} of {len(work.gpus) * (len(work.gpus) - 1)} copies had peer access"
-        summary = f"Copies between {extent(facts, work.gpus)} arrived intact."
-        return passed(summary, access, *left_out(facts, work.gpus), brief="peer copies")
-    doing, evidence = "Copying between GPUs", evidence_from(step) + task.log[-1:] * (step.state != "wrong")
+        summary = f"Copies between {_gpus_covered(facts, work.gpus)} arrived intact."
+        return passed(summary, access, *_untried_gpus(facts, work.gpus), brief="peer copies")
+    doing, evidence = "Copying between GPUs", evidence_from(step)
+    if step.state != "wrong":
+        evidence += task.log[-1:]
     if not step.broke:
-        return no_answer(doing, step, task).following(*GPU_FAULTS, "network.allreduce")
+        return no_answer(doing, step, task).following(*_GPU_FAULTS, "network.allreduce")
     if step is task.copies and step.stuck and work.limit < COPY_LIMIT:
-        return out_of_time(doing, step, *task.log[-1:]).following(*GPU_FAULTS, "network.allreduce")
-    if TAKEN.search(step.message):
-        return taken(doing, evidence).following(*GPU_FAULTS)
+        return _out_of_time(doing, step, *task.log[-1:]).following(*_GPU_FAULTS, "network.allreduce")
+    if _GPU_TAKEN.search(step.message):
+        return _gpus_taken(doing, evidence).following(*_GPU_FAULTS)
     avoided = work.faulty and p2p_is_off(facts.job.variables)
+    remedy = ask_staff(_CHECK_P2P if work.faulty else "test these GPUs")
     if avoided:
-        remedy = Remedy(SITE, f"NCCL is set to avoid them, but tensor.to(another_gpu) is not: {MEND_P2P}.")
-    else:
-        remedy = Remedy(SITE, f"Use another node, and {MEND_P2P}.") if work.faulty else ask_staff("test these GPUs")
-    spared = one_gpu_may_do(facts) or facts.links.allreduce.first.ok or step is not task.copies
+        remedy = ask_staff(_CHECK_P2P, before="NCCL is set to avoid them, but tensor.to(another_gpu) is not:")
+    spared = _one_gpu_may_do(facts) or facts.links.allreduce.first.ok or step is not task.copies
     spared |= step.state == "error" and step.code not in load.HARDWARE_CODES
-    result = fail(f"{doing} {HOW.get(step.state, 'fails')}.", remedy, *evidence)
-    return result.softened(avoided or (spared and step.state != "wrong")).following(*LINK_FAULTS, "network.allreduce")
+    result = fail(f"{doing} {_HOW_IT_BROKE.get(step.state, 'fails')}.", remedy, *evidence)
+    return result.softened(avoided or (spared and step.state != "wrong")).following(*_LINK_FAULTS, "network.allreduce")
 
 
-def route(attempt: Attempt) -> list[str]:
-    log = attempt.nccl
-    return [" ".join(filter(None, ("NCCL", log.version, "used", listed(log.transports))))] if log.transports else []
-
-
-def last_words(attempt: Attempt) -> str:
-    return "\n".join([attempt.trouble[0].message, *attempt.nccl.warnings])
-
-
-def after_cure(facts: LinkFacts, step: Step[Any]) -> Remedy:
+def _remedy_with_p2p_off(facts: LinkFacts, step: Step[Any]) -> Remedy:
     if "NCCL_P2P_LEVEL" in facts.job.variables and not facts.links.peers.faulty:
         fix = "NCCL_P2P_LEVEL may force a path that this node lacks. Unset it, or use what was seen to work:"
-        return Remedy(ENVIRONMENT, fix, [P2P_OFF])
+        return Remedy(ENVIRONMENT, fix, [_P2P_OFF])
     if facts.links.peers.faulty or step.state in ("hung", "wrong") or HARDWARE_ERRORS.search(step.message):
-        return Remedy(SITE, f"Use another node, and {MEND_P2P}. Meanwhile this works, more slowly:", [P2P_OFF])
-    return Remedy(ENVIRONMENT, "This works, more slowly. If another torch build needs it too, tell staff:", [P2P_OFF])
+        return ask_staff(_CHECK_P2P, after="Meanwhile this works, more slowly:", commands=[_P2P_OFF])
+    return Remedy(ENVIRONMENT, "This works, more slowly. If another torch build needs it too, tell staff:", [_P2P_OFF])
 
 
-def without_cure(facts: LinkFacts, said: str) -> Remedy:
+def _remedy_without_cure(facts: LinkFacts, said: str) -> Remedy:
     if HARDWARE_ERRORS.search(said) or facts.links.peers.faulty:
         return ask_staff("test these GPUs and the links between them")
-    if SHARED_MEMORY.search(said):
+    if _SHARED_MEMORY.search(said):
         return Remedy(ENVIRONMENT, "NCCL needs room in /dev/shm. Free some, or enlarge it (Docker: --shm-size=1g).")
-    if settings := [name for name in facts.job.variables if name.startswith("NCCL_") and not NOT_IN_FORCE.match(name)]:
+    if settings := [name for name in facts.job.variables if name.startswith("NCCL_") and not _OVERRIDDEN.match(name)]:
         return Remedy(ENVIRONMENT, "Try without the job's own NCCL settings:", [f"unset {' '.join(settings)}"])
     fix = "Try another torch build, which brings another NCCL. If that fails too, tell cluster staff."
     return Remedy(ENVIRONMENT, fix)
 
 
-def explain(facts: LinkFacts) -> Result:
+def _judge_failed_reduce(facts: LinkFacts) -> Result:
     work = facts.links.allreduce
-    step, rank = work.first.trouble
+    step, rank = work.first.worst_step
     doing = f"An NCCL all-reduce on GPUs {ranges(work.gpus)}" if work.gpus else "The NCCL all-reduce"
     if not step.broke:
         return no_answer(doing, step, rank)
-    evidence = [*evidence_from(step, rank), *work.first.nccl.warnings[:2], *route(work.first)]
-    said, how = last_words(work.first), HOW.get(step.state, "fails")
-    if TAKEN.search(said):
-        return taken(doing, evidence)
+    evidence = [*evidence_from(step, rank), *work.first.nccl.warnings[:2], *work.first.route]
+    said, how = work.first.errors, _HOW_IT_BROKE.get(step.state, "fails")
+    if _GPU_TAKEN.search(said):
+        return _gpus_taken(doing, evidence)
     if work.again.ok and step.state != "wrong":
-        fix = "A slow file system can cause this once. If it comes back, ask cluster staff to test the GPUs' links."
-        return warn(f"{doing} worked only when it was tried again.", Remedy(SITE, fix), *evidence)
+        remedy = ask_staff("test the GPUs' links", before="A slow file system can cause this once. If it comes back,")
+        return warn(f"{doing} worked only when it was tried again.", remedy, *evidence)
     if work.without_nvls.ok:
         summary = f"{doing} {how} over NVLink SHARP, and works with NCCL_NVLS_ENABLE=0."
-        remedy = Remedy(SITE, f"Use another node, and {MEND_NVLS}. Meanwhile this works:", [NVLS_OFF])
+        remedy = ask_staff(_RESET_NVSWITCHES, after="Meanwhile this works:", commands=["export NCCL_NVLS_ENABLE=0"])
     elif work.without_p2p.ok and (work.again.broke or facts.links.peers.faulty):
-        evidence += ["bare copies between the GPUs break too"] * facts.links.peers.faulty
-        summary, remedy = f"{doing} {how}, and works with NCCL_P2P_DISABLE=1.", after_cure(facts, step)
+        if facts.links.peers.faulty:
+            evidence.append("bare copies between the GPUs break too")
+        summary, remedy = f"{doing} {how}, and works with NCCL_P2P_DISABLE=1.", _remedy_with_p2p_off(facts, step)
     elif step.stuck and (work.first.limit < REDUCE_LIMIT or work.without_p2p.ok):
-        hint = ["a later one with NCCL_P2P_DISABLE=1 worked"] * work.without_p2p.ok
-        return out_of_time(doing, step, *route(work.first), *hint)
+        hint = ["a later one with NCCL_P2P_DISABLE=1 worked"] if work.without_p2p.ok else []
+        return _out_of_time(doing, step, *work.first.route, *hint)
     else:
-        evidence += ["NCCL_P2P_DISABLE=1 did not help"] * work.without_p2p.broke
+        if work.without_p2p.broke:
+            evidence.append("NCCL_P2P_DISABLE=1 did not help")
         summary = f"{doing} {how}."
-        remedy = ask_staff("test these GPUs and their links") if work.again.ok else without_cure(facts, said)
+        remedy = ask_staff("test these GPUs and their links") if work.again.ok else _remedy_without_cure(facts, said)
         if work.first.nccl.nvls_failed:
-            remedy = Remedy(SITE, f"Use another node, and {MEND_NVLS}.")
+            remedy = ask_staff(_RESET_NVSWITCHES)
     result = fail(summary, remedy, *evidence, brief=f"NCCL all-reduce {how}")
-    return result.softened(one_gpu_may_do(facts) and step.state != "wrong")
+    return result.softened(_one_gpu_may_do(facts) and step.state != "wrong")
 
 
 @check(
@@ -193,16 +180,17 @@ def allreduce(facts: LinkFacts) -> Result:
     work, imported = facts.links.allreduce, facts.torch.imported
     build = imported.build.value
     if work.omitted:
-        return omitted(work.omitted)
+        return _skip_omitted(work.omitted)
     if not (build or imported.build.broke):
         return no_answer("Importing torch", imported.build, imported).following("job.python", "torch.import")
     if not (build and (build.rocm if facts.amd_node else build.cuda)):
         return skip("This torch cannot be imported, or cannot use these GPUs.").following("torch.import", "torch.build")
     if not work.first.ok:
         held_up = ["network.peers"] if facts.links.peers.task.stuck and not work.first.ranks else []
-        shm = ["host.shm"] if SHARED_MEMORY.search(last_words(work.first)) else []
-        return explain(facts).following(*held_up, *shm, *(LINK_FAULTS if work.first.broke else GPU_FAULTS))
+        shm = ["host.shm"] if _SHARED_MEMORY.search(work.first.errors) else []
+        faults = _LINK_FAULTS if work.first.broke else _GPU_FAULTS
+        return _judge_failed_reduce(facts).following(*held_up, *shm, *faults)
     speed = f"{(work.first.bandwidth or 0) / 1e9:.1f} GB/s on the bus, for a small message"
-    summary = f"The sum over {extent(facts, work.gpus)} is right."
-    evidence = [*route(work.first), speed, *left_out(facts, work.gpus)]
-    return passed(summary, *evidence, brief=f"all-reduce on {extent(facts, work.gpus)}")
+    summary = f"The sum over {_gpus_covered(facts, work.gpus)} is right."
+    evidence = [*work.first.route, speed, *_untried_gpus(facts, work.gpus)]
+    return passed(summary, *evidence, brief=f"all-reduce on {_gpus_covered(facts, work.gpus)}")

@@ -5,10 +5,11 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from gpucheck.engine.steps import NOT_RUN, NativeTask, Step, Task
+from gpucheck.wording import listed
 
 # Seconds after which the work counts as hung. A short --timeout lowers the limits, and then proves less.
 COPY_LIMIT, REDUCE_LIMIT = 20.0, 30.0
-# One rank's end makes errors in the others, so an error says the least.
+# States, from the most informative to the least. One rank's end makes errors in the others, so an error says little.
 TELLING_FIRST = ("wrong", "killed", "crashed", "hung", "error", "timed_out", "lacking", "bug", "not_run")
 
 Omission = Literal["one_gpu", "one_needed", "other_rank", "unfit", "host_memory", "no_nccl", "no_loopback"]
@@ -28,7 +29,7 @@ class Peers(Struct, omit_defaults=True):
 
     @property
     def faulty(self) -> bool:
-        """Copies with peer access were seen to break."""
+        """Whether copies with peer access were seen to break."""
         copies = self.task.copies
         hangs = copies.state == "hung" and self.limit >= COPY_LIMIT
         return bool(self.task.direct.value) and (hangs or copies.state == "wrong")
@@ -67,7 +68,7 @@ class NcclLogs(Task):
     nccl: Step[NcclLog] = NOT_RUN
 
 
-class Attempt(Struct, omit_defaults=True):
+class ReduceRun(Struct, omit_defaults=True):
     """One all-reduce, as each rank saw it."""
 
     ranks: list[Rank] = []
@@ -79,14 +80,24 @@ class Attempt(Struct, omit_defaults=True):
         return bool(self.ranks) and all(rank.speed.ok for rank in self.ranks)
 
     @property
-    def trouble(self) -> tuple[Step[Any], Task]:
+    def worst_step(self) -> tuple[Step[Any], Task]:
         """The step that says most about why it did not succeed."""
         steps = [(step, rank) for rank in self.ranks for step in rank.steps if not step.ok]
         return min(steps, key=lambda pair: TELLING_FIRST.index(pair[0].state), default=(NOT_RUN, Task()))
 
     @property
     def broke(self) -> bool:
-        return self.trouble[0].broke
+        return self.worst_step[0].broke
+
+    @property
+    def errors(self) -> str:
+        return "\n".join([self.worst_step[0].message, *self.nccl.warnings])
+
+    @property
+    def route(self) -> list[str]:
+        """As evidence, the transports that NCCL used."""
+        log = self.nccl
+        return [" ".join(filter(None, ("NCCL", log.version, "used", listed(log.transports))))] if log.transports else []
 
     @property
     def bandwidth(self) -> float | None:
@@ -96,10 +107,10 @@ class Attempt(Struct, omit_defaults=True):
 class AllReduce(Struct, omit_defaults=True):
     omitted: Omission | None = None
     gpus: list[int] = []
-    first: Attempt = field(default_factory=Attempt)
-    without_nvls: Attempt = field(default_factory=Attempt)  # with NCCL_NVLS_ENABLE=0, if NCCL complained of that
-    without_p2p: Attempt = field(default_factory=Attempt)  # with NCCL_P2P_DISABLE=1, if the first broke
-    again: Attempt = field(default_factory=Attempt)  # as the first, to tell a cure from a cache that has warmed
+    first: ReduceRun = field(default_factory=ReduceRun)
+    without_nvls: ReduceRun = field(default_factory=ReduceRun)  # with NCCL_NVLS_ENABLE=0, if NCCL complained of that
+    without_p2p: ReduceRun = field(default_factory=ReduceRun)  # with NCCL_P2P_DISABLE=1, if the first broke
+    again: ReduceRun = field(default_factory=ReduceRun)  # as the first, to tell a cure from a cache that has warmed
 
 
 class Links(Struct, omit_defaults=True):

@@ -53,7 +53,7 @@ class Bandwidth(Struct):
 
 
 class PcieLink(Struct):
-    """Read while copies ran."""
+    """The link as it was while copies ran, and what the GPU and its slot can do."""
 
     generation: int
     width: int
@@ -93,7 +93,7 @@ class Load(Struct, omit_defaults=True):
     gpus: dict[str, GpuLoad] = {}  # by Gpu.id
 
     def rates(self, measure: Measure) -> dict[str, dict[str, float]]:
-        """By model, then by GPU."""
+        """The rates of one measure, by model and then by GPU."""
         found: dict[str, dict[str, float]] = {}
         for gpu_id, gpu in self.gpus.items():
             if measure in gpu.rates:

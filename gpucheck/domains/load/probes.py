@@ -1,37 +1,29 @@
 """Puts a few seconds of load on each GPU that the job has to itself: memory patterns, products, host copies."""
 
 import asyncio
+from functools import partial
 
-from gpucheck.domains.cublas.probes import which_cublas
+from gpucheck.domains.cublas.probes import cublas_search
 from gpucheck.domains.facts import Facts, Gpu
 from gpucheck.domains.load.facts import CopyTest, GemmTest, GpuLoad, MemoryTest, Spared
 from gpucheck.domains.session import Session, collects
 from gpucheck.engine.probe_spec import ProbeSpec
 
 # More than a display server and the driver's own reserve take.
-IDLE_BYTES, IDLE_SHARE = 2 << 30, 0.1
+_IDLE_BYTES, _IDLE_SHARE = 2 << 30, 0.1
 
-MEMORY_TEST = ProbeSpec(
-    "nvidia.memtest:sweep",
-    MemoryTest,
-    lambda facts: {"share": facts.policy.load.memory_share},
-    per_gpu="index",
-    needs_gpu=True,
-    alone="last",
-)
-GEMM = ProbeSpec(
+_load_probe = partial(ProbeSpec, per_gpu="index", needs_gpu=True, alone="last")
+MEMORY_TEST = _load_probe("nvidia.memtest:sweep", MemoryTest, lambda facts: {"share": facts.policy.load.memory_share})
+GEMM = _load_probe(
     "nvidia.gemm:measure_rate",
     GemmTest,
-    lambda facts: {"which_cublas": which_cublas(facts), "seconds": facts.policy.load.seconds},
-    per_gpu="index",
-    needs_gpu=True,
-    alone="last",
+    lambda facts: {"which_cublas": cublas_search(facts), "seconds": facts.policy.load.seconds},
 )
-COPIES = ProbeSpec("nvidia.transfer:measure_copies", CopyTest, per_gpu="index", needs_gpu=True, alone="last")
+COPIES = _load_probe("nvidia.transfer:measure_copies", CopyTest)
 
 
 def is_shared(facts: Facts, gpu: Gpu) -> bool:
-    """Taking most of its memory could end someone's work, and the rates would mean nothing."""
+    """Whether other work may be using the GPU. A load could then end that work, and its rates would mean nothing."""
     job, telemetry = facts.job, facts.telemetry(gpu)
     processes = (telemetry and telemetry.processes.value) or []
     # A desktop's programs count only by the memory that they hold, and gpucheck's own have ended by now.
@@ -44,22 +36,16 @@ def is_shared(facts: Facts, gpu: Gpu) -> bool:
     if memory is None or (node and node.tegra) or (usage and usage.holds_page_cache):  # the host's use counts there
         return False
     ours = sum(one.bytes or 0 for one in processes if one.probe)
-    return memory.total - memory.free - ours > max(IDLE_BYTES, IDLE_SHARE * memory.total)
+    return memory.total - memory.free - ours > max(_IDLE_BYTES, _IDLE_SHARE * memory.total)
 
 
 def hung_with_others(facts: Facts, gpu: Gpu) -> bool:
-    """A hang between GPUs, after which nothing has shown that they still answer."""
+    """Whether the GPU was in a copy or all-reduce that hung, and nothing has since shown that it still answers."""
     peers, work = facts.links.peers, facts.links.allreduce
     if gpu.index in work.gpus and any(one.ok for one in (work.first, work.without_nvls, work.without_p2p, work.again)):
         return False
-    in_reduce = gpu.index in work.gpus and work.first.trouble[0].stuck
+    in_reduce = gpu.index in work.gpus and work.first.worst_step[0].stuck
     return in_reduce or (gpu.index in peers.gpus and peers.task.stuck)
-
-
-async def reason_to_spare(session: Session, gpu: Gpu) -> Spared | None:
-    if not await session.gpus.usable(gpu) or hung_with_others(session.facts, gpu):
-        return "hung"
-    return "shared" if is_shared(session.facts, gpu) else None
 
 
 @collects(MEMORY_TEST, GEMM, COPIES)
@@ -68,16 +54,19 @@ async def _put_under_load(session: Session) -> None:
     for gpu in facts.gpus:
         if gpu.device and gpu.cuda.memory.ok:
             model = f"{gpu.name}, {gpu.device.multiprocessors} multiprocessors"
-            facts.load.gpus[gpu.id] = GpuLoad(model, await reason_to_spare(session, gpu))
+            spared: Spared | None = "hung"
+            if await session.gpus.usable(gpu) and not hung_with_others(facts, gpu):
+                spared = "shared" if is_shared(facts, gpu) else None
+            facts.load.gpus[gpu.id] = GpuLoad(model, spared)
     loaded = [(gpu, load) for gpu in facts.gpus if (load := facts.load.gpus.get(gpu.id)) and not load.spared]
 
-    async def on_its_own(gpu: Gpu, load: GpuLoad) -> None:
+    async def test_memory_and_gemm(gpu: Gpu, load: GpuLoad) -> None:
         if session.wants(MEMORY_TEST) and gpu.cuda.kernel.ok:
             load.memory = await session.run_on(gpu, MEMORY_TEST)
         if session.wants(GEMM) and gpu.cublas.product.ok:
             load.gemm = await session.run_on(gpu, GEMM)
 
-    await asyncio.gather(*(on_its_own(gpu, load) for gpu, load in loaded))
+    await asyncio.gather(*(test_memory_and_gemm(gpu, load) for gpu, load in loaded))
     if session.wants(COPIES):
         for gpu, load in loaded:  # in turn, since GPUs behind one switch share its bandwidth
             load.copies = await session.run_on(gpu, COPIES)

@@ -3,38 +3,148 @@
 from collections.abc import Iterator
 
 from gpucheck.domains.facts import NetworkFacts
-from gpucheck.domains.host.probes import LIMITS
-from gpucheck.domains.network.facts import Port
-from gpucheck.domains.network.fast_ports import WAITING_STATES, Card, gigabits, lost_ports, main_cards, slow_ports
-from gpucheck.domains.network.interfaces import (
-    GLOO,
-    NCCL_VERBS,
-    TENSORPIPE,
-    chosen_ports,
-    exact_interface,
-    nccl_interface,
-    nccl_setting,
-    several_nodes,
-    verbs_disabled,
-)
+from gpucheck.domains.network import interfaces
+from gpucheck.domains.network.facts import HOST_NAME
+from gpucheck.domains.network.interfaces import GLOO, TENSORPIPE, is_multi_node, job_variables
 from gpucheck.domains.network.probes import FABRIC, OWN_NAME, RENDEZVOUS
-from gpucheck.domains.network.rendezvous import JUDGES, first_problem, yields_to_rpc
+from gpucheck.domains.torch.wheels import pair
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail, no_answer, passed, skip, warn
-from gpucheck.wording import count, listed, quote
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, skip, warn
+from gpucheck.schedulers import scheduler_of
 
-SLOW = "traffic between nodes will go over ordinary sockets, many times slower"
-
-
-def or_its_cause(result: Result, *causes: str) -> Result:
-    """A Python that never starts leaves no time to look at the network."""
-    return result.following(*causes, *["job.python"] * (result.status == "unknown"))
+_DEFAULT_PORT = "29500"
+_FIRST_TO_PICK_A_PORT = (2, 13)  # from this release, torchrun on one node takes any free port
+_ANOTHER_PORT = "export MASTER_PORT=$((20000 + RANDOM % 9000))"
 
 
-def shared_with_rpc(facts: NetworkFacts, check_id: str) -> Result:
-    result = JUDGES[check_id](facts)
+def _only_loopback(addresses: list[str]) -> bool:
+    """Whether no peer could use any of these addresses. That includes the link-local ones that systemd adds."""
+    near = ("127.", "::ffff:127.", "fe80:")
+    return all(address.startswith(near) or address in ("::1", "::", "0.0.0.0") for address in addresses)
+
+
+def _master_address_remedy(facts: NetworkFacts) -> Remedy:
+    if first := scheduler_of(facts.job).first_node:
+        return Remedy(ENVIRONMENT, "Name the node of rank 0, in the job script:", [f"export MASTER_ADDR={first}"])
+    if is_multi_node(facts):
+        return Remedy(ENVIRONMENT, "Set MASTER_ADDR to an address of rank 0's node that all the nodes can reach.")
+    return Remedy(ENVIRONMENT, "Name the node of rank 0. For a job on one node:", ["export MASTER_ADDR=127.0.0.1"])
+
+
+def _judge_address(facts: NetworkFacts) -> Result:
+    job, address, step = facts.job, job_variables(facts).get("MASTER_ADDR"), facts.rpc.network.master
+    if not address:
+        return passed("MASTER_ADDR is not set, so there is no address to get wrong.")
+    remedy, brief = _master_address_remedy(facts), "MASTER_ADDR is wrong"
+    if step.broke:
+        could_be_a_name = HOST_NAME.fullmatch(address)
+        if could_be_a_name and job.kubernetes:
+            summary = f"MASTER_ADDR={address} does not resolve yet. torch keeps trying until rank 0's pod is up."
+            fix = "If the job does not start, look at that pod and its headless service."
+            brief = "MASTER_ADDR does not resolve yet"
+            return warn(summary, Remedy(ENVIRONMENT, fix), *evidence_from(step), brief=brief)
+        # torch keeps trying, and only a batch scheduler's nodes are sure to have their names from the start.
+        certain = job.distributed and step.state == "error" and (job.scheduler or not could_be_a_name)
+        summary = f"MASTER_ADDR={address} does not resolve, so the ranks would wait for each other until they time out."
+        return fail(summary, remedy, *evidence_from(step), brief=brief).softened(not certain)
+    if step.value is None:
+        return no_answer("Resolving MASTER_ADDR", step, facts.rpc.network)
+    found = f"it resolves to {', '.join(step.value.addresses)}"
+    # Rank 0 listens on every address, so it does no harm if its own name means loopback to itself alone.
+    own_name = address.partition(".")[0] == (facts.fabric.host_name.value or "").partition(".")[0]
+    harmless = job.under_torchrun or (own_name and job.rank == 0)  # torchrun's ranks have already met
+    if job.nodes > 1 and _only_loopback(step.value.addresses) and not harmless:
+        summary = f"MASTER_ADDR={address} is loopback, so each of {job.nodes} nodes would look for rank 0 on itself."
+        # The nodes of an allocation may each run a job of their own.
+        spans_nodes = job.rank >= job.local_ranks and job.world_size > job.local_ranks
+        return fail(summary, remedy, found, brief=brief).softened(not spans_nodes)
+    return passed(f"MASTER_ADDR={address} resolves.", found, brief="MASTER_ADDR resolves")
+
+
+def _judge_port(facts: NetworkFacts) -> Result:
+    job, port, master = facts.job, job_variables(facts).get("MASTER_PORT"), facts.rpc.network.master.value
+    states = facts.fabric.tcp_ports.value or {}
+    remedy = Remedy(ENVIRONMENT, "Choose another port in the job script, the same for all ranks:", [_ANOTHER_PORT])
+    if port is not None and not (port.strip().isdecimal() and len(port) < 9 and int(port) < 65536):
+        summary = f"MASTER_PORT={port!r} is not a port number."
+        return fail(summary, remedy, brief="MASTER_PORT is wrong").softened(not job.distributed)
+    # Under torchrun the agent holds the port by design, and rank 0 may already hold it when another rank looks.
+    if job.under_torchrun or job.rank or (job_variables(facts).get("MASTER_ADDR") and not (master and master.local)):
+        return skip("This process is not the one that opens the rendezvous port.")
+    state = states.get(_DEFAULT_PORT if port is None else port)
+    if state is None:
+        return no_answer("Trying the rendezvous port", facts.fabric.tcp_ports, facts.fabric)
+    if port is not None and state != "free":
+        why = "is already in use on this node" if state == "taken" else "may be opened only by root"
+        summary = f"MASTER_PORT={port} {why}, so rank 0 could not listen on it."
+        return fail(summary, remedy, brief=f"port {port} cannot be used").softened(not job.distributed)
+    if states.get(_DEFAULT_PORT) != "taken":
+        return passed(f"Port {port or _DEFAULT_PORT} is free.", brief=port and f"port {port} free")
+    torch = facts.package("torch")
+    if port is None and not is_multi_node(facts) and torch and pair(torch.version or "") >= _FIRST_TO_PICK_A_PORT:
+        effect = "this torchrun picks another, but a program that insists on it would fail"
+        return passed("MASTER_PORT is not set.", f"port {_DEFAULT_PORT} is taken: {effect}")
+    if port is None and (job.gpus > 1 or job.distributed):
+        fix = "Unless the job chooses its own port, set one for torch and torchrun in the job script:"
+        remedy = Remedy(ENVIRONMENT, fix, [_ANOTHER_PORT, 'export PET_MASTER_PORT="$MASTER_PORT"'])
+        summary = f"Port {_DEFAULT_PORT}, which torchrun and many programs use by default, is taken on this node."
+        return warn(summary, remedy, brief=f"port {_DEFAULT_PORT} is taken")
+    note = f"port {_DEFAULT_PORT} is taken: torchrun without --master-port, or a program that insists on it, would fail"
+    return passed(f"Port {port} is free." if port else "MASTER_PORT is not set.", note)
+
+
+def _judge_host_name(facts: NetworkFacts) -> Result:
+    step, name = facts.rpc.own_name.addresses, facts.fabric.host_name.value
+    subject = f"This node's name, {name}," if name else "This node's name"
+    if step.state == "not_run":
+        return skip("The node's own name was not looked up: one process on one GPU does not need it.")
+    if step.value is None and not step.broke:
+        return no_answer("Resolving this node's name", step, facts.rpc.own_name)
+    problem = f"resolves to {', '.join(step.value)}" if step.value else "does not resolve"
+    if step.value and not (is_multi_node(facts) and _only_loopback(step.value)):
+        return passed(f"{subject} {problem}.", brief="host name resolves")
+    if not is_multi_node(facts):
+        fix = "Give torchrun --local-addr 127.0.0.1, or have the name added to /etc/hosts. For every torchrun:"
+        remedy = Remedy(ENVIRONMENT, fix, ["export PET_LOCAL_ADDR=127.0.0.1"])
+        if facts.job.under_torchrun or "PET_LOCAL_ADDR" in facts.job.variables:
+            return skip(f"{subject} {problem}, but torchrun does without it.")
+        summary = f"{subject} {problem}, so the workers of torchrun --standalone may not find each other."
+        return warn(summary, remedy, *evidence_from(step), brief="host name does not resolve")
+    unset = [variable for variable in (GLOO, TENSORPIPE) if not job_variables(facts).get(variable)]
+    if not unset:
+        return skip(f"{subject} {problem}, but Gloo and TensorPipe have been given an interface instead.")
+    remedy = interfaces.name_an_interface(facts, *unset)
+    if not interfaces.best_interface(facts):
+        remedy = Remedy(ENVIRONMENT, "No interface leads out of this node. Give its container the host's network.")
+    summary = f"{subject} {problem}, so Gloo and TensorPipe would listen on loopback, out of the other nodes' reach."
+    lasting_cure = "cluster staff can mend this for everyone in /etc/hosts or DNS"
+    return fail(summary, remedy, *evidence_from(step), lasting_cure, brief=f"host name {problem}").softened()
+
+
+_JUDGES = {"network.master": _judge_address, "network.port": _judge_port, "network.hostname": _judge_host_name}
+
+
+def first_problem(facts: NetworkFacts) -> tuple[str, Result] | None:
+    """The first rendezvous problem, which rpc.rendezvous reports, and the id of the network check that sees it too."""
+    results = ((check_id, judge(facts)) for check_id, judge in _JUDGES.items())
+    return next((pair for pair in results if pair[1].status in ("fail", "unknown")), None)
+
+
+def yields_to_rpc(result: Result) -> bool:
+    """Whether rpc, not network, reports a problem that both see. If each pointed at the other, it would be lost."""
+    return result.soft or result.status == "unknown"
+
+
+def _with_causes(result: Result, *causes: str) -> Result:
+    """Make the result follow these causes and, if undecided, job.python: a stuck Python leaves the network no time."""
+    return result.following(*causes, "job.python") if result.status == "unknown" else result.following(*causes)
+
+
+def _judge_rendezvous(facts: NetworkFacts, check_id: str) -> Result:
+    """Judge one of the rendezvous checks, and point at rpc.rendezvous where that reports the same problem."""
+    result = _JUDGES[check_id](facts)
     same_problem = first_problem(facts) == (check_id, result)
-    return or_its_cause(result, "rpc.rendezvous") if same_problem and yields_to_rpc(result) else or_its_cause(result)
+    return _with_causes(result, "rpc.rendezvous") if same_problem and yields_to_rpc(result) else _with_causes(result)
 
 
 @check(
@@ -45,7 +155,7 @@ def shared_with_rpc(facts: NetworkFacts, check_id: str) -> Result:
 def hostname(facts: NetworkFacts) -> Result:
     """Gloo and TensorPipe listen on the address of the node's name, unless they are given an interface. Loopback,
     such as Debian's 127.0.1.1, is a problem only across nodes. Not looked up for one process on one GPU."""
-    return shared_with_rpc(facts, "network.hostname")
+    return _judge_rendezvous(facts, "network.hostname")
 
 
 @check("network.master", "MASTER_ADDR resolves, and not to loopback in a job of several nodes", needs=[RENDEZVOUS])
@@ -53,7 +163,7 @@ def master(facts: NetworkFacts) -> Result:
     """Looks the name up, for ten seconds in a job of several ranks, and does not connect. Fails there under a batch
     scheduler, or if it cannot be a host's name. Where the name may yet appear, as in Kubernetes, or the variable may
     be a leftover, it is a warning, which rpc.rendezvous gives if that runs."""
-    return shared_with_rpc(facts, "network.master")
+    return _judge_rendezvous(facts, "network.master")
 
 
 @check(
@@ -66,114 +176,19 @@ def port(facts: NetworkFacts) -> Result:
     """Binds the port for an instant without listening, on rank 0 only, and not inside torchrun, which holds it
     already. A job of several GPUs that sets no port is warned when 29500, the usual default, is taken, unless it has
     one node and a torchrun that picks a free port."""
-    return shared_with_rpc(facts, "network.port")
+    return _judge_rendezvous(facts, "network.port")
 
 
 @check("network.interfaces", "NCCL_, GLOO_ and TP_SOCKET_IFNAME match an interface", needs=[FABRIC, RENDEZVOUS])
-def interfaces(facts: NetworkFacts) -> Iterator[Result]:
+def socket_interfaces(facts: NetworkFacts) -> Iterator[Result]:
     """NCCL takes prefixes, = for whole names and ^ to exclude, also from ~/.nccl.conf and /etc/nccl.conf. Gloo
     takes a list of whole names, and TensorPipe one; rpc.interfaces reports those two if it runs. Across nodes,
     loopback does not count."""
-    results = [or_its_cause(result) for result in [nccl_interface(facts)] if result]
+    results = [_with_causes(result) for result in [interfaces.judge_nccl_interface(facts)] if result]
     for variable in (GLOO, TENSORPIPE):
-        result = exact_interface(facts, variable)
+        result = interfaces.judge_exact_interface(facts, variable)
         if result and result.status == "warn" and facts.rpc.leader.start.state != "not_run":
             results.append(skip(f"{variable} is left to rpc.interfaces."))
         elif result:
-            results.append(or_its_cause(result, "rpc.interfaces"))
+            results.append(_with_causes(result, "rpc.interfaces"))
     yield from results or [passed("No variable names an interface.", brief="no interface is forced")]
-
-
-def described(ports: list[Port]) -> list[str]:
-    return [f"{one.device}:{one.number} {one.kind} {one.state}" + f", {one.rate}" * bool(one.rate) for one in ports]
-
-
-def named_ports_that_are_down(facts: NetworkFacts, chosen: list[Port]) -> list[Port]:
-    """A port that is down is usually just not cabled. These are known to be meant for use."""
-    choice = nccl_setting(facts, "NCCL_IB_HCA")
-    named = {name for name, _ in choice.entries} if choice and not choice.value.startswith("^") else set()
-    alive = {one.device for one in chosen if one.up}
-    return [one for one in chosen if one.device not in alive and (one.device in named or one.kind == "Slingshot")]
-
-
-def why_unused(facts: NetworkFacts, ports: list[Port], chosen: list[Port]) -> tuple[str, Remedy] | None:
-    """Why the job can use no port at all. None if the node is simply built that way."""
-    up = [one for one in ports if one.up and one.kind in NCCL_VERBS]
-    choice, disabled = nccl_setting(facts, "NCCL_IB_HCA"), verbs_disabled(facts)
-    if disabled:
-        # Many plain Ethernet cards offer RoCE that the switches do not carry, and the site knows its own fabric.
-        if disabled.file == "/etc/nccl.conf" or not any(one.kind == "InfiniBand" for one in up):
-            return None
-        remedy = Remedy(ENVIRONMENT, "Unless you need this to avoid a fault:", ["export NCCL_IB_DISABLE=0"])
-        return f"{disabled} turns InfiniBand off", remedy
-    if any(one.up for one in chosen):
-        if facts.target.via or facts.host.limits.container.value:
-            remedy = Remedy(ENVIRONMENT, "Pass /dev/infiniband (Slingshot: /dev/cxi*) into the container.")
-        else:
-            remedy = ask_staff("check this one's /dev/infiniband or /dev/cxi files")
-        return "The fabric is up, but this job cannot open its device files", remedy
-    if choice and up:
-        best = [one for one in up if one.kind == "InfiniBand"] or up
-        names = "=" + ",".join(dict.fromkeys(one.device for one in best))
-        remedy = Remedy(ENVIRONMENT, "Name ports that are up, such as:", [f"export NCCL_IB_HCA={quote(names)}"])
-        return f"{choice} matches no port that is up", remedy
-    if down := [one for one in chosen if one.kind != "RoCE" or choice]:
-        return f"No {down[0].kind} port is up", ask_staff("check this one's links")
-    return None
-
-
-def uneven_ports(facts: NetworkFacts, chosen: list[Port], cards: list[Card]) -> tuple[str, str] | None:
-    """Say which ports fall short of the node's others, as a clause and in brief."""
-
-    def names(ports: list[Port]) -> str:
-        return listed(list(dict.fromkeys(port.device for port in ports)))
-
-    if lost := named_ports_that_are_down(facts, chosen) + lost_ports(cards):
-        state = "stuck in INIT" if all(port.state.startswith(WAITING_STATES) for port in lost) else "down"
-        return f"The link of {names(lost)} is {state}", f"{names(lost)} {state}"
-    if slow := slow_ports(cards):
-        return f"The link of {names(slow)} is slower than the node's others", f"{names(slow)} slow"
-    return None
-
-
-@check("network.fabric", "InfiniBand, RoCE, EFA or Slingshot ports are up", needs=[FABRIC, LIMITS])
-def fabric(facts: NetworkFacts) -> Result:
-    """Warns when some of the node's like fast ports are down, stuck in INIT or slower than the rest, and when a job of
-    several nodes cannot use the fabric at all: every port is down, NCCL_IB_HCA or NCCL_IB_DISABLE rules it out, or a
-    container lacks its device files. Management ports and uncabled second ports do not count, and a scheduler's job
-    on one node is not warned. No traffic is sent."""
-    ports = facts.fabric.ports.value
-    if ports is None:
-        return or_its_cause(no_answer("Reading the fabric's ports", facts.fabric.ports, facts.fabric))
-    chosen, evidence = chosen_ports(facts), described(sorted(ports, key=lambda one: one.up))[:12]
-    usable = [one for one in chosen if one.up and one.accessible]
-    net = nccl_setting(facts, "NCCL_NET")
-    if net and net.value.lower() == "ib" and not any(one.kind in NCCL_VERBS for one in usable):
-        fallback = Remedy(ENVIRONMENT, "Use a node that has one, or settle for sockets:", ["export NCCL_NET=Socket"])
-        summary = f"{net} demands an InfiniBand or RoCE port, and this job can use none, so NCCL cannot start."
-        certain = facts.job.gpus and facts.job.distributed
-        return fail(summary, fallback, *evidence, brief="NCCL_NET cannot be met").softened(not certain)
-    needed = several_nodes(facts) and facts.job.gpus
-    # Outside a job, it is the node itself that is being checked.
-    matters = needed or (facts.job.gpus and (facts.job.passive or not facts.job.scheduler))
-    cards, check_links = main_cards(chosen), ask_staff("check this one's links")
-    main = [port for card in cards for port in card]
-    all_down = main and main[0].kind != "RoCE" and not any(port.up for port in main)
-    if all_down and ((needed and usable) or (matters and not needed and len(cards) > 1)):
-        which = f" of its {len(cards)} like cards" if any(port.kind == main[0].kind for port in usable) else ""
-        summary = f"No {main[0].kind} port{which} is up, so traffic between nodes will be many times slower."
-        return warn(summary, check_links, *evidence, brief=f"{main[0].kind} is down")
-    in_use = usable or any(port.was_up for port in main if port.kind == "RoCE")
-    if matters and in_use and (uneven := uneven_ports(facts, chosen, cards)):
-        summary = f"{uneven[0]}, so traffic between nodes will be slower, or fail."
-        return warn(summary, check_links, *evidence, brief=uneven[1])
-    if usable and not all_down:
-        fast = [port for port in usable if port in main] or usable
-        kinds = listed(list(dict.fromkeys(one.kind for one in fast)))
-        rate = f" at {gigabits(fast[0]):g} Gb/s" if len(set(map(gigabits, fast))) == 1 and gigabits(fast[0]) else ""
-        return passed(f"{kinds}: {count(len(fast), 'port')} up{rate}.", *evidence, brief=f"{kinds} up")
-    if needed and not (net and net.value.lower() == "socket") and (found := why_unused(facts, ports, chosen)):
-        return warn(f"{found[0]}, so {SLOW}.", found[1], *evidence, brief="the fast fabric is not usable")
-    if not ports:
-        return skip("This node has no InfiniBand, RoCE, EFA or Slingshot adapter.")
-    return Result("skip", "No fast port is usable, and nothing shows that this job counts on one.", evidence)

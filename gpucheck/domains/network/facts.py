@@ -35,11 +35,11 @@ class OwnName(Task):
 
 
 HOST_NAME = re.compile(r"[A-Za-z0-9_.-]+")
-FabricKind = Literal["InfiniBand", "RoCE", "iWARP", "EFA", "Slingshot"]
+_FabricKind = Literal["InfiniBand", "RoCE", "iWARP", "EFA", "Slingshot"]
 
 
 class Port(Struct, omit_defaults=True):
-    kind: FabricKind
+    kind: _FabricKind
     device: str
     number: int
     state: str  # as the kernel words it
@@ -49,6 +49,9 @@ class Port(Struct, omit_defaults=True):
     model: str | None = None
     card: str | None = None  # the same for all the ports of one card
     was_up: bool = False  # its link has gone down since the node started
+
+    def __str__(self) -> str:
+        return f"{self.device}:{self.number} {self.kind} {self.state}" + (f", {self.rate}" if self.rate else "")
 
 
 class Adapter(Struct):

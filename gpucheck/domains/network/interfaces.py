@@ -8,35 +8,31 @@ from gpucheck.domains.network.facts import Port
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, warn
 from gpucheck.wording import listed, quote
 
-NCCL, GLOO, TENSORPIPE = "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME"
+_NCCL, GLOO, TENSORPIPE = "NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME"
 NCCL_VERBS = ("InfiniBand", "RoCE")  # what NCCL drives without a plugin
 # These lead no further than the node, or than its management controller.
-LOCAL_ONLY = re.compile(r"lo(:|$)|docker|virbr|veth|br-|cni|podman|lxc|lxd|usb|idrac|bmc")
+_LOCAL_ONLY = re.compile(r"lo(:|$)|docker|virbr|veth|br-|cni|podman|lxc|lxd|usb|idrac|bmc")
 
 
-def variables_of(facts: NetworkFacts) -> dict[str, str]:
+def job_variables(facts: NetworkFacts) -> dict[str, str]:
     seen_by_job = facts.fabric.variables.value
     return facts.job.variables if seen_by_job is None else seen_by_job
 
 
-def several_nodes(facts: NetworkFacts) -> bool:
+def is_multi_node(facts: NetworkFacts) -> bool:
     master = facts.rpc.network.master.value
     return facts.job.nodes > 1 or bool(master and not master.local)
 
 
-def is_loopback(interface: str) -> bool:
-    return interface.partition(":")[0] == "lo"
-
-
 def best_interface(facts: NetworkFacts) -> str | None:
-    names = [one.name for one in facts.fabric.adapters.value or [] if one.running and not LOCAL_ONLY.match(one.name)]
+    names = [one.name for one in facts.fabric.adapters.value or [] if one.running and not _LOCAL_ONLY.match(one.name)]
     return min(names, key=lambda name: not name.startswith(("ib", "hsn")), default=None)
 
 
 def name_an_interface(facts: NetworkFacts, *variables: str) -> Remedy:
     best = best_interface(facts)
     fix = "Name an interface that reaches the job's other nodes, such as:" if best else "For a job on one node:"
-    value = f"={best or 'lo'}" if NCCL in variables else best or "lo"
+    value = f"={best or 'lo'}" if _NCCL in variables else best or "lo"
     return Remedy(ENVIRONMENT, fix, ["export " + " ".join(f"{name}={quote(value)}" for name in variables)])
 
 
@@ -51,12 +47,12 @@ class NcclSetting:
 
     @property
     def entries(self) -> list[tuple[str, int | None]]:
-        """As a list of names, each with an optional port. NCCL trims no spaces."""
+        """The value as a list of names, each with an optional port. NCCL trims no spaces."""
         parts = (entry.partition(":") for entry in self.value.removeprefix("^").removeprefix("=").split(","))
-        return [(name, leading_number(port) if colon else None) for name, colon, port in parts if name]
+        return [(name, _leading_number(port) if colon else None) for name, colon, port in parts if name]
 
     def selects(self, name: str, port: int | None = None) -> bool:
-        """Names are prefixes, unless the list starts with =. A ^ before that turns it into a list to avoid."""
+        """Whether the list takes this name. Entries are prefixes unless it starts with =, and a ^ inverts it."""
         exact = self.value.removeprefix("^").startswith("=")
         matched = not self.entries or any(
             (name == wanted if exact else name.startswith(wanted)) and (port is None or number in (None, port))
@@ -65,24 +61,24 @@ class NcclSetting:
         return matched != self.value.startswith("^")
 
 
-def leading_number(text: str) -> int:
+def _leading_number(text: str) -> int:
     return int(match[0]) if (match := re.match(r"[0-9]{1,9}", text)) else 0
 
 
 def nccl_setting(facts: NetworkFacts, name: str) -> NcclSetting | None:
-    if name in variables_of(facts):
-        return NcclSetting(name, variables_of(facts)[name])
+    if name in job_variables(facts):
+        return NcclSetting(name, job_variables(facts)[name])
     from_file = (facts.fabric.nccl_files.value or {}).get(name)
     return NcclSetting(name, from_file.value, from_file.file) if from_file else None
 
 
 def verbs_disabled(facts: NetworkFacts) -> NcclSetting | None:
     setting = nccl_setting(facts, "NCCL_IB_DISABLE")
-    return setting if setting and leading_number(setting.value) else None
+    return setting if setting and _leading_number(setting.value) else None
 
 
 def chosen_ports(facts: NetworkFacts) -> list[Port]:
-    """Those that NCCL's settings leave to the job, up or not."""
+    """The fast ports that NCCL's settings leave to the job, up or not."""
     choice, disabled = nccl_setting(facts, "NCCL_IB_HCA"), verbs_disabled(facts)
     return [
         one
@@ -91,8 +87,8 @@ def chosen_ports(facts: NetworkFacts) -> list[Port]:
     ]
 
 
-def nccl_interface(facts: NetworkFacts) -> Result | None:
-    setting, step = nccl_setting(facts, NCCL), facts.fabric.adapters
+def judge_nccl_interface(facts: NetworkFacts) -> Result | None:
+    setting, step = nccl_setting(facts, _NCCL), facts.fabric.adapters
     if setting is None or len(setting.value) < 2:  # NCCL ignores so short a value
         return None
     if step.value is None:
@@ -103,25 +99,26 @@ def nccl_interface(facts: NetworkFacts) -> Result | None:
     matching = [one for one in offered if setting.selects(one.name)]
     running = [one.name for one in matching if one.running]
     evidence = [f"usable interfaces: {', '.join(one.name for one in offered if one.running) or 'none'}"]
-    evidence += [str(forced)] if forced else []
-    remedy, brief = name_an_interface(facts, NCCL), f"{NCCL} is wrong"
+    if forced:
+        evidence.append(str(forced))
+    remedy, brief = name_an_interface(facts, _NCCL), f"{_NCCL} is wrong"
     if forced and not any(one.running for one in offered):
         remedy = Remedy(ENVIRONMENT, "No interface has such an address. Let NCCL choose:", [f"export {forced.name}="])
     if not running:
         summary = f"{setting} matches no interface that is up with an address, so NCCL cannot start."
         # Older releases take an interface that has no carrier, which is enough within one node.
-        certain = facts.job.gpus and facts.job.distributed and (not matching or several_nodes(facts))
+        certain = facts.job.gpus and facts.job.distributed and (not matching or is_multi_node(facts))
         return fail(summary, remedy, *evidence, brief=brief).softened(not certain)
     # NCCL introduces the ranks to each other over the first match, in the kernel's order.
-    if several_nodes(facts) and re.match(r"lo(:|$)|docker|virbr", running[0]):
+    if is_multi_node(facts) and re.match(r"lo(:|$)|docker|virbr", running[0]):
         summary = f"{setting} makes NCCL choose {running[0]}, which cannot reach the job's other nodes."
         return fail(summary, remedy, *evidence, brief=brief).softened()
     return passed(f"{setting} matches {listed(running)}.", brief=f"NCCL on {running[0]}")
 
 
-def exact_interface(facts: NetworkFacts, variable: str) -> Result | None:
-    """Gloo takes a list of whole names, and TensorPipe one."""
-    value, step = variables_of(facts).get(variable, ""), facts.rpc.network.interfaces
+def judge_exact_interface(facts: NetworkFacts, variable: str) -> Result | None:
+    """Judge Gloo's variable, a list of whole names, or TensorPipe's, one name. None if it is unset."""
+    value, step = job_variables(facts).get(variable, ""), facts.rpc.network.interfaces
     if not value:
         return None
     if step.value is None:
@@ -130,7 +127,7 @@ def exact_interface(facts: NetworkFacts, variable: str) -> Result | None:
     names = value.removesuffix(",").split(",") if variable == GLOO else [value]
     bad = [name for name in names if name not in usable]
     remedy, brief = name_an_interface(facts, variable), f"{variable} is wrong"
-    if not bad and several_nodes(facts) and any(map(is_loopback, names)):
+    if not bad and is_multi_node(facts) and any(name.partition(":")[0] == "lo" for name in names):
         summary = f"{variable} names loopback, which cannot reach the job's other nodes."
         return fail(summary, remedy, brief=brief).softened()
     if not bad:
@@ -143,4 +140,4 @@ def exact_interface(facts: NetworkFacts, variable: str) -> Result | None:
         summary = f'{problem}: Gloo will stop with "Unable to find address for".'
         return fail(summary, remedy, *evidence, brief=brief).softened()
     summary = f"{problem}: TensorPipe will fall back to loopback, which works on one node only."
-    return (fail if several_nodes(facts) else warn)(summary, remedy, *evidence, brief=brief).softened()
+    return (fail if is_multi_node(facts) else warn)(summary, remedy, *evidence, brief=brief).softened()

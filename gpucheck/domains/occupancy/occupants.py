@@ -3,8 +3,8 @@
 from gpucheck.domains.cuda.facts import Memory
 from gpucheck.domains.facts import DriverFacts, Gpu
 from gpucheck.domains.gpu.facts import GpuProcess
-from gpucheck.domains.gpu.inventory import instance_of
-from gpucheck.engine.results import ENVIRONMENT, SITE, Remedy, Result, fail
+from gpucheck.domains.gpu.inventory import mig_instance_of
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail
 from gpucheck.wording import size
 
 # A context, a cuBLAS handle and its workspace can need this much.
@@ -12,21 +12,19 @@ LOW_MEMORY = 1 << 30
 
 
 def listed_memory(facts: DriverFacts, gpu: Gpu) -> Memory | None:
-    if instance := instance_of(facts, gpu):
+    if instance := mig_instance_of(facts, gpu):
         return instance.memory
     telemetry = facts.telemetry(gpu)
     return telemetry.memory.value if telemetry else None
 
 
 def listed_processes(facts: DriverFacts, gpu: Gpu) -> list[GpuProcess] | None:
-    """The largest first. An empty list does not prove an idle GPU: a container may hide them."""
-    instance, telemetry = instance_of(facts, gpu), facts.telemetry(gpu)
-    processes = instance.processes if instance else telemetry.processes.value if telemetry else None
+    """NVML's processes on the GPU, largest first. A container may hide them, so none does not prove it idle."""
+    instance, telemetry = mig_instance_of(facts, gpu), facts.telemetry(gpu)
+    processes = telemetry.processes.value if telemetry else None
+    if instance:
+        processes = instance.processes
     return None if processes is None else sorted(processes, key=lambda process: -(process.bytes or 0))
-
-
-def only_this_job_is_listed(facts: DriverFacts, gpu: Gpu) -> bool:
-    return all(process.role == "job" for process in listed_processes(facts, gpu) or [])
 
 
 def under_mps(facts: DriverFacts, gpu: Gpu) -> bool:
@@ -35,7 +33,7 @@ def under_mps(facts: DriverFacts, gpu: Gpu) -> bool:
 
 
 def memory_before_us(facts: DriverFacts, gpu: Gpu) -> Memory | None:
-    """The tighter of two readings: NVML's, and CUDA's in a fresh context."""
+    """The GPU's memory before gpucheck's work: the tighter of NVML's reading and that of a fresh context."""
     readings = filter(None, (listed_memory(facts, gpu), gpu.cuda.context.value))
     return min(readings, key=lambda memory: memory.free, default=None)
 
@@ -45,22 +43,15 @@ def memory_is_short(facts: DriverFacts, gpu: Gpu) -> bool:
     return bool(memory and memory.free < min(LOW_MEMORY, memory.total // 2))
 
 
-def was_mostly_free(facts: DriverFacts, gpu: Gpu) -> bool:
-    memory = memory_before_us(facts, gpu)
-    return bool(memory and memory.free >= max(LOW_MEMORY, memory.total / 2))
-
-
-def describe(process: GpuProcess) -> str:
-    who = {True: f"your {process.name}", False: "another user's", None: "not visible from here"}[process.mine]
-    return f"process {process.pid} ({who})" + (f" holds {size(process.bytes)}" if process.bytes else "")
-
-
 def occupied(facts: DriverFacts, gpu: Gpu, summary: str, *evidence: str) -> Result:
+    """The failure for a GPU that something else is using. It lists the processes, whose owner decides the fix."""
     memory = listed_memory(facts, gpu) or gpu.cuda.context.value
     everyone = listed_processes(facts, gpu) or []
     processes = [process for process in everyone if process.role != "job"] or everyone
     lines = [f"{size(memory.free)} of {size(memory.total)} free"] if memory else []
-    lines += map(describe, processes[:3])
+    for process in processes[:3]:
+        who = {True: f"your {process.name}", False: "another user's", None: "not visible from here"}[process.mine]
+        lines.append(f"process {process.pid} ({who})" + (f" holds {size(process.bytes)}" if process.bytes else ""))
     if processes and processes[0].mine:
         mine = ",".join(str(process.pid) for process in processes if process.mine)
         fix = "Your own process has it. Wait for it, or end it if it is left over; this shows what it is:"
@@ -68,7 +59,5 @@ def occupied(facts: DriverFacts, gpu: Gpu, summary: str, *evidence: str) -> Resu
     elif facts.job.scheduler and not facts.job.granted_gpus and "CUDA_VISIBLE_DEVICES" not in facts.job.variables:
         remedy = Remedy(ENVIRONMENT, "This job was granted no GPU, so this one is somebody else's. Request one.")
     else:
-        remedy = Remedy(
-            SITE, "Use another GPU or node. If this GPU was allocated to you, ask cluster staff to free it."
-        )
+        remedy = ask_staff("free this GPU", before="Use another GPU or node. If this GPU was allocated to you,")
     return fail(summary, remedy, *evidence, *lines, brief="something else has the GPU")

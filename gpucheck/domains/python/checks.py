@@ -6,20 +6,10 @@ from gpucheck.domains.packages.probes import INSTALLER
 from gpucheck.domains.python.facts import Target
 from gpucheck.domains.python.probes import SURVEY
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, undecided
 from gpucheck.wording import quote
 
-CHOOSE_THE_JOBS_PYTHON = Remedy(
-    ENVIRONMENT, "Activate the job's environment first, or name its interpreter with --python."
-)
-
-
-def out_of_sight(via: str) -> Result:
-    summary = "The command starts Python where gpucheck cannot see it, so the job's environment was not checked."
-    fix = "Say how to reach that Python: " + (
-        f"add --via {quote(via)}." if via else "add --python PATH or --via COMMAND, or put gpucheck inside the script."
-    )
-    return Result("unknown", summary, fix=fix, brief="the job's Python is out of sight")
+_NAME_THE_PYTHON = Remedy(ENVIRONMENT, "Activate the job's environment first, or name its interpreter with --python.")
 
 
 def _does_not_start(target: Target, failure: str) -> Result:
@@ -34,7 +24,7 @@ def _does_not_start(target: Target, failure: str) -> Result:
     if target.chosen_by == "--python":
         fix = "Load the modules that this environment was made with. If its base Python is gone, make it again."
         return fail(f"{target.path} does not start.", Remedy(ENVIRONMENT, fix), failure, brief="Python does not start")
-    return fail(f"{target.path}, the Python on PATH, does not start.", CHOOSE_THE_JOBS_PYTHON, failure)
+    return fail(f"{target.path}, the Python on PATH, does not start.", _NAME_THE_PYTHON, failure)
 
 
 @check("job.python", "The job's Python starts and can be probed", quiet=True, needs=[SURVEY, INSTALLER])
@@ -46,19 +36,19 @@ def python(facts: JobFacts) -> Result:
     if target.launches_tasks:
         summary = "The command starts its tasks elsewhere, so their nodes and environment were not checked."
         fix = f"Put gpucheck inside the launcher, as in `{target.launcher} ... gpucheck run -- python train.py`."
-        return Result("unknown", summary, fix=fix, brief="the job's tasks are out of sight")
+        return undecided(summary, fix, brief="the job's tasks are out of sight")
     if target.launcher is not None:
-        return out_of_sight(target.launcher)
+        summary = "The command starts Python where gpucheck cannot see it, so the job's environment was not checked."
+        how = "add --python PATH or --via COMMAND, or put gpucheck inside the script"
+        if target.launcher:
+            how = f"add --via {quote(target.launcher)}"
+        return undecided(summary, f"Say how to reach that Python: {how}.", brief="the job's Python is out of sight")
     if target.too_old:
         summary = f"{target.path} is Python {target.too_old}, too old to probe: that needs 3.6 or later."
+        brief = f"Python {target.too_old} is too old to probe"
         if target.chosen_by == "--python":
-            return Result(
-                "unknown",
-                summary,
-                fix="Name a newer interpreter to have its frameworks checked.",
-                brief=f"Python {target.too_old} is too old to probe",
-            )
-        return fail(summary, CHOOSE_THE_JOBS_PYTHON, brief=f"Python {target.too_old} is too old to probe").softened()
+            return undecided(summary, "Name a newer interpreter to have its frameworks checked.", brief=brief)
+        return fail(summary, _NAME_THE_PYTHON, brief=brief).softened()
     if target.start_failure:
         return _does_not_start(target, target.start_failure)
     environment = target.survey.environment

@@ -49,7 +49,8 @@ def library_folder(python: str, library: str) -> str | None:
 
 
 def command_for(target: Target, changes: Mapping[str, str | None]) -> list[str] | None:
-    """None for gpucheck's own Python. Variables are changed inside the --via command, which may set them itself."""
+    """The command that starts the target with these variables changed, or None for gpucheck's own Python. They are
+    changed inside the --via command, which may set them itself."""
     if target.chosen_by == "own":
         return None
     unset = [word for name, value in changes.items() if value is None for word in ("-u", name)]

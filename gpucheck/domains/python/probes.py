@@ -16,20 +16,13 @@ from gpucheck.schedulers.current import RECORDED
 SURVEY = ProbeSpec("environment.survey:survey", Survey, passive=True)
 _LOOK_INSIDE = ProbeSpec("environment.inside:describe", Inside)
 
-STDIN_HINT = "It must pass standard input on: docker and podman need -i, and conda run needs --no-capture-output"
-MISSING_LIBRARY = re.compile(r"error while loading shared libraries: ([^:/\s]+): cannot open")
-PYTHON_NAME = re.compile(r"python[\d.]*t?")
+_STDIN_HINT = "It must pass standard input on: docker and podman need -i, and conda run needs --no-capture-output"
+_MISSING_LIBRARY = re.compile(r"error while loading shared libraries: ([^:/\s]+): cannot open")
+_PYTHON_NAME = re.compile(r"python[\d.]*t?")
 
 
-def candidates(target: Target) -> list[str]:
-    """Files behind --via cannot be looked at from here, so each likely name is tried."""
-    if not target.via:
-        return [target.path]
-    return [target.path, "python3" if target.chosen_by == "PATH" else posixpath.join(target.path, "bin/python")]
-
-
-async def look_inside(session: Session, probe: ProbeProcess) -> None:
-    """A container or wrapper changes the variables that shape the job, and finds its own Python."""
+async def _look_inside(session: Session, probe: ProbeProcess) -> None:
+    """Record the Python and the job's variables as they are behind --via, since a container or wrapper changes both."""
     facts = session.facts
     inside = await probe.call(_LOOK_INSIDE, recorded=RECORDED.pattern)
     facts.target.path = inside.executable.value or facts.target.path
@@ -40,15 +33,7 @@ async def look_inside(session: Session, probe: ProbeProcess) -> None:
 
 
 def _is_python(path: str) -> bool:
-    return bool(PYTHON_NAME.fullmatch(posixpath.basename(path)))
-
-
-def _missing_library(target: Target, log: list[str]) -> str | None:
-    """The library that the loader could not find for the Python. Behind --via, any other may be the wrapper's own."""
-    found = MISSING_LIBRARY.search("\n".join(log))
-    if found and (found[1].startswith("libpython") or (_is_python(target.path) and not target.via)):
-        return found[1]
-    return None
+    return bool(_PYTHON_NAME.fullmatch(posixpath.basename(path)))
 
 
 async def _try_with_library(session: Session, library: str) -> None:
@@ -65,10 +50,10 @@ async def _try_with_library(session: Session, library: str) -> None:
 
 
 def _refuse_what_is_no_python(target: Target, failures: dict[str, PythonProcess]) -> None:
-    """A mistake in --via or --python is a usage error. A Python that is broken is job.python's finding."""
+    """Raise a usage error if --via or --python leads to no Python. A broken Python is job.python's finding."""
     if target.via:
         name = max(failures, key=lambda name: failures[name].ignored_input)
-        failure, hint = failures[name].start_failure, f". {STDIN_HINT}" if failures[name].ignored_input else ""
+        failure, hint = failures[name].start_failure, f". {_STDIN_HINT}" if failures[name].ignored_input else ""
         raise BadInterpreter(f"--via: `{shlex.join([*target.via, name])}` gives no working Python: {failure}{hint}")
     if target.chosen_by == "--python" and not _is_python(target.path):
         raise BadInterpreter(f"--python {target.path} is not a working Python: {target.start_failure}")
@@ -80,19 +65,24 @@ async def survey_target(session: Session) -> None:
     failures: dict[str, PythonProcess] = {}
     if target.launcher is not None:
         return
-    for path in candidates(target):
+    candidates = [target.path]
+    if target.via:  # files behind it cannot be looked at from here, so each likely name is tried
+        candidates.append("python3" if target.chosen_by == "PATH" else posixpath.join(target.path, "bin/python"))
+    for path in candidates:
         target.path = path
         probe = session.start_python(command_for(target, {}))
         target.survey = await probe.call(SURVEY)
         target.too_old, target.start_failure = probe.too_old, probe.start_failure
         if not target.start_failure:
             break
-        target.missing_library = _missing_library(target, probe.log())
-        if target.missing_library:
+        # Behind --via, a missing library other than libpython may be the wrapper's own.
+        found = _MISSING_LIBRARY.search("\n".join(probe.log()))
+        if found and (found[1].startswith("libpython") or (_is_python(path) and not target.via)):
+            target.missing_library = found[1]
             break
         failures[path] = probe
     if target.via and target.survey.environment.ok:
-        await look_inside(session, probe)
+        await _look_inside(session, probe)
     # Even if it has ended since: gpucheck's own Python would fail to import what this one has.
     session.target = probe if target.survey.environment.ok else None
     if target.start_failure and not target.missing_library:
