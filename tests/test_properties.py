@@ -24,7 +24,7 @@ from gpucheck.explain.diagnose import explain_logs
 from gpucheck.node.policy_files import load_policy, tables
 from gpucheck.process.python import PythonProcess
 from gpucheck.report import files
-from probes.nvidia.kernel_log import parse_log
+from probes.nvidia.kernel_log import _parse_log
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 any_text = st.text(st.characters(), max_size=40)
@@ -61,7 +61,7 @@ def test_a_mask_of_indices_is_fine_exactly_when_they_are_distinct_and_in_range(i
 def test_kernel_log_gives_the_drivers_xids_and_none_that_a_process_name_forges(events, noise):
     messages = [f"NVRM: Xid (PCI:0000:{bus:02x}:00): {code}, name={name!a}" for bus, code, name in events]
     messages += [f"audit: comm={text!a} NVRM: Xid (PCI:0000:01:00): 999" for text in noise]
-    log = parse_log("\n".join(f"4,{n},{n * 1000},-;{message}" for n, message in enumerate(messages)), 5.0)
+    log = _parse_log("\n".join(f"4,{n},{n * 1000},-;{message}" for n, message in enumerate(messages)), 5.0)
     xids = log["xids"] if log else []
     assert {(xid["address"], xid["code"]) for xid in xids} == {(f"0000:{bus:02x}:00", code) for bus, code, _ in events}
     assert sum(xid["times"] for xid in xids) == len(events)

@@ -4,6 +4,7 @@ import configparser
 import contextlib
 import glob
 import importlib.util
+import json
 import os
 import re
 import shutil
@@ -11,24 +12,76 @@ import sys
 import sysconfig
 from typing import Any, Dict, List, Optional
 
-from ..runtime.files import names_in, read, search_path
+from ..runtime.files import read, search_path
 from ..runtime.steps import step
-from .inventory import CONDA_RECORD, distributions, is_wheel
-from .projects import FIXABLE, pixi_project, uv_project
+from .distributions import conda_records, distributions, is_wheel
 
-TIME_LIMIT = 5.0  # seconds; the home folder or one on PATH may hang, and no verdict needs this answer
-TOOLS = ("conda", "mamba", "micromamba", "uv", "pixi")
-TOOL_VARIABLES = ("CONDA_EXE", "MAMBA_EXE", "UV", "PIXI_EXE")
+# The packages that a fix may have to replace, remove or hold.
+_FIXABLE = re.compile(
+    r"((py)?torch[\w-]*|cpuonly|tensorflow(-[cg]pu)?|tf-nightly|jax[\w-]*|numpy|protobuf|mkl"
+    r"|flash-attn|xformers|bitsandbytes)$"
+)
+_TABLE_HEADER = re.compile(r"\s*\[+([^\[\]=]+)\]+\s*$")
+_NAME_AS_KEY = re.compile(r"""\s*["']?([\w-]+)["']?\s*[=.]""")
+_NAME_IN_LIST = re.compile(r"""(?:^|[\[,])\s*["']([\w-]+)""")
+_TIME_LIMIT = 5.0  # seconds; the home folder or one on PATH may hang, and no verdict needs this answer
+_TOOLS = ("conda", "mamba", "micromamba", "uv", "pixi")
+_TOOL_VARIABLES = ("CONDA_EXE", "MAMBA_EXE", "UV", "PIXI_EXE")
+
+
+def _declaring_tables(manifest: str) -> Dict[str, List[str]]:
+    """The tables that name each package. Python 3.6 has no TOML parser, so lines are read."""
+    found: Dict[str, List[str]] = {}
+    table = ""
+    for line in read(manifest).splitlines():
+        line = line.partition("#")[0]
+        header, key = _TABLE_HEADER.match(line), _NAME_AS_KEY.match(line)
+        if header:
+            table = header.group(1).replace('"', "").strip()
+            names = [table.rpartition(".")[2]] if "dependencies." in table else []
+        elif table.endswith("dependencies") and not table.startswith("project"):
+            names = [key.group(1)] if key else []
+        elif table == "project" and not (key and key.group(1) == "keywords"):
+            names = _NAME_IN_LIST.findall(line)
+        else:
+            names = []
+        for name in filter(_FIXABLE.match, map(str.lower, names)):
+            found.setdefault(name, []).append(table)
+    return found
+
+
+def _uv_project() -> Optional[Dict[str, Any]]:
+    """The project whose `uv run` uses this environment: its .venv, unless UV_PROJECT_ENVIRONMENT names another."""
+    moved = os.environ.get("UV_PROJECT_ENVIRONMENT")
+    folders = [os.path.dirname(sys.prefix)]
+    if moved:
+        folders.append(os.path.abspath(os.environ.get("UV_PROJECT", ".")))
+        while folders[-1] != "/":
+            folders.append(os.path.dirname(folders[-1]))
+    for folder in folders:
+        uses_this = os.path.realpath(os.path.join(folder, moved or ".venv")) == os.path.realpath(sys.prefix)
+        if uses_this and os.path.exists(os.path.join(folder, "uv.lock")):
+            manifest = os.path.join(folder, "pyproject.toml")
+            return {"manifest": manifest, "declared": _declaring_tables(manifest)}
+    return None
+
+
+def _pixi_project() -> Optional[Dict[str, Any]]:
+    record = json.loads(read(os.path.join(sys.prefix, "conda-meta/pixi")) or "{}")
+    manifest = record.get("manifest_path", "")
+    if not os.path.isfile(manifest):
+        return None
+    return {"manifest": manifest, "environment": record["environment_name"], "declared": _declaring_tables(manifest)}
 
 
 def _tools() -> Dict[str, str]:
-    """A batch job often lacks the shell functions and PATH of the login shell."""
-    elsewhere = [os.environ.get(variable, "") for variable in TOOL_VARIABLES]
+    """How to call each package manager. A batch job often lacks the login shell's PATH, so others are tried too."""
+    elsewhere = [os.environ.get(variable, "") for variable in _TOOL_VARIABLES]
     for base in (sys.base_prefix, os.path.dirname(os.path.dirname(sys.base_prefix))):  # conda's base, or BASE/envs/NAME
         elsewhere.append(os.path.join(base, "condabin/conda"))
     found = {os.path.basename(path): path for path in reversed(elsewhere) if os.path.isfile(path)}
-    found.update({name: name for name in TOOLS if shutil.which(name)})
-    return {name: found[name] for name in TOOLS if name in found}
+    found.update({name: name for name in _TOOLS if shutil.which(name)})
+    return {name: found[name] for name in _TOOLS if name in found}
 
 
 def _pip_wheel() -> Optional[str]:
@@ -38,7 +91,7 @@ def _pip_wheel() -> Optional[str]:
 
 
 def _pip_configuration_files() -> List[str]:
-    """In the order in which pip reads them: a later one wins."""
+    """pip's configuration files, in the order in which it reads them: a later one wins."""
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
@@ -67,19 +120,16 @@ def _pip_sources() -> Dict[str, Any]:
     }
 
 
-def _site_label(versions: List[str]) -> Optional[str]:
-    """One package's +git or +local is no sign of a site's builds."""
-    labels = [version.partition("+")[2] for version in versions]
-    return next((label for label in labels if label.isalpha() and label != "cpu" and labels.count(label) > 1), None)
-
-
 def _packages() -> Dict[str, Any]:
-    records = filter(None, map(CONDA_RECORD.match, names_in(os.path.join(sys.prefix, "conda-meta"))))
+    records = conda_records(sys.prefix)
     installed = distributions(sys.path).items()
+    labels = [version.partition("+")[2] for _, (version, _) in installed]
+    # A site's own builds share a label. One package's +git or +local is no sign of them.
+    site_labels = (label for label in labels if label.isalpha() and label != "cpu" and labels.count(label) > 1)
     return {
-        "site_label": _site_label([version for _, (version, _) in installed]),
-        "wheels": {name: version for name, (version, record) in installed if FIXABLE.match(name) and is_wheel(record)},
-        "conda_packages": {record.group(1): record.group(2) for record in records if FIXABLE.match(record.group(1))},
+        "site_label": next(site_labels, None),
+        "wheels": {name: version for name, (version, record) in installed if _FIXABLE.match(name) and is_wheel(record)},
+        "conda_packages": {record.group(1): record.group(2) for record in records if _FIXABLE.match(record.group(1))},
     }
 
 
@@ -94,12 +144,12 @@ def _installer() -> Dict[str, Any]:
         "pip_wheel": None if has_pip else _pip_wheel(),
         "made_by_uv": bool(re.search(r"(?m)^uv *=", read(os.path.join(sys.prefix, "pyvenv.cfg")))),
         "tools": _tools(),
-        "uv_project": uv_project(),
-        "pixi_project": pixi_project(),
+        "uv_project": _uv_project(),
+        "pixi_project": _pixi_project(),
         **_pip_sources(),
         **_packages(),
     }
 
 
 def describe() -> None:
-    step("installer", _installer, TIME_LIMIT)
+    step("installer", _installer, _TIME_LIMIT)

@@ -1,4 +1,4 @@
-"""Which frameworks this interpreter has, and how they were built, learnt without importing them."""
+"""Describes the job's Python: which frameworks it has and how they were built, learnt without importing them."""
 
 import importlib.util
 import os
@@ -6,17 +6,17 @@ import re
 import sys
 from typing import Any, Dict, List, Optional
 
-from ..runtime.files import names_in, read
-from ..runtime.steps import step
+from ..runtime.files import first_match, names_in, read
+from ..runtime.steps import attempt, step
 
-DISTRIBUTIONS = {
+_DISTRIBUTIONS = {
     "torch": ("torch",),
     "torchvision": ("torchvision",),
     "torchaudio": ("torchaudio",),
     "tensorflow": ("tensorflow_gpu", "tensorflow_cpu", "tensorflow_rocm", "tensorflow", "tf_nightly"),
     "jax": ("jax",),
 }
-TENSORFLOW_CUDA_CONFIG = "include/external/local_config_cuda/cuda/cuda/cuda_config.h"
+_TENSORFLOW_CUDA_CONFIG = "include/external/local_config_cuda/cuda/cuda/cuda_config.h"
 
 
 def package_folder(name: str) -> Optional[str]:
@@ -30,21 +30,18 @@ def package_folder(name: str) -> Optional[str]:
     return os.path.dirname(spec.origin) if spec.submodule_search_locations else spec.origin
 
 
-def first_match(pattern: str, text: str) -> Optional[str]:
-    match = re.search(pattern, text, re.MULTILINE)
-    return match.group(1) if match else None
-
-
-def torch_build(folder: str) -> Dict[str, Any]:
+def _torch_build(folder: str) -> Dict[str, Any]:
     text = read(os.path.join(folder, "version.py"))
     cuda, hip = (first_match(rf"^{key}\b.*= *['\"]([\d.]+)", text) for key in ("cuda", "hip"))
-    return {"build": "cuda" if cuda else "rocm" if hip else "cpu" if text else None, "cuda": cuda}
+    if cuda or hip:
+        return {"build": "cuda" if cuda else "rocm", "cuda": cuda}
+    return {"build": "cpu" if text else None, "cuda": None}
 
 
-def tensorflow_build(folder: str) -> Dict[str, Any]:
+def _tensorflow_build(folder: str) -> Dict[str, Any]:
     folder = folder + "_core" if os.path.isdir(folder + "_core") else folder  # 1.15 to 2.1
     info = read(os.path.join(folder, "python/platform/build_info.py"))
-    config = read(os.path.join(folder, TENSORFLOW_CUDA_CONFIG))
+    config = read(os.path.join(folder, _TENSORFLOW_CUDA_CONFIG))
 
     def setting(name: str, macro: str) -> Optional[str]:
         from_header = first_match(rf'^#define {macro} "(\d+(?:\.\d+)?)', config)
@@ -62,7 +59,7 @@ def tensorflow_build(folder: str) -> Dict[str, Any]:
     }
 
 
-def jax_build(folder: str) -> Dict[str, Any]:
+def _jax_build(folder: str) -> Dict[str, Any]:
     for site in sys.path:
         for name in names_in(os.path.join(site, "jax_plugins")):
             if name.startswith("xla_cuda"):
@@ -76,40 +73,48 @@ def jax_build(folder: str) -> Dict[str, Any]:
     return {"build": "cuda", "cuda": cuda, "xla_folder": jaxlib} if cuda or has_kernels else {"build": "cpu"}
 
 
-BUILD_READERS = {"torch": torch_build, "tensorflow": tensorflow_build, "jax": jax_build}
+_BUILD_READERS = {"torch": _torch_build, "tensorflow": _tensorflow_build, "jax": _jax_build}
 
 
-def describe(name: str, folder: str, listings: Dict[str, List[str]]) -> Dict[str, Any]:
+def _describe_package(name: str, folder: str, listings: Dict[str, List[str]]) -> Dict[str, Any]:
     site = os.path.dirname(folder)
     if site not in listings:
         listings[site] = names_in(site)
     package: Dict[str, Any] = {"folder": folder, "writable": os.access(site, os.W_OK)}
-    for distribution in DISTRIBUTIONS[name]:
+    for distribution in _DISTRIBUTIONS[name]:
         pattern = re.compile(distribution + r"-(\d[^-]*?)(-py.*)?\.(dist|egg)-info$")
         match = next(filter(None, map(pattern.match, listings[site])), None)
         if match:
             installer = read(os.path.join(site, match.group(), "INSTALLER")).strip()
             package.update(distribution=distribution.replace("_", "-"), version=match.group(1), installer=installer)
             break
-    if name in BUILD_READERS:
-        package.update(BUILD_READERS[name](folder))
+    if name in _BUILD_READERS:
+        package.update(_BUILD_READERS[name](folder))
     return package
 
 
-def installed() -> Dict[str, Dict[str, Any]]:
+def _describe_environment() -> Dict[str, Any]:
     listings: Dict[str, List[str]] = {}
-    folders = {name: package_folder(name) for name in DISTRIBUTIONS}
-    return {name: describe(name, folder, listings) for name, folder in folders.items() if folder}
+    folders = {name: package_folder(name) for name in _DISTRIBUTIONS}
+    return {
+        "version": "%d.%d.%d" % sys.version_info[:3],
+        "prefix": sys.prefix,
+        "machine": os.uname().machine,
+        "conda": os.path.isdir(os.path.join(sys.prefix, "conda-meta")),
+        "packages": {name: _describe_package(name, folder, listings) for name, folder in folders.items() if folder},
+    }
 
 
 def survey() -> None:
-    step(
-        "environment",
-        lambda: {
-            "version": "%d.%d.%d" % sys.version_info[:3],
-            "prefix": sys.prefix,
-            "machine": os.uname().machine,
-            "conda": os.path.isdir(os.path.join(sys.prefix, "conda-meta")),
-            "packages": installed(),
-        },
-    )
+    step("environment", _describe_environment)
+
+
+def describe(recorded: str) -> None:
+    """Report the executable, and the variables whose names match `recorded`, as seen inside a container or wrapper."""
+    wanted = re.compile(recorded).fullmatch
+    attempt("executable", lambda: sys.executable)
+    attempt("variables", lambda: {name: os.environ[name] for name in sorted(os.environ) if wanted(name)})
+
+
+def find_triton() -> None:
+    step("folder", lambda: package_folder("triton"))

@@ -9,16 +9,16 @@ from datetime import timedelta
 from typing import Any, Dict, Optional
 
 from ..host.network import interfaces
-from ..runtime.files import names_in, read, unique
+from ..runtime.files import first_match, names_in, read, unique
 from ..runtime.steps import WrongResult, send, step
 from .rpc import RENDEZVOUS_PREFIXES
 
-TIMED_ROUNDS = 4
+_TIMED_ROUNDS = 4
 # NCCL can take tens of seconds to connect eight healthy GPUs on few cores, and far less without P2P.
-CONNECT_LIMIT = 120.0
-PERIOD = 251  # a prime, so that a slice which lands in the wrong place shows
+_CONNECT_LIMIT = 120.0
+_PERIOD = 251  # a prime, so that a slice which lands in the wrong place shows
 # The job's network settings are validated apart. Its choice of paths between the GPUs stays in force.
-ON_LOOPBACK = {
+_ON_LOOPBACK = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_FAMILY": "AF_INET",
@@ -29,8 +29,8 @@ ON_LOOPBACK = {
     "NCCL_OOB_NET_ENABLE": "0",
 }
 # These would take the job's own port, or leave files.
-SET_ASIDE = ("NCCL_COMM_ID", "NCCL_TOPO_DUMP_FILE", "NCCL_GRAPH_DUMP_FILE", "NCCL_PROFILER_PLUGIN")
-LEAVE_NO_TRACE = {"NCCL_RAS_ENABLE": "0", "TORCH_NCCL_DUMP_ON_TIMEOUT": "0"}
+_UNSET_VARIABLES = ("NCCL_COMM_ID", "NCCL_TOPO_DUMP_FILE", "NCCL_GRAPH_DUMP_FILE", "NCCL_PROFILER_PLUGIN")
+_LEAVE_NO_TRACE = {"NCCL_RAS_ENABLE": "0", "TORCH_NCCL_DUMP_ON_TIMEOUT": "0"}
 
 
 def survey() -> None:
@@ -44,19 +44,19 @@ def survey() -> None:
 
 
 def make_folder() -> None:
-    """For one attempt's rendezvous file and logs, inside the probe's scratch folder."""
+    """Make a folder for one attempt's rendezvous file and logs, inside the probe's scratch folder."""
     step("folder", lambda: tempfile.mkdtemp(dir=os.environ["TMPDIR"]))
 
 
 def configure(rank: int, folder: Optional[str], loopback: bool, variables: Dict[str, str]) -> None:
-    for name in [name for name in os.environ if name.startswith((*RENDEZVOUS_PREFIXES, *SET_ASIDE))]:
+    for name in [name for name in os.environ if name.startswith((*RENDEZVOUS_PREFIXES, *_UNSET_VARIABLES))]:
         del os.environ[name]
-    os.environ.update({**LEAVE_NO_TRACE, **(ON_LOOPBACK if loopback else {}), **variables})
+    os.environ.update({**_LEAVE_NO_TRACE, **(_ON_LOOPBACK if loopback else {}), **variables})
     log = os.path.join(folder, f"nccl-{rank}.log") if folder else os.devnull
     os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,P2P,SHM,NET,ALLOC", NCCL_DEBUG_FILE=log)
 
 
-class Member:
+class Rank:
     def __init__(self, rank: int, world_size: int) -> None:
         self.rank, self.world_size = rank, world_size
 
@@ -68,9 +68,9 @@ class Member:
             torch.cuda.set_device(index)
         device = torch.device("cpu") if index is None else torch.device("cuda", index)
         # Whole numbers, whose sum is exact in any order.
-        pattern = (torch.arange(max(1, size // 4), device="cpu") % PERIOD + 1).float()
+        pattern = (torch.arange(max(1, size // 4), device="cpu") % _PERIOD + 1).float()
         self.expected = pattern * self.world_size + sum(range(self.world_size))
-        self.first, *self.timed = [(pattern + self.rank).to(device) for _ in range(1 + TIMED_ROUNDS)]
+        self.first, *self.timed = [(pattern + self.rank).to(device) for _ in range(1 + _TIMED_ROUNDS)]
         self.signal = torch.zeros(1, device="cpu").to(device)
 
     def meet(self, point: str) -> None:
@@ -91,8 +91,8 @@ class Member:
             raise WrongResult(f"{wrong} of {tensor.numel()} sums are wrong on rank {self.rank}")
 
     def reduce(self, backend: str, limit: Optional[float] = None) -> float:
-        """NCCL connects the ranks within their first collective, which returns once its kernel is queued.
-        `limit` runs from then on."""
+        """Do the first all-reduce, and return its seconds. NCCL connects the ranks within that call, which returns
+        once its kernel is queued. `limit` runs from then on."""
         from torch import distributed
 
         started = time.monotonic()
@@ -138,20 +138,19 @@ def take_part(
     """
     meeting = init_method or "file://{}/rendezvous".format(folder or os.environ["TMPDIR"])
     configure(rank, folder, loopback, variables or {})
-    member = Member(rank, world_size)
-    step("device", lambda: member.prepare(index, size))
+    this_rank = Rank(rank, world_size)
+    step("device", lambda: this_rank.prepare(index, size))
     # Apart from the rest, so that one rank's slow start is not taken for the others' hang.
-    step("join", lambda: member.join(meeting), join_limit)
-    step("reduce", lambda: member.reduce(backend, limit), CONNECT_LIMIT if backend == "nccl" else limit)
-    step("speed", member.measure, limit)
+    step("join", lambda: this_rank.join(meeting), join_limit)
+    step("reduce", lambda: this_rank.reduce(backend, limit), _CONNECT_LIMIT if backend == "nccl" else limit)
+    step("speed", this_rank.measure, limit)
     with contextlib.suppress(Exception):  # a rank that left early would take its buffers from the others
-        member.meet("done")
+        this_rank.meet("done")
 
 
-def digest(log: str) -> Dict[str, Any]:
-    version = re.search(r"NCCL version (\d[\w.+]*)", log)
+def _summarise_log(log: str) -> Dict[str, Any]:
     return {
-        "version": version and version.group(1),
+        "version": first_match(r"NCCL version (\d[\w.+]*)", log),
         "transports": sorted(set(re.findall(r"\] (?:\[\w+\] )?via ((?:P2P|SHM|NET|COLLNET)(?:/[A-Za-z]\w*)?)", log))),
         "nvls_failed": bool(re.search(r"transport/nvls\.cc.*NCCL WARN|NCCL WARN.*NVLink SHARP", log)),
         "warnings": unique(line.strip()[:300] for line in re.findall(r"NCCL WARN (.+)", log))[:5],
@@ -159,10 +158,10 @@ def digest(log: str) -> Dict[str, Any]:
 
 
 def read_logs(folder: str) -> None:
-    """Once the ranks have ended, since one that hangs can tell nothing itself."""
+    """Summarise NCCL's logs after the ranks have ended, since a rank that hangs can report nothing itself."""
     log = "\n".join(read(os.path.join(folder, name)) for name in names_in(folder) if name.startswith("nccl-"))
     # A rank that was killed while it connected leaves its segments.
     for segment in re.findall(r"bytes of shared memory in (/dev/shm/nccl-\w+)$", log, re.MULTILINE):
         with contextlib.suppress(OSError):
             os.unlink(segment)
-    step("nccl", lambda: digest(log))
+    step("nccl", lambda: _summarise_log(log))

@@ -9,8 +9,8 @@ from typing import Any, Dict, Optional
 from ..runtime.files import read
 from ..runtime.steps import step
 
-MOUNT_LIMIT = 10.0  # seconds after which a file system counts as hung
-CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+_MOUNT_LIMIT = 10.0  # seconds after which a file system counts as hung
+_CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
 
 
 def scratch_path(name: str) -> str:
@@ -18,20 +18,20 @@ def scratch_path(name: str) -> str:
 
 
 def use_scratch_caches() -> None:
-    """Nothing is left in the job's caches, and nothing in them hides a broken compiler."""
-    for variable in CACHE_VARIABLES:
+    """Point the compile caches at scratch folders, so that the job's own gain nothing and hide no broken compiler."""
+    for variable in _CACHE_VARIABLES:
         os.environ[variable] = scratch_path(variable.lower())
 
 
-def user_name() -> str:
+def _user_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):
         return f"uid_{os.getuid()}"
 
 
-def cache_folder(variable: str, triton_folder: Optional[str]) -> Optional[str]:
-    """None for the extensions' folder of someone who has never built one."""
+def _cache_folder(variable: str, triton_folder: Optional[str]) -> Optional[str]:
+    """The job's cache folder for this variable. None for the extensions' folder of someone who has never built one."""
     if os.environ.get(variable):
         return os.path.abspath(os.environ[variable])
     if variable == "TRITON_CACHE_DIR":
@@ -41,13 +41,13 @@ def cache_folder(variable: str, triton_folder: Optional[str]) -> Optional[str]:
     if variable == "TORCHINDUCTOR_CACHE_DIR":
         os.environ["TMPDIR"] = os.environ.get("GPUCHECK_JOB_TMPDIR", os.environ.get("TMPDIR", ""))
         tempfile.tempdir = None
-        return os.path.join(tempfile.gettempdir(), "torchinductor_" + re.sub(r'[\\/:*?"<>|]', "_", user_name()))
+        return os.path.join(tempfile.gettempdir(), "torchinductor_" + re.sub(r'[\\/:*?"<>|]', "_", _user_name()))
     folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "torch_extensions")
     return folder if os.path.isdir(folder) else None
 
 
-def file_system_of(path: str) -> Optional[str]:
-    """The last mount that holds the path is the one on top."""
+def _file_system_of(path: str) -> Optional[str]:
+    """The type of the file system that holds `path`. The last mount that matches is the one on top."""
     kind = None
     for line in read("/proc/self/mountinfo").splitlines():
         mount, _, source = line.partition(" - ")
@@ -57,8 +57,8 @@ def file_system_of(path: str) -> Optional[str]:
     return kind
 
 
-def try_folder(folder: str) -> Dict[str, Any]:
-    """Writes where the folder is or would be made, to a file that has no name."""
+def _try_folder(folder: str) -> Dict[str, Any]:
+    """Write a nameless file where the folder is or would be made, and describe that file system."""
     existing = os.path.realpath(folder)
     while not os.path.exists(existing):
         existing = os.path.dirname(existing)
@@ -69,23 +69,23 @@ def try_folder(folder: str) -> Dict[str, Any]:
     except OSError as error:
         refusal = error.strerror
     noexec = bool(os.statvfs(existing).f_flag & os.ST_NOEXEC)
-    return {"file_system": file_system_of(existing), "refusal": refusal, "noexec": noexec}
+    return {"file_system": _file_system_of(existing), "refusal": refusal, "noexec": noexec}
 
 
 def examine_cache(variable: str, triton_folder: Optional[str] = None) -> None:
-    folder = step("folder", lambda: cache_folder(variable, triton_folder), MOUNT_LIMIT)
+    folder = step("folder", lambda: _cache_folder(variable, triton_folder), _MOUNT_LIMIT)
     if folder:
-        step("storage", lambda: try_folder(folder), MOUNT_LIMIT)
+        step("storage", lambda: _try_folder(folder), _MOUNT_LIMIT)
 
 
-def local_folder() -> Optional[str]:
+def _local_folder() -> Optional[str]:
     for folder in ("/tmp", "/var/tmp", "/dev/shm"):
-        if os.path.isdir(folder) and not (file_system_of(folder) or "").startswith("nfs"):
-            found = try_folder(folder)
+        if os.path.isdir(folder) and not (_file_system_of(folder) or "").startswith("nfs"):
+            found = _try_folder(folder)
             if not found["refusal"] and not found["noexec"]:
                 return folder
     return None
 
 
 def find_local_folder() -> None:
-    step("folder", local_folder, MOUNT_LIMIT)
+    step("folder", _local_folder, _MOUNT_LIMIT)

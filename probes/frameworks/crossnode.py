@@ -9,14 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict, List, Optional
 
 from ..runtime.steps import step
-from .allreduce import Member, configure
+from .allreduce import Rank, configure
 
-BACKLOG = 64
-listeners: List[socket.socket] = []
+_BACKLOG = 64
+_listeners: List[socket.socket] = []
 
 
-def bound() -> socket.socket:
-    """On every address, as torch's rendezvous is: the peers may know this node by another one than it does itself."""
+def _bound_socket() -> socket.socket:
+    """A socket bound to a free port on every address, as torch's is: peers may know this node by any of them."""
     with contextlib.suppress(OSError):
         handle = socket.socket(socket.AF_INET6)
         handle.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
@@ -28,23 +28,23 @@ def bound() -> socket.socket:
 
 
 def spare_port() -> None:
-    with bound() as handle:
+    with _bound_socket() as handle:
         step("port", lambda: handle.getsockname()[1])
 
 
 def listen() -> None:
     def open_port() -> int:
-        listeners.append(bound())
-        listeners[-1].listen(BACKLOG)  # the kernel completes a peer's connection; none is ever accepted
-        return int(listeners[-1].getsockname()[1])
+        _listeners.append(_bound_socket())
+        _listeners[-1].listen(_BACKLOG)  # the kernel completes a peer's connection; none is ever accepted
+        return int(_listeners[-1].getsockname()[1])
 
     step("host", socket.gethostname)
     step("port", open_port)
 
 
 def stop_listening() -> None:
-    while listeners:
-        listeners.pop().close()
+    while _listeners:
+        _listeners.pop().close()
 
 
 def survey(backend: str) -> None:
@@ -72,9 +72,9 @@ def reach(peers: Dict[str, List[Any]], seconds: float) -> None:
         step("errors", lambda: dict(zip(peers, threads.map(connect, peers))), 2 * seconds)
 
 
-class OneOfMany(Member):
+class _ClusterRank(Rank):
     def meet(self, point: str) -> None:
-        """By a counter: for each of a thousand ranks to ask after every other would take minutes."""
+        """Wait for all ranks through one counter: for each of a thousand to ask after every other takes minutes."""
         if self.store.add(point, 1) == self.world_size:
             self.store.set(point + "/all", "here")
         self.store.get(point + "/all")
@@ -84,10 +84,10 @@ def take_part(
     backend: str, rank: int, world_size: int, host: str, port: int, device: Optional[int], size: int, folder: str
 ) -> None:
     configure(rank, folder, False, {})
-    member = OneOfMany(rank, world_size)
-    step("device", lambda: member.prepare(device, size))
-    step("join", lambda: member.join(f"tcp://{host}:{port}"))
-    step("reduce", lambda: member.reduce(backend))
-    step("speed", member.measure)
+    this_rank = _ClusterRank(rank, world_size)
+    step("device", lambda: this_rank.prepare(device, size))
+    step("join", lambda: this_rank.join(f"tcp://{host}:{port}"))
+    step("reduce", lambda: this_rank.reduce(backend))
+    step("speed", this_rank.measure)
     with contextlib.suppress(Exception):  # a rank that left early would take its connections from the others
-        member.meet("done")
+        this_rank.meet("done")

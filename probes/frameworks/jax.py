@@ -5,49 +5,42 @@ import re
 import sys
 from typing import Any, Dict, List, Optional
 
-from ..environment.inventory import distributions
-from ..nvidia.libcuda import initialised_here
+from ..environment.distributions import distributions
+from ..nvidia.libcuda import initialised_here, show_only_gpu
 from ..runtime.steps import WrongResult, attempt, step
 from .mapped import report_libraries
 
 
-def describe_build() -> Dict[str, Any]:
+def _describe_build() -> Dict[str, Any]:
     import jax
 
     installed = distributions(sys.path)
+    variables = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
     return {
         "version": jax.__version__,
         "parts": {name: installed[name][0] for name in installed if re.match(r"jaxlib$|jax-cuda\d+-", name)},
-        "platforms": {
-            name: os.environ[name] for name in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME") if os.environ.get(name)
-        },
+        "platforms": {name: os.environ[name] for name in variables if os.environ.get(name)},
         "started_cuda": initialised_here(),
     }
 
 
-def confine(uuid: Optional[str]) -> None:
-    """JAX starts every GPU that it sees, so one bad GPU would fail them all."""
-    if uuid:
-        os.environ["CUDA_VISIBLE_DEVICES"] = uuid
-
-
 def load(uuid: Optional[str] = None) -> None:
-    confine(uuid)
+    show_only_gpu(uuid)
     # A cached program would prove nothing about the compiler.
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_ENABLE_COMPILATION_CACHE="false")
     # An ordinal would not fit the mask that each GPU is tried with.
     for name in ("JAX_COMPILATION_CACHE_DIR", "JAX_CUDA_VISIBLE_DEVICES"):
         os.environ.pop(name, None)
-    step("build", describe_build)
+    step("build", _describe_build)
 
 
-def device_types() -> List[str]:
+def _device_types() -> List[str]:
     import jax
 
     return [device.platform.upper() for device in jax.devices()]
 
 
-def multiply(platform: str) -> None:
+def _multiply(platform: str) -> None:
     import jax
     import numpy
 
@@ -63,13 +56,13 @@ def multiply(platform: str) -> None:
 
 
 def exercise(uuid: Optional[str]) -> None:
-    confine(uuid)
-    if "GPU" in (attempt("devices", device_types) or []):
-        attempt("op", lambda: multiply("gpu"))
+    show_only_gpu(uuid)
+    if "GPU" in (attempt("devices", _device_types) or []):
+        attempt("op", lambda: _multiply("gpu"))
     report_libraries()
 
 
-def compile_sine() -> None:
+def _compile_sine() -> None:
     import jax
     import numpy
 
@@ -77,6 +70,6 @@ def compile_sine() -> None:
 
 
 def compile_with_xla(uuid: Optional[str]) -> None:
-    confine(uuid)
-    if "GPU" in step("devices", device_types):
-        step("compile", compile_sine)
+    show_only_gpu(uuid)
+    if "GPU" in step("devices", _device_types):
+        step("compile", _compile_sine)

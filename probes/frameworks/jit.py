@@ -7,81 +7,74 @@ import shutil
 import sysconfig
 from typing import Any, Dict, List, Optional, Sequence
 
-from ..environment.survey import first_match, package_folder
+from ..environment.survey import package_folder
+from ..runtime.files import first_match
 from ..runtime.steps import attempt, step
 from ..runtime.tools import run_program
 from .compile_caches import scratch_path, use_scratch_caches
-from .extension_ops import verify, whole_numbers
-from .extensions import enter_gpu
+from .extensions import enter_gpu, verify, whole_numbers
 
-TOOL_LIMIT = 60.0
+_TOOL_LIMIT = 60.0
 # Newest layout first: Triton 3, 2.1 to 2.3, and 2.0.
-LIBCUDA_SEARCHES = ("triton.backends.nvidia.driver", "triton.common.build", "triton.compiler")
-CUDA_HELPERS = ("triton.backends.nvidia.driver", "triton.runtime.driver", "triton.compiler")
+_LIBCUDA_SEARCHES = ("triton.backends.nvidia.driver", "triton.common.build", "triton.compiler")
+_CUDA_HELPERS = ("triton.backends.nvidia.driver", "triton.runtime.driver", "triton.compiler")
 
 
-class ToolError(Exception):
+class _ToolError(Exception):
     """A compiler is missing or gave up."""
 
 
-def run_tool(command: List[str], source: str = "") -> str:
+def _run_tool(command: List[str], source: str = "") -> str:
     try:
-        status, said = run_program(command, source, {**os.environ, "LC_ALL": "C", "CCACHE_DISABLE": "1"})
+        status, output = run_program(command, source, {**os.environ, "LC_ALL": "C", "CCACHE_DISABLE": "1"})
     except OSError as error:
-        raise ToolError(f"{command[0]!r} does not start: {error.strerror}") from None
+        raise _ToolError(f"{command[0]!r} does not start: {error.strerror}") from None
     if status:
-        complaints = [line for line in said.splitlines() if "error" in line or "cannot" in line]
-        raise ToolError("\n".join(complaints) or said or f"{command[0]} exited with status {status}")
-    return said
+        complaints = [line for line in output.splitlines() if "error" in line or "cannot" in line]
+        raise _ToolError("\n".join(complaints) or output or f"{command[0]} exited with status {status}")
+    return output
 
 
-def c_compiler() -> List[str]:
+def _c_compiler() -> List[str]:
     if "CC" in os.environ:  # Triton takes the whole value as the name of a program
         return [os.environ["CC"]] if package_folder("triton") else shlex.split(os.environ["CC"]) or [""]
     found = shutil.which("gcc") or shutil.which("clang")
     if not found:
-        raise ToolError("CC is not set, and neither gcc nor clang is on PATH")
+        raise _ToolError("CC is not set, and neither gcc nor clang is on PATH")
     return [found]
 
 
-def build_library(*flags: str) -> str:
+def _build_library(*flags: str) -> str:
     library = scratch_path("library")
-    command = [*c_compiler(), "-shared", "-fPIC", "-o", library, "-xc", "-", *flags]
-    run_tool(command, "#include <stdlib.h>\nvoid *make(void) { return malloc(1); }\n")
+    command = [*_c_compiler(), "-shared", "-fPIC", "-o", library, "-xc", "-", *flags]
+    _run_tool(command, "#include <stdlib.h>\nvoid *make(void) { return malloc(1); }\n")
     if not os.path.exists(library):
-        raise ToolError(f"{command[0]} reports success and writes no file")
+        raise _ToolError(f"{command[0]} reports success and writes no file")
     return command[0]
 
 
-def try_cxx() -> str:
+def _try_cxx() -> str:
     named = shlex.split(os.environ.get("CXX", "")) or [shutil.which("g++") or shutil.which("c++") or ""]
     if not named[0]:
-        raise ToolError("CXX is not set, and neither g++ nor c++ is on PATH")
+        raise _ToolError("CXX is not set, and neither g++ nor c++ is on PATH")
     assembly = scratch_path("assembly")
-    run_tool([*named, "-S", "-o", assembly, "-xc++", "-"], "#include <cstddef>\n")
+    _run_tool([*named, "-S", "-o", assembly, "-xc++", "-"], "#include <cstddef>\n")
     if not os.path.exists(assembly):
-        raise ToolError(f"{named[0]} reports success and writes no file")
+        raise _ToolError(f"{named[0]} reports success and writes no file")
     return named[0]
 
 
-def include_folder() -> str:
-    # Debian's default scheme, posix_local, names a folder that never holds the headers.
-    return sysconfig.get_paths(scheme="posix_prefix")["include"]
-
-
-def try_headers(folder: str, has_compiler: bool) -> None:
-    """The compiler decides where there is one: it may find the headers through CPATH."""
+def _try_headers(folder: str, has_compiler: bool) -> None:
+    """Raise if Python.h cannot be found. The compiler decides where there is one, since it has its own search."""
+    places = filter(None, [folder, *os.environ.get("CPATH", "").split(":")])
     if has_compiler:
-        run_tool([*c_compiler(), "-E", "-o", os.devnull, f"-I{folder}", "-xc", "-"], "#include <Python.h>\n")
-    elif not any(
-        os.path.isfile(os.path.join(place, "Python.h"))
-        for place in filter(None, [folder, *os.environ.get("CPATH", "").split(":")])
-    ):
-        raise ToolError(f"{folder}/Python.h does not exist")
+        _run_tool([*_c_compiler(), "-E", "-o", os.devnull, f"-I{folder}", "-xc", "-"], "#include <Python.h>\n")
+    elif not any(os.path.isfile(os.path.join(place, "Python.h")) for place in places):
+        raise _ToolError(f"{folder}/Python.h does not exist")
 
 
-def find_nvcc() -> Optional[Dict[str, Any]]:
-    """In the order of torch.utils.cpp_extension."""
+def _find_nvcc() -> Optional[Dict[str, Any]]:
+    """The nvcc that torch.utils.cpp_extension would choose, and its version."""
     variable = next((name for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)), None)
     on_path = shutil.which("nvcc")
     if variable:
@@ -90,23 +83,24 @@ def find_nvcc() -> Optional[Dict[str, Any]]:
         path, named_by = (on_path, "PATH") if on_path else ("/usr/local/cuda/bin/nvcc", "default")
     if not os.path.exists(path):
         return None
-    version = first_match(r"release (\d+\.\d+)", run_tool([path, "--version"]))
+    version = first_match(r"release (\d+\.\d+)", _run_tool([path, "--version"]))
     architectures = os.environ.get("TORCH_CUDA_ARCH_LIST")
     return {"path": path, "named_by": named_by, "version": version, "architectures": architectures}
 
 
 def try_toolchain() -> None:
-    compiler = attempt("c", build_library, TOOL_LIMIT)
-    attempt("cxx", try_cxx, TOOL_LIMIT)
-    folder = step("include", include_folder)
-    attempt("headers", lambda: try_headers(folder, bool(compiler)), TOOL_LIMIT)
+    compiler = attempt("c", _build_library, _TOOL_LIMIT)
+    attempt("cxx", _try_cxx, _TOOL_LIMIT)
+    # Debian's default scheme, posix_local, names a folder that never holds the headers.
+    folder = step("include", lambda: sysconfig.get_paths(scheme="posix_prefix")["include"])
+    attempt("headers", lambda: _try_headers(folder, bool(compiler)), _TOOL_LIMIT)
 
 
 def try_nvcc() -> None:
-    step("found", find_nvcc, TOOL_LIMIT)
+    step("found", _find_nvcc, _TOOL_LIMIT)
 
 
-def triton_module(candidates: Sequence[str], member: str) -> Any:
+def _triton_module(candidates: Sequence[str], member: str) -> Any:
     for name in candidates:
         try:
             module = importlib.import_module(name)
@@ -118,23 +112,23 @@ def triton_module(candidates: Sequence[str], member: str) -> Any:
 
 
 def try_triton(deep: bool) -> None:
-    """Asks Triton's own search, which differs from release to release and from the loader's."""
+    """Link against libcuda where Triton's own search finds it, which differs by release and from the loader's."""
     use_scratch_caches()
     step("version", lambda: str(importlib.import_module("triton").__version__))
-    module = triton_module(LIBCUDA_SEARCHES, "libcuda_dirs")
-    folders = step("search", lambda: module and list(module.libcuda_dirs()), TOOL_LIMIT)
+    module = _triton_module(_LIBCUDA_SEARCHES, "libcuda_dirs")
+    folders = step("search", lambda: module and list(module.libcuda_dirs()), _TOOL_LIMIT)
     if folders is None:
         return
     names = getattr(module, "libraries", ["cuda"])
     flags = [f"-l:{name}" if ".so" in name else f"-l{name}" for name in names]
-    step("link", lambda: build_library(*flags, *[f"-L{folder}" for folder in folders]), TOOL_LIMIT)
-    helper = triton_module(CUDA_HELPERS, "CudaUtils") if deep else None
+    step("link", lambda: _build_library(*flags, *[f"-L{folder}" for folder in folders]), _TOOL_LIMIT)
+    helper = _triton_module(_CUDA_HELPERS, "CudaUtils") if deep else None
     if helper:
         step("helper", lambda: type(helper.CudaUtils()).__name__)
 
 
 def try_torch_compile(index: Optional[int]) -> None:
-    """On the CPU without a GPU's index."""
+    """Compile and check a small function on the GPU `index`, or with None on the CPU."""
     import torch
 
     def formula(left: Any, right: Any) -> Any:

@@ -1,34 +1,134 @@
-"""Follows XLA's search for libdevice and ptxas without importing it, and finds usable copies elsewhere."""
+"""Follows each release of XLA's search for libdevice and ptxas without importing it, and finds copies elsewhere."""
 
 import glob
 import os
 import re
 import struct
 import sys
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
-from ..runtime.files import names_in, search_path, unique
+from ..runtime.files import first_match, names_in, search_path, unique
 from ..runtime.steps import attempt
 from ..runtime.tools import run_program
-from .xla_order import Order, flag_value, jax_order, ptxas_places, tensorflow_order
 
-NAME = "libdevice.10.bc"
-SUBFOLDER = "nvvm/libdevice"
-ROOT_VARIABLES = ("CUDA_DIR", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")
-BITCODE_MAGIC = b"BC\xc0\xde"
-SMALLEST_REAL_FILE = 100_000
-ORDERS = {"tensorflow": tensorflow_order, "jax": jax_order}
+_FLAG = re.compile(r"""--xla_gpu_cuda_data_dir=(?:"([^"]*)"|'([^']*)'|(\S*))""")
+_Place = Tuple[str, str]  # path, and why it is tried
+_LIBDEVICE = "libdevice.10.bc"
+_SUBFOLDER = "nvvm/libdevice"
+_ROOT_VARIABLES = ("CUDA_DIR", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")
+_BITCODE_MAGIC = b"BC\xc0\xde"
+_SMALLEST_REAL_FILE = 100_000
+# The first release of JAX whose XLA searches as that of each TensorFlow does.
+_SAME_XLA = (((0, 10), (2, 21)), ((0, 5), (2, 19)), ((0, 4, 31), (2, 18)), ((0,), (2, 16)))
 
 
-def whole_bitcode(data: bytes) -> bool:
-    """LLVM bitcode is a series of blocks that each state their length, which shows a cut at any size."""
-    position = len(BITCODE_MAGIC)
+class _Order(NamedTuple):
+    first: _Place  # XLA's xla_gpu_cuda_data_dir
+    built_in: List[_Place]
+    obeys: List[str]  # the variables that it reads, strongest first
+    ptxas_path: str  # where PATH comes for ptxas: "first", "second" or "never"
+    skips_old_ptxas: bool
+
+
+def _release(package: Dict[str, Any]) -> Tuple[int, ...]:
+    """The package's version as numbers. One of unknown version is taken for a current one."""
+    return tuple(map(int, re.findall(r"\d+", package.get("version") or "99")[:3]))
+
+
+def _data_dir_flag() -> Optional[str]:
+    settings = _FLAG.findall(os.environ.get("XLA_FLAGS", ""))
+    return "".join(settings[-1]) if settings else None
+
+
+def _from_flag() -> _Place:
+    value = _data_dir_flag()
+    return ("./cuda_sdk_lib", "XLA's default") if value is None else (value, "XLA_FLAGS")
+
+
+def _built_in_roots(package: Dict[str, Any], folder: str, like: Tuple[int, ...]) -> List[_Place]:
+    """The toolkit folders that XLA tries by itself in TensorFlow release `like`, whose libraries are in `folder`."""
+    cuda = package.get("cuda") or ""
+    compiled_in = package.get("toolkit_path")
+    if compiled_in is None:
+        compiled_in = "/usr/local/cuda" if like < (2, 5) else ""
+        if "." in cuda and like < (2, 17) and like[:2] != (1, 15):
+            compiled_in = "/usr/local/cuda-" + cuda
+    wheel = "nvidia/cu13" if cuda.startswith("13") else "nvidia/cuda_nvcc"
+
+    def beside(path: str) -> str:
+        return os.path.normpath(os.path.join(folder, path))
+
+    since = [
+        ((0,), compiled_in, "built in"),
+        ((2, 21), os.environ.get("CUDA_HOME", ""), "CUDA_HOME"),
+        ((2, 5), "/usr/local/cuda", "built in"),
+        ((2, 19), "/opt/cuda", "built in"),
+        ((2, 14), beside("../" + wheel), "NVIDIA's wheel"),
+        ((2, 14), beside("../../" + wheel), "NVIDIA's wheel"),
+        ((2, 18), beside("cuda"), "inside the package"),
+        ((2, 19), beside("../../../.."), "environment prefix"),
+        ((2, 19), beside("../../../../.."), "environment prefix"),
+    ]
+    return [(path, why) for first_release, path, why in since if path and like >= first_release]
+
+
+def _order_like(like: Tuple[int, ...], first: _Place, built_in: List[_Place], obeys: List[str]) -> _Order:
+    ptxas_path = "first" if like < (2, 16) else "second"
+    if like < (2, 5):
+        ptxas_path = "never"
+    if like >= (2, 21):
+        obeys = [*obeys, "CUDA_HOME"]
+    return _Order(first, built_in, obeys, ptxas_path, like >= (2, 18))
+
+
+def _tensorflow_order(package: Dict[str, Any]) -> _Order:
+    like = _release(package)
+    return _order_like(like, _from_flag(), _built_in_roots(package, package["folder"], like), ["XLA_FLAGS"])
+
+
+def _jax_wheel(version: Tuple[int, ...]) -> Optional[str]:
+    names = ["cu13", "cuda_nvcc"] if version >= (0, 7) else ["cuda_nvcc"]
+    folders = (os.path.join(site, "nvidia", name) for name in names for site in sys.path)
+    return next(filter(os.path.isdir, folders), None)
+
+
+def _jax_order(package: Dict[str, Any]) -> _Order:
+    """Where this JAX looks. It sets XLA's first root itself where it can, which overrides XLA_FLAGS."""
+    version, folder = _release(package), package["xla_folder"]
+    like = next(tensorflow for jax, tensorflow in _SAME_XLA if version >= jax)
+    reads_root = version >= (0, 4, 35)
+    bundled = os.path.join(os.path.dirname(package["folder"]), "jaxlib", "cuda")
+    own = _jax_wheel(version) or (bundled if not reads_root and os.path.isdir(bundled) else None)
+    obeys = ["CUDA_ROOT"] if reads_root else []
+    if reads_root and "CUDA_ROOT" in os.environ:
+        first = (os.environ["CUDA_ROOT"], "CUDA_ROOT")
+    elif own:
+        first = (own, "set by JAX")
+    else:
+        first, obeys = _from_flag(), [*obeys, "XLA_FLAGS"]
+    return _order_like(like, first, _built_in_roots(package, folder, like), obeys)
+
+
+def _ptxas_places(order: _Order) -> List[_Place]:
+    def in_roots(roots: List[_Place]) -> List[_Place]:
+        return [(os.path.join(root, "bin", "ptxas"), why) for root, why in roots]
+
+    first, built_in = in_roots([order.first]), in_roots(order.built_in)
+    on_path = [(os.path.join(folder, "ptxas"), "PATH") for folder in search_path("PATH")]
+    if order.ptxas_path == "never":
+        return first + built_in + in_roots([(".", "working directory")])
+    return on_path + first + built_in if order.ptxas_path == "first" else first + on_path + built_in
+
+
+def _is_complete(data: bytes) -> bool:
+    """Whether the file is complete. LLVM bitcode is a series of blocks that state their lengths, so any cut shows."""
+    position = len(_BITCODE_MAGIC)
     while position + 8 <= len(data) and data[position] & 3 == 1:
         position += 8 + 4 * struct.unpack_from("<I", data, position + 4)[0]
-    return SMALLEST_REAL_FILE <= position <= len(data)
+    return _SMALLEST_REAL_FILE <= position <= len(data)
 
 
-def file_state(path: str) -> str:
+def _file_state(path: str) -> str:
     if not os.path.isfile(path):
         return "missing"
     try:
@@ -36,119 +136,115 @@ def file_state(path: str) -> str:
             data = file.read(16 << 20)
     except OSError:
         return "unreadable"
-    if not data:
-        return "empty"
-    return "corrupt" if not data.startswith(BITCODE_MAGIC) else "ok" if whole_bitcode(data) else "truncated"
+    if not data.startswith(_BITCODE_MAGIC):
+        return "corrupt" if data else "empty"
+    return "ok" if _is_complete(data) else "truncated"
 
 
-def bitcode_in(folder: str) -> List[str]:
+def _bitcode_in(folder: str) -> List[str]:
     names = [name for name in names_in(folder) if name.startswith("libdevice") and ".bc" in name]
-    return [os.path.join(folder, name) for name in sorted(names, key=lambda name: name != NAME)]
+    return [os.path.join(folder, name) for name in sorted(names, key=lambda name: name != _LIBDEVICE)]
 
 
-def root_state(root: str) -> str:
-    folder = os.path.join(root, SUBFOLDER)
+def _root_state(root: str) -> str:
+    folder = os.path.join(root, _SUBFOLDER)
     if not os.path.isdir(folder):
         return "no_libdevice" if os.path.isdir(root) else "no_folder"
-    state = file_state(os.path.join(folder, NAME))
-    return "renamed" if state == "missing" and any(file_state(path) == "ok" for path in bitcode_in(folder)) else state
+    state = _file_state(os.path.join(folder, _LIBDEVICE))
+    return "renamed" if state == "missing" and any(_file_state(path) == "ok" for path in _bitcode_in(folder)) else state
 
 
-def search_libdevice(order: Order) -> List[Dict[str, str]]:
-    """The last place is the one that XLA settles on: the first with the folder, even an empty one."""
+def _search_libdevice(order: _Order) -> List[Dict[str, str]]:
+    """The places that XLA tries, up to the one that it settles on: the first with the folder, even an empty one."""
     tried = []
     for root, why in (order.first, *order.built_in):
-        tried.append({"path": root, "why": why, "state": root_state(root)})
-        if os.path.isdir(os.path.join(root, SUBFOLDER)):
+        tried.append({"path": root, "why": why, "state": _root_state(root)})
+        if os.path.isdir(os.path.join(root, _SUBFOLDER)):
             return tried
-    if os.path.isdir(SUBFOLDER):
-        return [*tried, {"path": ".", "why": "working directory", "state": root_state(".")}]
-    return [*tried, {"path": "./" + NAME, "why": "working directory", "state": file_state(NAME)}]
+    if os.path.isdir(_SUBFOLDER):
+        return [*tried, {"path": ".", "why": "working directory", "state": _root_state(".")}]
+    return [*tried, {"path": "./" + _LIBDEVICE, "why": "working directory", "state": _file_state(_LIBDEVICE)}]
 
 
-def ptxas_version(path: str) -> Optional[str]:
+def _ptxas_version(path: str) -> Optional[str]:
     try:
         status, output = run_program([path, "--version"], seconds=30)
     except OSError:
         return None
-    match = re.search(r"V(\d+\.\d+\.\d+)", output)
-    return match.group(1) if match and not status else None
+    return None if status else first_match(r"V(\d+\.\d+\.\d+)", output)
 
 
-def ptxas_state(version: Optional[str], order: Order) -> str:
+def _ptxas_state(version: Optional[str], order: _Order) -> str:
     if version is None:
         return "broken"
     refused = tuple(map(int, version.split(".")[:2])) < (11, 8) or version == "12.3.103"
     return "refused" if refused and order.skips_old_ptxas else "ok"
 
 
-def search_ptxas(order: Order) -> List[Dict[str, Any]]:
+def _search_ptxas(order: _Order) -> List[Dict[str, Any]]:
     tried: List[Dict[str, Any]] = []
-    for path, why in ptxas_places(order):
+    for path, why in _ptxas_places(order):
         if os.path.isfile(path):
-            version = ptxas_version(path)
+            version = _ptxas_version(path)
             tried = [place for place in tried if why != "PATH" or place["path"] != "$PATH"]
-            tried.append({"path": path, "why": why, "state": ptxas_state(version, order), "version": version})
+            tried.append({"path": path, "why": why, "state": _ptxas_state(version, order), "version": version})
             if tried[-1]["state"] == "ok" or not order.skips_old_ptxas:
                 break
         else:
             place = {"path": "$PATH" if why == "PATH" else path, "why": why, "state": "missing"}
-            tried += [] if place in tried else [place]
+            if place not in tried:
+                tried.append(place)
     return tried
 
 
-def variables() -> Dict[str, str]:
-    values = {name: os.environ.get(name) for name in ROOT_VARIABLES}
-    values["XLA_FLAGS"] = flag_value()
+def _toolkit_variables() -> Dict[str, str]:
+    values = {name: os.environ.get(name) for name in _ROOT_VARIABLES}
+    values["XLA_FLAGS"] = _data_dir_flag()
     return {name: value for name, value in values.items() if value}
 
 
-def likely_roots() -> List[str]:
-    """What the user named comes first, then the environment, the modules and the usual installations."""
-    named = [os.path.expanduser(value) for value in variables().values()]
+def _likely_roots() -> List[str]:
+    """Folders that may hold a toolkit: those that the user named, the environment's, the modules', the usual ones."""
+    named = [os.path.expanduser(value) for value in _toolkit_variables().values()]
     # A variable often points inside the toolkit: at bin, nvvm/libdevice or the file itself.
     roots = [os.path.normpath(os.path.join(value, up)) for value in named for up in (".", "..", "../..", "../../..")]
     roots += [os.path.join(site, "nvidia", wheel) for site in sys.path for wheel in ("cuda_nvcc", "cu13")]
     roots += [sys.prefix, sys.base_prefix, *filter(None, map(os.environ.get, ("CONDA_PREFIX", "EBROOTCUDA")))]
-    roots += [
-        os.path.dirname(os.path.normpath(entry)) for entry in search_path("PATH") + search_path("LD_LIBRARY_PATH")
-    ]
+    on_paths = search_path("PATH") + search_path("LD_LIBRARY_PATH")
+    roots += [os.path.dirname(os.path.normpath(entry)) for entry in on_paths]
     for pattern in ("~/cuda*", "~/.local/cuda*", "/usr/local/cuda*", "/opt/cuda*", "/opt/nvidia/hpc_sdk/*/*/cuda/*"):
         roots += sorted(glob.glob(os.path.expanduser(pattern)), reverse=True)
     roots += ["/usr/lib/cuda", "/usr/lib/nvidia-cuda-toolkit"]
     return unique(os.path.abspath(root) for root in roots if os.path.isdir(root))
 
 
-def find_copies() -> List[Dict[str, Any]]:
+def _find_copies() -> List[Dict[str, Any]]:
     copies = []
-    for root in likely_roots():
+    for root in _likely_roots():
         # The standard layout, conda's flat one, Debian's, and a folder that holds the file itself.
-        files = (
-            path for inner in (SUBFOLDER, "lib", "libdevice", "") for path in bitcode_in(os.path.join(root, inner))
-        )
-        libdevice = next((path for path in files if file_state(path) == "ok"), None)
+        folders = (os.path.join(root, inner) for inner in (_SUBFOLDER, "lib", "libdevice", ""))
+        files = (path for folder in folders for path in _bitcode_in(folder))
+        libdevice = next((path for path in files if _file_state(path) == "ok"), None)
         ptxas = os.path.join(root, "bin", "ptxas")
-        version = ptxas_version(ptxas) if os.path.isfile(ptxas) else None
+        version = _ptxas_version(ptxas) if os.path.isfile(ptxas) else None
         if libdevice or version:
             copies.append({"root": root, "libdevice": libdevice, "ptxas": version and ptxas, "ptxas_version": version})
     return copies
 
 
-def follow(name: str, package: Dict[str, Any]) -> Dict[str, Any]:
-    order = ORDERS[name](package)
+def _trace_search(name: str, package: Dict[str, Any]) -> Dict[str, Any]:
+    order = _jax_order(package) if name == "jax" else _tensorflow_order(package)
     return {
         "framework": name,
         "obeys": order.obeys,
         "needs_ptxas": order.ptxas_path != "never",
-        "libdevice": search_libdevice(order),
-        "ptxas": search_ptxas(order),
+        "libdevice": _search_libdevice(order),
+        "ptxas": _search_ptxas(order),
     }
 
 
 def search(packages: Dict[str, Dict[str, Any]]) -> None:
-    def resolve_variables() -> List[Dict[str, str]]:
-        return [{"path": value, "why": name, "state": root_state(value)} for name, value in variables().items()]
-
-    attempt("searches", lambda: [follow(name, package) for name, package in packages.items()])
-    attempt("variables", resolve_variables)
-    attempt("copies", find_copies)
+    named = _toolkit_variables().items()
+    attempt("searches", lambda: [_trace_search(name, package) for name, package in packages.items()])
+    attempt("variables", lambda: [{"path": path, "why": name, "state": _root_state(path)} for name, path in named])
+    attempt("copies", _find_copies)

@@ -9,10 +9,10 @@ from ..runtime.steps import WrongResult, attempt, step
 from .mapped import report_libraries
 
 # Far above the rounding of cuDNN's FFT and Winograd transforms, and far below one wrong term.
-TOLERANCE = 0.05
+_TOLERANCE = 0.05
 
 
-def describe_build() -> Dict[str, Any]:
+def _describe_build() -> Dict[str, Any]:
     import torch
 
     distributed = getattr(torch, "distributed", None)
@@ -28,7 +28,7 @@ def describe_build() -> Dict[str, Any]:
 def load() -> None:
     os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # a transform in TF32 could round a healthy GPU past the tolerance
     # Touch no tensor here, or forked RPC workers abort; and nothing of torch.cuda, or forks may not use CUDA.
-    step("build", describe_build)
+    step("build", _describe_build)
 
 
 def inspect_fork() -> None:
@@ -39,7 +39,7 @@ def inspect_fork() -> None:
     attempt("architectures", lambda: (getattr(torch._C, "_cuda_getArchFlags", str)() or "").split())
 
 
-def exchange_with_numpy() -> Optional[str]:
+def _exchange_with_numpy() -> Optional[str]:
     import torch
 
     if not importlib.util.find_spec("numpy"):
@@ -52,7 +52,7 @@ def exchange_with_numpy() -> Optional[str]:
 
 
 def inspect_libraries() -> None:
-    attempt("numpy", exchange_with_numpy)
+    attempt("numpy", _exchange_with_numpy)
     report_libraries()
 
 
@@ -62,16 +62,17 @@ def count_devices() -> None:
     step("count", lambda: torch.cuda.device_count() if torch.cuda.is_available() else 0)
 
 
-def compare(work: Callable[..., List[Any]], shapes: List[List[int]], device: Any, half: bool = False) -> None:
+def _compare(work: Callable[..., List[Any]], shapes: List[List[int]], device: Any, half: bool = False) -> None:
     import torch
 
     # Small whole numbers are exact in every precision that a GPU may choose.
     inputs = [torch.randint(-2, 3, shape, device="cpu").float() for shape in shapes]
     expected = work(*[tensor.clone() for tensor in inputs])
     for ours, theirs in zip(expected, work(*[(tensor.half() if half else tensor).to(device) for tensor in inputs])):
-        wrong = ours.numel() - int(((theirs.detach().cpu().float() - ours.detach()).abs() <= TOLERANCE).sum())
+        wrong = ours.numel() - int(((theirs.detach().cpu().float() - ours.detach()).abs() <= _TOLERANCE).sum())
         if wrong:
-            raise WrongResult(f"{wrong} of {ours.numel()} values differ from the CPU's" + " in float16" * half)
+            precision = " in float16" if half else ""
+            raise WrongResult(f"{wrong} of {ours.numel()} values differ from the CPU's{precision}")
 
 
 def exercise(index: int) -> None:
@@ -83,17 +84,17 @@ def exercise(index: int) -> None:
 
     def start() -> str:
         torch.cuda.set_device(index)
-        compare(lambda x: [x * 3 + 1], [[4096]], device)
+        _compare(lambda x: [x * 3 + 1], [[4096]], device)
         return str(torch.cuda.get_device_name(index))
 
     def multiply() -> None:
         # float16 goes through cublasGemmEx, and a bias through cublasLt: mixed copies of the two fail only there.
         for half in (False, True):
             shapes = [[96, 128], [128, 64], [64]]
-            compare(lambda a, b, bias: [torch.matmul(a, b), torch.addmm(bias, a, b)], shapes, device, half)
+            _compare(lambda a, b, bias: [torch.matmul(a, b), torch.addmm(bias, a, b)], shapes, device, half)
 
     def convolve() -> None:
-        compare(lambda x, w: [functional.conv2d(x, w, padding=1)], [[4, 8, 16, 16], [8, 8, 3, 3]], device)
+        _compare(lambda x, w: [functional.conv2d(x, w, padding=1)], [[4, 8, 16, 16], [8, 8, 3, 3]], device)
 
     def gradients(*tensors: Any) -> List[Any]:
         images, filters, weight, bias, scale = [tensor.requires_grad_() for tensor in tensors]
@@ -104,6 +105,6 @@ def exercise(index: int) -> None:
     step("device", start)
     attempt("matmul", multiply)
     attempt("conv", convolve)
-    attempt("backward", lambda: compare(gradients, [[2, 4, 6, 6], [4, 4, 3, 3], [8, 64], [8], [2, 8]], device))
+    attempt("backward", lambda: _compare(gradients, [[2, 4, 6, 6], [4, 4, 3, 3], [8, 64], [8], [2, 8]], device))
     attempt("cudnn", torch.backends.cudnn.version)  # raises if it dislikes the cuDNN that was loaded
     report_libraries()

@@ -3,61 +3,61 @@
 import os
 import re
 import sys
-from typing import Any, Dict, List, Optional, Set
+from typing import Any, Dict, List, Set
 
 from ..runtime.files import names_in, search_path
 from ..runtime.steps import step
 from .mapped import module_that_adds, preloads, user_site
 
-VARIABLES = ("LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH")
-SONAME = re.compile(r"lib[^.]+\.so(\.\d+){0,2}$")
-CUDA_LIBRARY = re.compile(r"lib(cu(?!da\.)|nccl|nvJitLink|nvrtc)")
-COMPILER_RUNTIME = {"libstdc++.so.6", "libgomp.so.1", "libgcc_s.so.1"}  # the system always has another copy
-MOST_NAMED = 4
+_VARIABLES = ("LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH")
+_SONAME = re.compile(r"lib[^.]+\.so(\.\d+){0,2}$")
+_CUDA_LIBRARY = re.compile(r"lib(cu(?!da\.)|nccl|nvJitLink|nvrtc)")
+_COMPILER_RUNTIME = {"libstdc++.so.6", "libgomp.so.1", "libgcc_s.so.1"}  # the system always has another copy
+_MOST_NAMED = 4
 
 
-def suspect(source: str, entry: str, holds: List[str], error: str) -> Dict[str, Any]:
+def _suspect(source: str, entry: str, holds: List[str], error: str) -> Dict[str, Any]:
     named_first = sorted(holds, key=lambda name: (name not in error, name))
-    return {"source": source, "entry": entry, "holds": named_first[:MOST_NAMED], "module": module_that_adds(entry)}
+    return {"source": source, "entry": entry, "holds": named_first[:_MOST_NAMED], "module": module_that_adds(entry)}
 
 
-def sonames_in(folder: str) -> Set[str]:
-    return set(filter(SONAME.match, names_in(folder)))
+def _sonames_in(folder: str) -> Set[str]:
+    return set(filter(_SONAME.match, names_in(folder)))
 
 
-def own_folders(package: str) -> List[str]:
+def _own_folders(package: str) -> List[str]:
     nvidia = [os.path.join(folder, "nvidia") for folder in sys.path]
     folders = [os.path.join(root, component, "lib") for root in nvidia for component in names_in(root)]
-    conda = os.path.isdir(os.path.join(sys.base_prefix, "conda-meta"))
-    return [package, os.path.join(package, "lib"), *folders] + [os.path.join(sys.base_prefix, "lib")] * conda
+    if os.path.isdir(os.path.join(sys.base_prefix, "conda-meta")):
+        folders.append(os.path.join(sys.base_prefix, "lib"))
+    return [package, os.path.join(package, "lib"), *folders]
 
 
-def on_library_path(package: str, error: str) -> List[Dict[str, Any]]:
-    """Only the same soname can shadow, so a folder with no rival anywhere is left alone."""
+def _on_library_path(package: str, error: str) -> List[Dict[str, Any]]:
+    """The folders on LD_LIBRARY_PATH that hide another copy of a soname, or whose library the error names."""
     owners: Dict[str, Set[str]] = {}
-    for folder in own_folders(package):
+    for folder in _own_folders(package):
         real = os.path.realpath(folder)
-        for name in sonames_in(folder):
+        for name in _sonames_in(folder):
             owners.setdefault(name, set()).add(real)
-    found, later = [], set(COMPILER_RUNTIME)
+    found, later = [], set(_COMPILER_RUNTIME)
     for entry in reversed(search_path("LD_LIBRARY_PATH")):
-        names, real = sonames_in(entry), os.path.realpath(entry)
+        names, real = _sonames_in(entry), os.path.realpath(entry)
         named = os.path.join(entry, "lib") in error
-        hides = [
-            name for name in names if name in later or owners.get(name, set()) - {real} or (named and name in error)
-        ]
+        rivals = {name for name in names if name in later or owners.get(name, set()) - {real}}
+        hides = [name for name in names if name in rivals or (named and name in error)]
         if hides:
-            found.append(suspect("LD_LIBRARY_PATH", entry, hides, error))
-        later.update(filter(CUDA_LIBRARY.match, names))
+            found.append(_suspect("LD_LIBRARY_PATH", entry, hides, error))
+        later.update(filter(_CUDA_LIBRARY.match, names))
     return found[::-1]
 
 
-def importable_in(folder: str) -> Set[str]:
+def _importable_in(folder: str) -> Set[str]:
     names = (re.sub(r"\.py$", "", name) for name in names_in(folder))
     return {name for name in names if name.isidentifier() and name not in ("__pycache__", "bin")}
 
 
-def on_python_path(error: str) -> List[Dict[str, Any]]:
+def _on_python_path(error: str) -> List[Dict[str, Any]]:
     added = {os.path.abspath(entry): ("PYTHONPATH", entry) for entry in search_path("PYTHONPATH")}
     user = user_site()
     if user:
@@ -65,32 +65,28 @@ def on_python_path(error: str) -> List[Dict[str, Any]]:
     found: List[Dict[str, Any]] = []
     later: Set[str] = set()
     for folder in reversed(sys.path):
-        names = importable_in(folder)
+        names = _importable_in(folder)
         if folder in added:
             hides = names & later
             # A package that is only there can still be imported by the framework, and break it.
             if hides or folder + "/" in error or (folder == user and names):
-                found.append(suspect(*added[folder], list(hides), error))
+                found.append(_suspect(*added[folder], list(hides), error))
         if folder.endswith("-packages"):
             later |= names
     return found[::-1]
 
 
-def newer_libstdcxx(error: str) -> Optional[str]:
-    """conda's packages need conda's copy, and a wheel that is imported first may load the system's."""
-    own = os.path.join(sys.base_prefix, "lib", "libstdc++.so.6")
-    return own if re.search(r"GLIBCXX_|CXXABI_", error) and os.path.exists(own) and own not in error else None
-
-
-def suspects(package: str, error: str) -> List[Dict[str, Any]]:
-    found = [suspect("LD_PRELOAD", entry, [], error) for entry in preloads()]
-    found += on_library_path(package, error) + on_python_path(error)
-    newer = newer_libstdcxx(error)
-    found += [{"source": "old libstdc++", "entry": newer, "holds": ["libstdc++.so.6"]}] if newer else []
+def _suspects(package: str, error: str) -> List[Dict[str, Any]]:
+    found = [_suspect("LD_PRELOAD", entry, [], error) for entry in preloads()]
+    found += _on_library_path(package, error) + _on_python_path(error)
+    # conda's packages need conda's libstdc++, and a wheel that is imported first may load the system's.
+    newer = os.path.join(sys.base_prefix, "lib", "libstdc++.so.6")
+    if re.search(r"GLIBCXX_|CXXABI_", error) and os.path.exists(newer) and newer not in error:
+        found.append({"source": "old libstdc++", "entry": newer, "holds": ["libstdc++.so.6"]})
     return sorted(found, key=lambda one: (one["entry"] not in error, not any(name in error for name in one["holds"])))
 
 
 def find(package: str, error: str) -> None:
-    """`package` is the framework's folder."""
-    step("variables", lambda: {name: os.environ[name] for name in VARIABLES if name in os.environ})
-    step("found", lambda: suspects(package, error))
+    """Report what may have caused `error` in the framework whose folder is `package`, the likeliest first."""
+    step("variables", lambda: {name: os.environ[name] for name in _VARIABLES if name in os.environ})
+    step("found", lambda: _suspects(package, error))

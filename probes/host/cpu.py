@@ -12,35 +12,35 @@ from typing import Any, Dict, List, Optional, Tuple
 import psutil
 
 from ..runtime.steps import attempt, step
-from .cgroups import cpu_quota
+from .limits import cpu_quota
 
-FIRST_WINDOW, WINDOW, REPEATS = 0.05, 0.2, 5
+_FIRST_WINDOW, _WINDOW, _REPEATS = 0.05, 0.2, 5
 # Past these, one window is not trusted and more are measured. The checks' own thresholds are laxer.
-DOUBTFUL_SHARE, DOUBTFUL_WAIT = 0.85, 0.05
-MOST_SPINNERS, UNSCHEDULED_SPINNERS = 32, 4
-BACKGROUND_NICE = 15
+_DOUBTFUL_SHARE, _DOUBTFUL_WAIT = 0.85, 0.05
+_MOST_SPINNERS, _UNSCHEDULED_SPINNERS = 32, 4
+_BACKGROUND_NICE = 15
 
 
-def spinner_count(cores: int, quota: Optional[float], granted: Optional[int]) -> int:
-    """Cores that a scheduler granted should all be ours. On a shared machine, some free ones are enough."""
-    wanted = min(granted, cores, MOST_SPINNERS) if granted else min(cores // 2, UNSCHEDULED_SPINNERS)
+def _spinner_count(cores: int, quota: Optional[float], granted: Optional[int]) -> int:
+    """How many cores to load: all that a scheduler granted, or on a shared machine only a few."""
+    wanted = min(granted, cores, _MOST_SPINNERS) if granted else min(cores // 2, _UNSCHEDULED_SPINNERS)
     return max(1, min(wanted, int(quota)) if quota else wanted)
 
 
-def spin(seconds: float) -> float:
+def _spin(seconds: float) -> float:
     wall, used = time.perf_counter(), time.process_time()
     while time.perf_counter() - wall < seconds:
         pass
     return (time.process_time() - used) / (time.perf_counter() - wall)
 
 
-def share_of(spinners: int, seconds: float) -> float:
+def _cpu_share(spinners: int, seconds: float) -> float:
     results, results_in = os.pipe()
     children = []
     for _ in range(spinners):
         children.append(os.fork())
         if children[-1] == 0:
-            os.write(results_in, b"%f " % spin(seconds))
+            os.write(results_in, b"%f " % _spin(seconds))
             os._exit(0)
     os.close(results_in)
     with open(results) as file:
@@ -50,7 +50,7 @@ def share_of(spinners: int, seconds: float) -> float:
     return min(1.0, sum(shares) / len(shares))
 
 
-def core_times(cores: List[int]) -> List[float]:
+def _core_times(cores: List[int]) -> List[float]:
     """Total, steal and I/O wait seconds of our cores."""
     every = psutil.cpu_times(percpu=True)
     # Where cores are offline or hidden, the list is not indexed by their numbers.
@@ -58,44 +58,44 @@ def core_times(cores: List[int]) -> List[float]:
     return [sum(sum(times[:8]) for times in ours), sum(t.steal for t in ours), sum(t.iowait for t in ours)]
 
 
-def waits_since(before: List[float], cores: List[int]) -> Tuple[float, float]:
-    total, steal, iowait = (now - then for now, then in zip(core_times(cores), before))
+def _waits_since(before: List[float], cores: List[int]) -> Tuple[float, float]:
+    total, steal, iowait = (now - then for now, then in zip(_core_times(cores), before))
     return (steal / total, iowait / total) if total > 0 else (0.0, 0.0)
 
 
-def window(cores: List[int], spinners: int, seconds: float) -> Dict[str, float]:
+def _measure_window(cores: List[int], spinners: int, seconds: float) -> Dict[str, float]:
     # I/O wait shows only on an idle core, and steal only on a busy one.
-    before = core_times(cores)
+    before = _core_times(cores)
     time.sleep(seconds / 2)
-    iowait = waits_since(before, cores)[1]
-    before = core_times(cores)
-    share = share_of(spinners, seconds)
-    return {"share": share, "steal": waits_since(before, cores)[0], "iowait": iowait}
+    iowait = _waits_since(before, cores)[1]
+    before = _core_times(cores)
+    share = _cpu_share(spinners, seconds)
+    return {"share": share, "steal": _waits_since(before, cores)[0], "iowait": iowait}
 
 
-def doubtful(result: Dict[str, float]) -> bool:
-    return result["share"] < DOUBTFUL_SHARE or max(result["steal"], result["iowait"]) > DOUBTFUL_WAIT
-
-
-def windows(cores: List[int], spinners: int) -> List[Dict[str, float]]:
-    results = [window(cores, spinners, FIRST_WINDOW)]
-    while doubtful(results[-1]) and len(results) <= REPEATS:
-        results.append(window(cores, spinners, WINDOW))
+def _measure_windows(cores: List[int], spinners: int) -> List[Dict[str, float]]:
+    """Measure one short window, then longer ones for as long as the latest looks bad."""
+    results = [_measure_window(cores, spinners, _FIRST_WINDOW)]
+    for _ in range(_REPEATS):
+        latest = results[-1]
+        if latest["share"] >= _DOUBTFUL_SHARE and max(latest["steal"], latest["iowait"]) <= _DOUBTFUL_WAIT:
+            break
+        results.append(_measure_window(cores, spinners, _WINDOW))
     return results
 
 
-def competitors(cores: List[int]) -> List[Dict[str, Any]]:
+def _competitors(cores: List[int]) -> List[Dict[str, Any]]:
     """The processes that use our cores. Only the user's own are named."""
     before = {}
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             before[process] = sum(process.cpu_times()[:2]), time.perf_counter()
-    time.sleep(WINDOW)
+    time.sleep(_WINDOW)
     busy = []
     for process, (used, since) in before.items():
         with contextlib.suppress(psutil.Error), process.oneshot():
             load = (sum(process.cpu_times()[:2]) - used) / (time.perf_counter() - since)
-            if load < 0.08 or process.pid == os.getpid() or process.nice() >= BACKGROUND_NICE:
+            if load < 0.08 or process.pid == os.getpid() or process.nice() >= _BACKGROUND_NICE:
                 continue
             # cpu_num is the main thread's; a threaded process may be anywhere that it is allowed.
             if process.cpu_num() in cores or (process.num_threads() > 1 and set(process.cpu_affinity()) & set(cores)):
@@ -106,7 +106,7 @@ def competitors(cores: List[int]) -> List[Dict[str, Any]]:
 
 def measure(granted: Optional[int], contention: bool) -> None:
     cores, quota = sorted(os.sched_getaffinity(0)), cpu_quota()
-    spinners = spinner_count(len(cores), quota, granted)
+    spinners = _spinner_count(len(cores), quota, granted)
     step("cores", lambda: {"affinity": cores, "on_node": os.cpu_count(), "quota": quota, "spinners": spinners})
-    if contention and step("windows", lambda: windows(cores, spinners))[-1]["share"] < DOUBTFUL_SHARE:
-        attempt("competitors", lambda: competitors(cores))
+    if contention and step("windows", lambda: _measure_windows(cores, spinners))[-1]["share"] < _DOUBTFUL_SHARE:
+        attempt("competitors", lambda: _competitors(cores))

@@ -1,46 +1,102 @@
-"""The limits that this process runs under. Nothing here writes."""
+"""The limits that this process runs under: its rlimits, its cgroup's (v1 or v2) and its container. Nothing writes."""
 
 import os
 import re
 import resource
-from typing import Dict, List, Optional
+from typing import Dict, Iterator, List, Optional
 
-from ..nvidia.node import container
 from ..runtime.files import read
 from ..runtime.steps import attempt
-from .cgroups import memory_limit, processes_left
 from .storage import space
 
-CAP_IPC_LOCK = 14
+_CAP_IPC_LOCK = 14
+_RUNTIME_MARKS = {"SHIFTER_RUNTIME": "shifter", "CH_RUNNING": "charliecloud", "KUBERNETES_SERVICE_HOST": "kubernetes"}
 
 
-def limit(kind: int, exempt: bool = False) -> Dict[str, Optional[int]]:
+def _folders_of(controller: str) -> Iterator[str]:
+    """The folders of this process's control group and of all its ancestors, since any of them may hold the limit."""
+    groups = [line.split(":", 2) for line in read("/proc/self/cgroup").splitlines()]
+    for mount in read("/proc/self/mountinfo").splitlines():
+        fields = mount.split()
+        root, mount_point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
+        for _, controllers, path in groups:
+            version_1 = kind == "cgroup" and controller in options and controller in controllers.split(",")
+            if version_1 or (kind == "cgroup2" and not controllers):
+                # In a container the mount's root is the group itself, or an ancestor.
+                inner = os.path.relpath(path, root)
+                parts = [] if inner == "." or inner.startswith("..") else inner.split("/")
+                for depth in range(len(parts) + 1):
+                    yield os.path.join(mount_point, *parts[:depth])
+
+
+def _quota_in(folder: str) -> Optional[float]:
+    fields = read(folder + "/cpu.max") or read(folder + "/cpu.cfs_quota_us") + read(folder + "/cpu.cfs_period_us")
+    try:
+        quota, period = map(int, fields.split())
+    except ValueError:  # no such files, or "max"
+        return None
+    return quota / period if quota > 0 else None
+
+
+def cpu_quota() -> Optional[float]:
+    return min(filter(None, map(_quota_in, _folders_of("cpu"))), default=None)
+
+
+def memory_limit() -> Optional[int]:
+    texts = []
+    for folder in _folders_of("memory"):
+        texts.append(read(folder + "/memory.max") or read(folder + "/memory.limit_in_bytes"))
+        # Version 1 also tells of ancestors that a container cannot see.
+        texts += re.findall(r"hierarchical_memory_limit (\d+)", read(folder + "/memory.stat"))
+    return min((int(text) for text in texts if text.strip().isdigit()), default=None)
+
+
+def _processes_left() -> Optional[int]:
+    pairs = ((read(folder + "/pids.max"), read(folder + "/pids.current")) for folder in _folders_of("pids"))
+    return min((max(0, int(most) - int(now or 0)) for most, now in pairs if most.strip().isdigit()), default=None)
+
+
+def _rlimit(kind: int, exempt: bool = False) -> Dict[str, Optional[int]]:
     soft, hard = (None if exempt or value == resource.RLIM_INFINITY else value for value in resource.getrlimit(kind))
     return {"soft": soft, "hard": hard}
 
 
-def in_first_user_namespace() -> bool:
-    """Only there do root and its capabilities lift a limit."""
+def _in_first_user_namespace() -> bool:
+    """Whether this is the host's own user namespace, the only one where root and its capabilities lift a limit."""
     return read("/proc/self/uid_map").split() in ([], ["0", "0", "4294967295"])
 
 
-def may_lock_anything() -> bool:
+def _may_lock_anything() -> bool:
     match = re.search(r"CapEff:\s*([0-9a-f]+)", read("/proc/self/status"))
-    return bool(match and int(match.group(1), 16) >> CAP_IPC_LOCK & 1) and in_first_user_namespace()
+    return bool(match and int(match.group(1), 16) >> _CAP_IPC_LOCK & 1) and _in_first_user_namespace()
 
 
-def memory() -> Dict[str, Optional[int]]:
+def _memory() -> Dict[str, Optional[int]]:
     sizes = {name: int(kib) << 10 for name, kib in re.findall(r"(\w+):\s*(\d+) kB", read("/proc/meminfo"))}
     total, bound = sizes["MemTotal"], memory_limit()
     return {"total": total, "available": sizes.get("MemAvailable"), "limit": bound if bound and bound < total else None}
 
 
+def container() -> Optional[str]:
+    if os.path.isdir("/.singularity.d") or {"APPTAINER_CONTAINER", "SINGULARITY_CONTAINER"} & set(os.environ):
+        return "apptainer"
+    if os.path.isfile("/.lock"):  # Enroot, and so Pyxis, sets no variable, but leaves this in each root
+        return "enroot"
+    for variable, name in _RUNTIME_MARKS.items():
+        if variable in os.environ:
+            return name
+    for path, name in (("/run/.containerenv", "podman"), ("/.dockerenv", "docker")):
+        if os.path.isfile(path):
+            return name
+    return None
+
+
 def observe(variables: List[str]) -> None:
-    root = os.getuid() == 0 and in_first_user_namespace()
+    root = os.getuid() == 0 and _in_first_user_namespace()
     attempt("container", container)
     attempt("debug_variables", lambda: {name: os.environ[name][:80] for name in variables if name in os.environ})
-    attempt("memory", memory)
-    attempt("open_files", lambda: limit(resource.RLIMIT_NOFILE))
-    attempt("processes", lambda: {"limit": limit(resource.RLIMIT_NPROC, root), "left_in_cgroup": processes_left()})
-    attempt("locked_memory", lambda: limit(resource.RLIMIT_MEMLOCK, may_lock_anything()))
+    attempt("memory", _memory)
+    attempt("open_files", lambda: _rlimit(resource.RLIMIT_NOFILE))
+    attempt("processes", lambda: {"limit": _rlimit(resource.RLIMIT_NPROC, root), "left_in_cgroup": _processes_left()})
+    attempt("locked_memory", lambda: _rlimit(resource.RLIMIT_MEMLOCK, _may_lock_anything()))
     attempt("shm", lambda: space("/dev/shm"), 20.0)

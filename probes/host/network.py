@@ -1,28 +1,99 @@
-"""What the job's own rendezvous settings would meet on this node. Nothing here listens or connects."""
+"""This node's interfaces and RDMA ports, and what the job's rendezvous would meet. Nothing here listens or connects."""
 
 import contextlib
 import ctypes
 import errno
 import fcntl
 import os
+import pwd
 import resource
 import socket
 import struct
 import time
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, Iterator, List, Optional
 
+from ..runtime.files import names_in, read
 from ..runtime.steps import attempt
-from .fabric import nccl_files, ports
 
-LOOKUP_LIMIT = 20.0
-TORCH_DEFAULT_PORT = "29500"
-SIOCGIFFLAGS, IFF_UP, IFF_RUNNING = 0x8913, 0x1, 0x40
-FAMILIES = {int(socket.AF_INET): "AF_INET", int(socket.AF_INET6): "AF_INET6"}
-NCCL_SETTINGS = ["NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_IB_HCA", "NCCL_IB_DISABLE", "NCCL_NET"]
-VARIABLES = [*NCCL_SETTINGS, "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME", "MASTER_ADDR", "MASTER_PORT"]
+_VERBS, _SLINGSHOT = "/sys/class/infiniband", "/sys/class/cxi"
+_LOOKUP_LIMIT = 20.0
+_TORCH_DEFAULT_PORT = "29500"
+_SIOCGIFFLAGS, _IFF_UP, _IFF_RUNNING = 0x8913, 0x1, 0x40
+_FAMILIES = {int(socket.AF_INET): "AF_INET", int(socket.AF_INET6): "AF_INET6"}
+_NCCL_SETTINGS = ["NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY", "NCCL_IB_HCA", "NCCL_IB_DISABLE", "NCCL_NET"]
+_VARIABLES = [*_NCCL_SETTINGS, "GLOO_SOCKET_IFNAME", "TP_SOCKET_IFNAME", "MASTER_ADDR", "MASTER_PORT"]
 
 
-class InterfaceAddress(ctypes.Structure):
+def _verbs_kind(device: str, port: str) -> str:
+    if "DRIVER=efa" in read(f"{device}/device/uevent").split():
+        return "EFA"
+    if "RNIC" in read(f"{device}/node_type"):
+        return "iWARP"
+    return {"InfiniBand": "InfiniBand", "Ethernet": "RoCE"}.get(read(f"{port}/link_layer").strip(), "")
+
+
+def _card_of(device: str) -> Optional[str]:
+    """The PCI address without its function, since each port of a card is a function of its own."""
+    address = os.path.basename(os.path.realpath(f"{device}/device"))
+    return address.rpartition(".")[0] if ":" in address else None
+
+
+def _verbs_ports() -> Iterator[Dict[str, Any]]:
+    for name in names_in(_VERBS):
+        device = f"{_VERBS}/{name}"
+        files = names_in(f"{device}/device/infiniband_verbs")
+        accessible = any(os.access(f"/dev/infiniband/{file}", os.R_OK | os.W_OK) for file in files)
+        for number in filter(str.isdecimal, names_in(f"{device}/ports")):
+            port = f"{device}/ports/{number}"
+            kind = _verbs_kind(device, port)
+            state, physical = (read(f"{port}/{file}").partition(":")[2].strip() for file in ("state", "phys_state"))
+            if kind and state:
+                yield {
+                    "kind": kind,
+                    "device": name,
+                    "number": int(number),
+                    "state": f"{state} ({physical})" if physical else state,
+                    "up": state == "ACTIVE",
+                    "rate": read(f"{port}/rate").strip() or None,
+                    "accessible": accessible,
+                    "model": read(f"{device}/hca_type").strip() or read(f"{device}/device/device").strip() or None,
+                    "card": _card_of(device),
+                    "was_up": read(f"{port}/counters/link_downed").strip() not in ("", "0"),
+                }
+
+
+def _slingshot_ports() -> Iterator[Dict[str, Any]]:
+    """Slingshot adapters, each with the link state of the Ethernet interface that it also is."""
+    for name in names_in(_SLINGSHOT):
+        folder = f"{_SLINGSHOT}/{name}/device/net"
+        for interface in names_in(folder)[:1]:
+            state = read(f"{folder}/{interface}/operstate").strip()
+            yield {
+                "kind": "Slingshot",
+                "device": name,
+                "number": 1,
+                "state": f"{state} ({interface})",
+                "up": state in ("up", "unknown"),
+                "accessible": os.access(f"/dev/{name}", os.R_OK | os.W_OK),
+            }
+
+
+def _nccl_files(names: List[str]) -> Dict[str, Dict[str, str]]:
+    """These settings as NCCL's files give them: first the user's, in the account's home whatever HOME says."""
+    try:
+        own = os.environ.get("NCCL_CONF_FILE") or pwd.getpwuid(os.getuid()).pw_dir + "/.nccl.conf"
+    except KeyError:  # a container without this account
+        own = ""
+    found: Dict[str, Dict[str, str]] = {}
+    for file in (own, "/etc/nccl.conf"):
+        for line in read(file).splitlines():
+            name, equals, value = line.partition("=")
+            if equals and name in names:
+                found.setdefault(name, {"value": value, "file": file})
+    return found
+
+
+class _InterfaceAddress(ctypes.Structure):
     """The start of struct ifaddrs. A socket address starts with its family."""
 
     _fields_ = (
@@ -33,19 +104,19 @@ class InterfaceAddress(ctypes.Structure):
     )
 
 
-def adapters() -> List[Dict[str, Any]]:
-    """NCCL, Gloo and TensorPipe all choose from this list, which has aliases such as ib0:1 too."""
+def _ip_interfaces() -> List[Dict[str, Any]]:
+    """The interfaces with an IP address, aliases such as ib0:1 included. NCCL, Gloo and TensorPipe use this list."""
     libc, first = ctypes.CDLL(None, use_errno=True), ctypes.c_void_p()
     if libc.getifaddrs(ctypes.byref(first)):
         raise OSError(ctypes.get_errno(), "getifaddrs failed")
     found: Dict[str, Dict[str, Any]] = {}
     position = first.value
     while position:
-        entry = InterfaceAddress.from_address(position)
-        family = FAMILIES.get(entry.family[0]) if entry.family else None
+        entry = _InterfaceAddress.from_address(position)
+        family = _FAMILIES.get(entry.family[0]) if entry.family else None
         if family:
             name = os.fsdecode(entry.name)
-            one = found.setdefault(name, {"name": name, "running": bool(entry.flags & IFF_RUNNING), "families": []})
+            one = found.setdefault(name, {"name": name, "running": bool(entry.flags & _IFF_RUNNING), "families": []})
             one["families"] = sorted({*one["families"], family})
         position = entry.next
     libc.freeifaddrs(first)
@@ -53,25 +124,25 @@ def adapters() -> List[Dict[str, Any]]:
 
 
 def interfaces() -> List[Dict[str, Any]]:
-    with_address = {adapter["name"] for adapter in adapters()}
+    with_address = {adapter["name"] for adapter in _ip_interfaces()}
     names = [name for _, name in socket.if_nameindex()]
     found = []
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
         for name in names + sorted(with_address.difference(names)):
             try:
-                answer = fcntl.ioctl(handle, SIOCGIFFLAGS, struct.pack("40s", os.fsencode(name)))
+                answer = fcntl.ioctl(handle, _SIOCGIFFLAGS, struct.pack("40s", os.fsencode(name)))
             except OSError:  # it has gone since, as a container's does
                 continue
             (flags,) = struct.unpack_from("H", answer, 16)
-            found.append({"name": name, "up": bool(flags & IFF_UP), "has_address": name in with_address})
+            found.append({"name": name, "up": bool(flags & _IFF_UP), "has_address": name in with_address})
     return found
 
 
-def resolve(host: str) -> List[str]:
+def _resolve(host: str) -> List[str]:
     return sorted({str(entry[4][0]) for entry in socket.getaddrinfo(host.strip("[]"), None)})
 
 
-def bind_error(address: str, port: int) -> Optional[int]:
+def _bind_error(address: str, port: int) -> Optional[int]:
     try:
         with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as handle:
             # With this option, and without listen(), the test cannot get in the way of the job's own bind.
@@ -82,30 +153,33 @@ def bind_error(address: str, port: int) -> Optional[int]:
     return None
 
 
-def is_port(text: str) -> bool:
+def _is_port(text: str) -> bool:
     return text.strip().isdecimal() and len(text) < 9 and int(text) < 65536
 
 
-def port_state(port: str) -> str:
+def _port_state(port: str) -> str:
     # torch's store binds every address, so a listener on any of them is in its way.
-    errors = {bind_error(address, int(port)) for address in ("0.0.0.0", "::")}
-    return "taken" if errno.EADDRINUSE in errors else "forbidden" if errno.EACCES in errors else "free"
+    errors = {_bind_error(address, int(port)) for address in ("0.0.0.0", "::")}
+    if errno.EADDRINUSE in errors:
+        return "taken"
+    return "forbidden" if errno.EACCES in errors else "free"
 
 
-def resolve_patiently(host: str, seconds: float) -> List[str]:
-    """A node that starts with the job can get its name a moment later, and torch would wait for it."""
+def _resolve_patiently(host: str, seconds: float) -> List[str]:
+    """Resolve `host`, retrying for `seconds` as torch would: a node that starts with the job may get its name late."""
     give_up = time.monotonic() + seconds
     while time.monotonic() < give_up:
         with contextlib.suppress(socket.gaierror):
-            return resolve(host)
+            return _resolve(host)
         time.sleep(0.5)
-    return resolve(host)
+    return _resolve(host)
 
 
-def rendezvous(host: str, port: str, patience: float) -> Dict[str, Any]:
-    addresses = resolve_patiently(host, patience)
-    local = [address for address in addresses if bind_error(address, 0) is None]
-    return {"addresses": addresses, "local": bool(local), "port_in_use": is_port(port) and port_state(port) == "taken"}
+def _describe_master(host: str, port: str, patience: float) -> Dict[str, Any]:
+    addresses = _resolve_patiently(host, patience)
+    local = [address for address in addresses if _bind_error(address, 0) is None]
+    port_in_use = _is_port(port) and _port_state(port) == "taken"
+    return {"addresses": addresses, "local": bool(local), "port_in_use": port_in_use}
 
 
 def observe(patience: float = 0.0) -> None:
@@ -113,19 +187,19 @@ def observe(patience: float = 0.0) -> None:
     attempt("interfaces", interfaces)
     if os.environ.get("MASTER_ADDR"):
         master, port = os.environ["MASTER_ADDR"], os.environ.get("MASTER_PORT", "")
-        attempt("master", lambda: rendezvous(master, port, patience), LOOKUP_LIMIT + patience)
+        attempt("master", lambda: _describe_master(master, port, patience), _LOOKUP_LIMIT + patience)
 
 
 def own_name() -> None:
-    attempt("addresses", lambda: resolve(socket.gethostname()), LOOKUP_LIMIT / 4)
+    attempt("addresses", lambda: _resolve(socket.gethostname()), _LOOKUP_LIMIT / 4)
 
 
 def transports(try_ports: bool = True) -> None:
-    wanted = (os.environ.get("MASTER_PORT", ""), TORCH_DEFAULT_PORT)
+    wanted = (os.environ.get("MASTER_PORT", ""), _TORCH_DEFAULT_PORT)
     attempt("host_name", socket.gethostname)
-    attempt("variables", lambda: {name: os.environ[name] for name in VARIABLES if name in os.environ})
-    attempt("adapters", adapters)
+    attempt("variables", lambda: {name: os.environ[name] for name in _VARIABLES if name in os.environ})
+    attempt("adapters", _ip_interfaces)
     if try_ports:
-        attempt("tcp_ports", lambda: {port: port_state(port) for port in wanted if is_port(port)})
-    attempt("ports", ports, LOOKUP_LIMIT)  # a port's state is a question to its firmware
-    attempt("nccl_files", lambda: nccl_files(NCCL_SETTINGS), LOOKUP_LIMIT)
+        attempt("tcp_ports", lambda: {port: _port_state(port) for port in wanted if _is_port(port)})
+    attempt("ports", lambda: [*_verbs_ports(), *_slingshot_ports()], _LOOKUP_LIMIT)  # reading a state asks the firmware
+    attempt("nccl_files", lambda: _nccl_files(_NCCL_SETTINGS), _LOOKUP_LIMIT)

@@ -1,36 +1,32 @@
 """Free space and a real write in one of the job's folders. Each has a process of its own, since a mount can hang."""
 
+import contextlib
 import errno
-import functools
 import os
-from typing import Any, Callable, Dict, Optional, TypeVar
+from typing import Any, Dict, Iterator, Optional
 
 from ..runtime.files import read
 from ..runtime.steps import NativeError, WrongResult, step
 
-T = TypeVar("T")
-
-WRITE_BYTES = 64 << 10
-SURELY_SHORT_ENOUGH = 64
+_WRITE_BYTES = 64 << 10
+_SURELY_SHORT_ENOUGH = 64
 # These refuse a write at once if they are going to, and flushing one can mean waiting for everybody's data.
-LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay"}
+_LOCAL_FILE_SYSTEMS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay"}
 
 
-def with_errno(work: Callable[[str], T]) -> Callable[[str], T]:
-    @functools.wraps(work)
-    def wrapped(folder: str) -> T:
-        try:
-            return work(folder)
-        except OSError as error:
-            failure = NativeError(folder, error.errno or 0, None)
-            failure.args = (f"{folder}: {error.strerror}",)
-            raise failure from error
-
-    return wrapped
+@contextlib.contextmanager
+def _reporting_errno(folder: str) -> Iterator[None]:
+    """Turn an OSError into a NativeError, whose number the step reports."""
+    try:
+        yield
+    except OSError as error:
+        failure = NativeError(folder, error.errno or 0, None)
+        failure.args = (f"{folder}: {error.strerror}",)
+        raise failure from error
 
 
-def locate(role: str) -> Optional[Dict[str, Optional[str]]]:
-    """Touches no file, so that even a hung folder is named."""
+def _locate(role: str) -> Optional[Dict[str, Optional[str]]]:
+    """The folder that has this role, and the variable that names it. No file is touched, so a hung one is named too."""
     if role == "working":
         return {"path": os.readlink("/proc/self/cwd")}
     variable = {"temporary": "TMPDIR", "cache": "XDG_CACHE_HOME"}.get(role, role)
@@ -43,18 +39,18 @@ def locate(role: str) -> Optional[Dict[str, Optional[str]]]:
     return {"path": default} if default else None
 
 
-def nearest_existing(folder: str) -> str:
-    """Libraries make their cache folders as they need them."""
+def _nearest_existing(folder: str) -> str:
+    """The folder or its nearest ancestor that exists, since libraries make their cache folders as they need them."""
     while folder not in ("/", ".") and not os.path.lexists(folder):
         folder = os.path.dirname(folder) or "."
     return folder
 
 
-@with_errno
 def space(folder: str) -> Dict[str, Any]:
-    found, device = os.statvfs(folder), os.stat(folder).st_dev
+    with _reporting_errno(folder):
+        found, device = os.statvfs(folder), os.stat(folder).st_dev
     # CephFS, which makes inodes on demand, says that -1 are free, or through FUSE 0.
-    counted = found.f_files and (found.f_favail > 0 or (found.f_favail == 0 and is_local(device)))
+    counted = found.f_files and (found.f_favail > 0 or (found.f_favail == 0 and _is_local(device)))
     return {
         "device": device,
         "writable": os.access(folder, os.W_OK | os.X_OK),
@@ -64,14 +60,14 @@ def space(folder: str) -> Dict[str, Any]:
     }
 
 
-def is_local(device: int) -> bool:
+def _is_local(device: int) -> bool:
     number = f"{os.major(device)}:{os.minor(device)}"
     mounts = (line.split() for line in read("/proc/self/mountinfo").splitlines())
-    return any(fields[2] == number and fields[-3] in LOCAL_FILE_SYSTEMS for fields in mounts)
+    return any(fields[2] == number and fields[-3] in _LOCAL_FILE_SYSTEMS for fields in mounts)
 
 
-def open_nameless(folder: str) -> int:
-    """A file that is gone once it is closed, even if this process is killed."""
+def _open_nameless(folder: str) -> int:
+    """Open a file that is gone once it is closed, even if this process is killed."""
     try:
         # Without O_TMPFILE, which some builds of Python lack, this gives EISDIR like an old kernel.
         return os.open(folder, getattr(os, "O_TMPFILE", 0) | os.O_RDWR, 0o600)
@@ -84,25 +80,24 @@ def open_nameless(folder: str) -> int:
     return descriptor
 
 
-@with_errno
-def write(folder: str) -> None:
-    data = os.urandom(WRITE_BYTES)
-    with open(open_nameless(folder), "r+b") as file:
+def _try_write(folder: str) -> None:
+    data = os.urandom(_WRITE_BYTES)
+    with _reporting_errno(folder), open(_open_nameless(folder), "r+b") as file:
         file.write(data)
         file.flush()
-        if not is_local(os.fstat(file.fileno()).st_dev):  # a server tells of a full quota only now
+        if not _is_local(os.fstat(file.fileno()).st_dev):  # a server tells of a full quota only now
             os.fsync(file.fileno())
         file.seek(0)
         if file.read() != data:
             raise WrongResult(f"{folder}: what was read back is not what was written")
 
 
-def listen_in(folder: str) -> bool:
+def _socket_fits(folder: str) -> bool:
     """Whether multiprocessing can open a socket under this TMPDIR, as a data loader's workers must.
 
     A socket's path may have 107 bytes. Some releases of Python need no path, or fall back to a shorter one.
     """
-    if len(os.fsencode(os.path.abspath(folder))) <= SURELY_SHORT_ENOUGH:
+    if len(os.fsencode(os.path.abspath(folder))) <= _SURELY_SHORT_ENOUGH:
         return True
     import shutil
     import tempfile
@@ -120,15 +115,15 @@ def listen_in(folder: str) -> bool:
 
 
 def examine(role: str, seconds: float) -> None:
-    location = step("location", lambda: locate(role))
+    location = step("location", lambda: _locate(role))
     if location is None:
         return
     path = "." if role == "working" else str(location["path"])
 
     def folder() -> str:
-        return path if role in ("working", "temporary") else nearest_existing(path)
+        return path if role in ("working", "temporary") else _nearest_existing(path)
 
     step("space", lambda: space(folder()), seconds)
-    step("write", lambda: write(folder()), seconds)
+    step("write", lambda: _try_write(folder()), seconds)
     if role == "temporary":
-        step("socket_fits", lambda: listen_in(path), seconds)
+        step("socket_fits", lambda: _socket_fits(path), seconds)

@@ -11,12 +11,11 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from ..runtime.files import names_in, search_path
 from ..runtime.steps import NativeError, WrongResult, step
-from .libcuda import QUEUED_LIMIT, Driver
-from .loader import file_of
+from .libcuda import QUEUED_LIMIT, Driver, file_of
 
-SONAME = re.compile(r"libcublas\.so\.(\d\d)(?:\.0)?$")
-SYSTEM_SONAMES = [(13, "13"), (12, "12"), (11, "11"), (10, "10"), (10, "10.0")]
-STATUS_NAMES = {
+_SONAME = re.compile(r"libcublas\.so\.(\d\d)(?:\.0)?$")
+_SYSTEM_SONAMES = [(13, "13"), (12, "12"), (11, "11"), (10, "10"), (10, "10.0")]
+_STATUS_NAMES = {
     1: "NOT_INITIALIZED",
     3: "ALLOC_FAILED",
     7: "INVALID_VALUE",
@@ -27,34 +26,34 @@ STATUS_NAMES = {
     15: "NOT_SUPPORTED",
     16: "LICENSE_ERROR",
 }
-ROWS, COLUMNS, INNER = 48, 40, 56
+_ROWS, _COLUMNS, _INNER = 48, 40, 56
 
-Candidate = Tuple[str, int, str]  # source, CUDA major, path or soname
-loaded: List[ctypes.CDLL] = []
+_Candidate = Tuple[str, int, str]  # source, CUDA major, path or soname
+_loaded: List[ctypes.CDLL] = []
 
 
-def copies_in(source: str, folders: List[str]) -> List[Candidate]:
+def _copies_in(source: str, folders: List[str]) -> List[_Candidate]:
     return [
         (source, int(match.group(1)), os.path.join(folder, match.group()))
         for folder in folders
-        for match in filter(None, map(SONAME.match, reversed(names_in(folder))))
+        for match in filter(None, map(_SONAME.match, reversed(names_in(folder))))
     ]
 
 
-def candidates(wheels_first: bool) -> List[Candidate]:
-    """In the loader's order. torch's RPATH puts wheels ahead of LD_LIBRARY_PATH; TensorFlow's RUNPATH does not."""
+def _candidates(wheels_first: bool) -> List[_Candidate]:
+    """Every cuBLAS, in the loader's order. torch's RPATH puts wheels before LD_LIBRARY_PATH; TensorFlow's does not."""
     packages = ("torch", "nvidia/cu13", "nvidia/cublas")
-    wheels = copies_in("wheel", [os.path.join(site, package, "lib") for site in sys.path for package in packages])
+    wheels = _copies_in("wheel", [os.path.join(site, package, "lib") for site in sys.path for package in packages])
     is_conda = os.path.isdir(os.path.join(sys.base_prefix, "conda-meta"))
-    conda = copies_in("conda", [os.path.join(sys.base_prefix, "lib")] if is_conda else [])
-    on_path = copies_in("LD_LIBRARY_PATH", search_path("LD_LIBRARY_PATH"))
-    system = [("system", major, "libcublas.so." + suffix) for major, suffix in SYSTEM_SONAMES]
+    conda = _copies_in("conda", [os.path.join(sys.base_prefix, "lib")] if is_conda else [])
+    on_path = _copies_in("LD_LIBRARY_PATH", search_path("LD_LIBRARY_PATH"))
+    system = [("system", major, "libcublas.so." + suffix) for major, suffix in _SYSTEM_SONAMES]
     roots = [*filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"))), "/usr/local/cuda"]
-    toolkits = copies_in("toolkit", [os.path.join(root, "lib64") for root in roots])
+    toolkits = _copies_in("toolkit", [os.path.join(root, "lib64") for root in roots])
     return (wheels + conda + on_path if wheels_first else conda + on_path + wheels) + system + toolkits
 
 
-def preferred(found: List[Candidate], wanted: Optional[int], driver_major: int) -> Iterator[Candidate]:
+def _preferred(found: List[_Candidate], wanted: Optional[int], driver_major: int) -> Iterator[_Candidate]:
     if wanted:  # a framework loads one soname, whatever else is installed
         yield from (candidate for candidate in found if candidate[1] == wanted)
     named = [candidate for candidate in found if candidate[0] not in ("system", "toolkit")]
@@ -62,8 +61,8 @@ def preferred(found: List[Candidate], wanted: Optional[int], driver_major: int) 
     yield from named + sorted((one for one in found if one not in named), key=lambda one: one[1] > driver_major)
 
 
-def locate(wanted: Optional[int], wheels_first: bool, driver_major: int) -> Optional[Dict[str, Any]]:
-    for source, major, path in preferred(candidates(wheels_first), wanted, driver_major):
+def _locate(wanted: Optional[int], wheels_first: bool, driver_major: int) -> Optional[Dict[str, Any]]:
+    for source, major, path in _preferred(_candidates(wheels_first), wanted, driver_major):
         if source == "system":
             try:
                 path = file_of(ctypes.CDLL(path), "cublasCreate_v2")
@@ -75,16 +74,16 @@ def locate(wanted: Optional[int], wheels_first: bool, driver_major: int) -> Opti
 
 
 def call(function: str, *arguments: Any) -> None:
-    code = loaded[0][function](*arguments)
+    code = _loaded[0][function](*arguments)
     if code:
-        name = STATUS_NAMES.get(code)
+        name = _STATUS_NAMES.get(code)
         raise NativeError(function.replace("_v2", ""), code, name and "CUBLAS_STATUS_" + name)
 
 
-def open_library(path: str) -> str:
+def _open_library(path: str) -> str:
     with contextlib.suppress(OSError):  # its own cublasLt, rather than one on LD_LIBRARY_PATH
         ctypes.CDLL(path.replace("libcublas.so", "libcublasLt.so"))
-    loaded.append(ctypes.CDLL(path))
+    _loaded.append(ctypes.CDLL(path))
     parts = [c_int(), c_int(), c_int()]
     for number, part in enumerate(parts):
         call("cublasGetProperty", number, byref(part))
@@ -92,23 +91,23 @@ def open_library(path: str) -> str:
 
 
 def load(wanted: Optional[int], wheels_first: bool, driver_major: int) -> None:
-    library = step("library", lambda: locate(wanted, wheels_first, driver_major))
+    library = step("library", lambda: _locate(wanted, wheels_first, driver_major))
     if library:
-        step("version", lambda: open_library(library["path"]))
+        step("version", lambda: _open_library(library["path"]))
 
 
-def multiply(driver: Driver, handle: c_void_p) -> None:
+def _multiply(driver: Driver, handle: c_void_p) -> None:
     # Column-major. Small whole numbers make the product exact in any precision and order of summing.
-    a = array("f", [byte % 17 - 8 for byte in os.urandom(ROWS * INNER)])
-    b = array("f", [byte % 17 - 8 for byte in os.urandom(INNER * COLUMNS)])
-    rows = [a[row::ROWS] for row in range(ROWS)]
-    columns = [b[column * INNER : (column + 1) * INNER] for column in range(COLUMNS)]
+    a = array("f", [byte % 17 - 8 for byte in os.urandom(_ROWS * _INNER)])
+    b = array("f", [byte % 17 - 8 for byte in os.urandom(_INNER * _COLUMNS)])
+    rows = [a[row::_ROWS] for row in range(_ROWS)]
+    columns = [b[column * _INNER : (column + 1) * _INNER] for column in range(_COLUMNS)]
     expected = [sum(map(float.__mul__, row, column)) for column in columns for row in rows]
 
     on_a, on_b = driver.upload(a.tobytes()), driver.upload(b.tobytes())
     on_c = driver.upload(array("f", [0.5] * len(expected)).tobytes())
     one, zero = byref(c_float(1)), byref(c_float(0))
-    call("cublasSgemm_v2", handle, 0, 0, ROWS, COLUMNS, INNER, one, on_a, ROWS, on_b, INNER, zero, on_c, ROWS)
+    call("cublasSgemm_v2", handle, 0, 0, _ROWS, _COLUMNS, _INNER, one, on_a, _ROWS, on_b, _INNER, zero, on_c, _ROWS)
     product = array("f", driver.download(on_c, 4 * len(expected)))
     wrong = sum(not abs(ours - theirs) < 0.1 for ours, theirs in zip(expected, product))
     if wrong:
@@ -116,10 +115,10 @@ def multiply(driver: Driver, handle: c_void_p) -> None:
 
 
 def open_located(wanted: Optional[int], wheels_first: bool, driver_major: int) -> None:
-    library = locate(wanted, wheels_first, driver_major)
+    library = _locate(wanted, wheels_first, driver_major)
     if library is None:
         raise OSError("no cuBLAS was found")
-    open_library(library["path"])
+    _open_library(library["path"])
 
 
 def exercise(index: int, wanted: Optional[int], wheels_first: bool, driver_major: int) -> None:
@@ -132,4 +131,4 @@ def exercise(index: int, wanted: Optional[int], wheels_first: bool, driver_major
     step("context", lambda: driver.enter_context(index), QUEUED_LIMIT)
     # No limit from here on: cuBLAS pages in hundreds of megabytes, and may compile PTX for a newer GPU.
     step("handle", create_handle)
-    step("product", lambda: multiply(driver, handle))
+    step("product", lambda: _multiply(driver, handle))

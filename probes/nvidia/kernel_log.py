@@ -7,35 +7,35 @@ from typing import Any, Dict, Optional, Sequence
 
 from ..runtime.steps import step
 
-KMSG = "/dev/kmsg"
-LONGEST_LOG = 64 << 20
-KMSG_RECORD = re.compile(r"\d{1,9},(\d{1,20}),(\d{1,20}),[^;]*;(.*)", re.ASCII)
-PCI_SLOT = r"([0-9a-fA-F]{4,8}):([0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.\d)?"
+_KMSG = "/dev/kmsg"
+_LONGEST_LOG = 64 << 20
+_KMSG_RECORD = re.compile(r"\d{1,9},(\d{1,20}),(\d{1,20}),[^;]*;(.*)", re.ASCII)
+_PCI_SLOT = r"([0-9a-fA-F]{4,8}):([0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.\d)?"
 # Matched at a message's start: further on, a process name can say anything.
-XID_MESSAGE = re.compile(rf"NVRM: Xid \((?:PCI:)?{PCI_SLOT}(?: GPU-I:(\d{{1,4}}))?[^)]*\): (\d{{1,4}})\b", re.ASCII)
-OFF_THE_BUS = re.compile(rf"NVRM: GPU (?:at )?{PCI_SLOT}:? (?:GPU )?has fallen off the bus", re.ASCII)
+_XID_MESSAGE = re.compile(rf"NVRM: Xid \((?:PCI:)?{_PCI_SLOT}(?: GPU-I:(\d{{1,4}}))?[^)]*\): (\d{{1,4}})\b", re.ASCII)
+_OFF_THE_BUS = re.compile(rf"NVRM: GPU (?:at )?{_PCI_SLOT}:? (?:GPU )?has fallen off the bus", re.ASCII)
 # When the driver first looks at a GPU, it says so in three lines. These come in one record, or in one each.
-GONE_AT_THE_START = re.compile(rf"NVRM: The NVIDIA GPU {PCI_SLOT}\b.{{0,120}}fallen off the bus", re.ASCII)
-FAILED_START = re.compile(rf"NVRM: GPU {PCI_SLOT}: RmInitAdapter failed", re.ASCII)
-NEW_ACTION = re.compile(r"recovery action changed from .* to 0x([0-9a-f]{1,8})\b")
-FALLEN_OFF_THE_BUS, ACTION_CHANGED = 79, 154
+_GONE_AT_THE_START = re.compile(rf"NVRM: The NVIDIA GPU {_PCI_SLOT}\b.{{0,120}}fallen off the bus", re.ASCII)
+_FAILED_START = re.compile(rf"NVRM: GPU {_PCI_SLOT}: RmInitAdapter failed", re.ASCII)
+_NEW_ACTION = re.compile(r"recovery action changed from .* to 0x([0-9a-f]{1,8})\b")
+_FALLEN_OFF_THE_BUS, _ACTION_CHANGED = 79, 154
 
 
-def address_in(match: Any) -> str:
+def _address_in(match: Any) -> str:
     return f"{int(match.group(1), 16):04x}:{match.group(2).lower()}"
 
 
-def xid_in(message: str, following: Sequence[str] = ()) -> Optional[Dict[str, Any]]:
-    """`following` are the next messages, which may be the rest of this one."""
+def _xid_in(message: str, following: Sequence[str] = ()) -> Optional[Dict[str, Any]]:
+    """The Xid that a kernel message reports, if any. `following` are the next messages, which may be the rest of it."""
     rest = [line for line in following if line.startswith(("NVRM: (PCI ID", "NVRM: fallen", "NVRM: system has"))]
     whole = message if "\\x0a" in message else " ".join([message, *rest])
-    match = XID_MESSAGE.match(message) or OFF_THE_BUS.match(message) or GONE_AT_THE_START.match(whole)
+    match = _XID_MESSAGE.match(message) or _OFF_THE_BUS.match(message) or _GONE_AT_THE_START.match(whole)
     if not match:
         return None
-    instance, code = match.groups()[2:] or (None, FALLEN_OFF_THE_BUS)
-    action = NEW_ACTION.search(message) if code == str(ACTION_CHANGED) else None
+    instance, code = match.groups()[2:] or (None, _FALLEN_OFF_THE_BUS)
+    action = _NEW_ACTION.search(message) if code == str(_ACTION_CHANGED) else None
     return {
-        "address": address_in(match),
+        "address": _address_in(match),
         "code": int(code),
         "instance": int(instance) if instance else None,
         "nonfatal": " Nonfatal " in message,
@@ -43,9 +43,9 @@ def xid_in(message: str, following: Sequence[str] = ()) -> Optional[Dict[str, An
     }
 
 
-def parse_log(text: str, uptime: float) -> Optional[Dict[str, Any]]:
+def _parse_log(text: str, uptime: float) -> Optional[Dict[str, Any]]:
     """The latest Xid of each kind in /dev/kmsg's records, or None if `text` holds no record at all."""
-    records = [match.groups() for match in map(KMSG_RECORD.match, text.split("\n")) if match]
+    records = [match.groups() for match in map(_KMSG_RECORD.match, text.split("\n")) if match]
     if not records:
         return None
     # The log's clock drifts from the system's, and no message is from the future.
@@ -55,10 +55,10 @@ def parse_log(text: str, uptime: float) -> Optional[Dict[str, Any]]:
     for position, (_, stamp, message) in enumerate(records):
         if not message.startswith("NVRM: "):
             continue
-        failed_start = FAILED_START.match(message)
+        failed_start = _FAILED_START.match(message)
         if failed_start:
-            failed_starts[address_in(failed_start)] = now - int(stamp) / 1e6
-        xid = xid_in(message, [text for _, _, text in records[position + 1 : position + 3]])
+            failed_starts[_address_in(failed_start)] = now - int(stamp) / 1e6
+        xid = _xid_in(message, [text for _, _, text in records[position + 1 : position + 3]])
         if xid:
             kind = xid["address"], xid["code"], xid["instance"], xid["nonfatal"]
             times = latest[kind]["times"] + 1 if kind in latest else 1
@@ -68,11 +68,11 @@ def parse_log(text: str, uptime: float) -> Optional[Dict[str, Any]]:
     return {"xids": list(latest.values()), "failed_starts": failed_starts, "reaches_back": reaches_back}
 
 
-def ring_buffer() -> str:
-    """Each reader has its own position, so this takes nothing from the system's logger."""
-    descriptor, data = os.open(KMSG, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), bytearray()
+def _ring_buffer() -> str:
+    """Read the kernel's log. Each reader has its own position, so this takes nothing from the system's logger."""
+    descriptor, data = os.open(_KMSG, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), bytearray()
     try:
-        while len(data) < LONGEST_LOG:
+        while len(data) < _LONGEST_LOG:
             try:
                 record = os.read(descriptor, 8192)
             except BrokenPipeError:  # the next record was overwritten, and reading goes on from the oldest
@@ -88,4 +88,4 @@ def ring_buffer() -> str:
 
 
 def read_xids() -> None:
-    step("kernel_log", lambda: parse_log(ring_buffer(), time.monotonic()))
+    step("kernel_log", lambda: _parse_log(_ring_buffer(), time.monotonic()))

@@ -1,4 +1,4 @@
-"""The few driver API calls that the probes need, through ctypes.
+"""Loads NVIDIA's driver through ctypes, says which file a library came from, and wraps the few calls that probes need.
 
 ctypes bypasses the header's renaming, and a bare name is the oldest ABI: hence the explicit `_v2`.
 """
@@ -102,7 +102,45 @@ def already_loaded() -> Optional[ctypes.CDLL]:
         return None
 
 
+def show_only_gpu(uuid: Optional[str]) -> None:
+    """Hide every other GPU. TensorFlow and JAX start all that they see, so one bad GPU would fail them all."""
+    if uuid:
+        os.environ["CUDA_VISIBLE_DEVICES"] = uuid
+
+
 def initialised_here() -> bool:
     """Whether this process has started CUDA, after which its forks cannot use a GPU."""
     library = already_loaded()
     return bool(library and library.cuDeviceGetCount(byref(c_int())) == 0)
+
+
+class _SymbolInfo(ctypes.Structure):
+    _fields_ = (
+        ("file", ctypes.c_char_p),
+        ("base", ctypes.c_void_p),
+        ("symbol", ctypes.c_char_p),
+        ("address", ctypes.c_void_p),
+    )
+
+
+def file_of(library: ctypes.CDLL, symbol: str) -> str:
+    """The path of the file that the dynamic loader took this symbol from."""
+    info = _SymbolInfo()
+    ctypes.CDLL("libdl.so.2").dladdr(ctypes.cast(library[symbol], ctypes.c_void_p), ctypes.byref(info))
+    return os.fsdecode(info.file)
+
+
+def _variable_that_names(path: str) -> Optional[str]:
+    if path in os.environ.get("LD_PRELOAD", "").replace(":", " ").split():
+        return "LD_PRELOAD"
+    entries = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    folder = os.path.normpath(os.path.dirname(path))
+    return "LD_LIBRARY_PATH" if any(entry and os.path.normpath(entry) == folder for entry in entries) else None
+
+
+def loaded_library(soname: str, symbol: str) -> Dict[str, Any]:
+    library = ctypes.CDLL(soname)
+    if not hasattr(library, symbol):
+        raise OSError(f"the {soname} that loads has no {symbol}")
+    path = file_of(library, symbol)
+    return {"path": path, "real_path": os.path.realpath(path), "named_by": _variable_that_names(path)}

@@ -6,36 +6,28 @@ from ctypes import addressof, byref, c_uint32, c_uint64, c_void_p
 from typing import Dict, List, Tuple
 
 from ..runtime.steps import DRIVER_LIMIT, NativeError, WrongResult, step
+from .cuda import FIND_WORD
 from .libcuda import Driver
 
 # The word of a thread is thread * factor + seed. The dialect is that of the kernel in cuda.py.
-PREAMBLE = """
+_PREAMBLE = f"""
     .reg .u32 %block, %width, %thread, %factor, %seed, %wanted, %word;
     .reg .u64 %address, %offset, %counter;
-    .reg .pred %differs;
-    mov.u32 %block, %ctaid.x;
-    mov.u32 %width, %ntid.x;
-    mov.u32 %thread, %tid.x;
-    mad.lo.u32 %thread, %block, %width, %thread;
-    ld.param.u64 %address, [words];
-    cvta.to.global.u64 %address, %address;
-    mul.wide.u32 %offset, %thread, 4;
-    add.u64 %address, %address, %offset;
-    ld.param.u32 %factor, [factor];
+    .reg .pred %differs;{FIND_WORD}
     ld.param.u32 %seed, [seed];
     mad.lo.u32 %wanted, %thread, %factor, %seed;
 """
-PATTERN_KERNELS = f"""
+_PATTERN_KERNELS = f"""
 .version 6.0
 .target sm_30
 .address_size 64
 .visible .entry fill(.param .u64 words, .param .u32 factor, .param .u32 seed)
-{{{PREAMBLE}
+{{{_PREAMBLE}
     st.global.u32 [%address], %wanted;
     ret;
 }}
 .visible .entry verify(.param .u64 words, .param .u32 factor, .param .u32 seed, .param .u64 errors)
-{{{PREAMBLE}
+{{{_PREAMBLE}
     ld.global.u32 %word, [%address];
     setp.ne.u32 %differs, %word, %wanted;
     ld.param.u64 %counter, [errors];
@@ -44,74 +36,74 @@ PATTERN_KERNELS = f"""
     ret;
 }}
 """.encode()
-BLOCK_THREADS, SPREAD, ALL_BITS = 256, 2654435761, 0xFFFFFFFF
-LARGEST_CHUNK, SMALLEST_CHUNK = 1 << 30, 16 << 20
-HEADROOM, UNIFIED_BYTES = 256 << 20, 1 << 30
-OUT_OF_MEMORY = 2
-DRIVES_A_DISPLAY, INTEGRATED = 17, 18  # device attributes
+_BLOCK_THREADS, _SPREAD, _ALL_BITS = 256, 2654435761, 0xFFFFFFFF
+_LARGEST_CHUNK, _SMALLEST_CHUNK = 1 << 30, 16 << 20
+_HEADROOM, _UNIFIED_BYTES = 256 << 20, 1 << 30
+_OUT_OF_MEMORY = 2
+_DRIVES_A_DISPLAY, _INTEGRATED = 17, 18  # device attributes
 
-Chunk = Tuple[c_uint64, int]
+_Chunk = Tuple[c_uint64, int]
 
 
-def reserve(driver: Driver, index: int, share: float, chunks: List[Chunk]) -> Dict[str, int]:
+def _reserve_memory(driver: Driver, index: int, share: float, chunks: List[_Chunk]) -> Dict[str, int]:
     memory = driver.enter_context(index)
     free = memory["free"] if memory else 0
-    wanted = max(0, min(int(free * share), free - HEADROOM))
-    if driver.attribute(index, INTEGRATED):  # its memory is the host's
-        wanted = min(wanted, free // 4, UNIFIED_BYTES)
-    elif driver.attribute(index, DRIVES_A_DISPLAY):
+    wanted = max(0, min(int(free * share), free - _HEADROOM))
+    if driver.attribute(index, _INTEGRATED):  # its memory is the host's
+        wanted = min(wanted, free // 4, _UNIFIED_BYTES)
+    elif driver.attribute(index, _DRIVES_A_DISPLAY):
         wanted = min(wanted, free // 2)
-    left = wanted = wanted - wanted % SMALLEST_CHUNK
-    size = LARGEST_CHUNK
-    while left and size >= SMALLEST_CHUNK:
+    left = wanted = wanted - wanted % _SMALLEST_CHUNK
+    size = _LARGEST_CHUNK
+    while left and size >= _SMALLEST_CHUNK:
         try:
             chunks.append((driver.allocate(min(size, left)), min(size, left)))
             left -= chunks[-1][1]
         except NativeError as error:
-            if error.code != OUT_OF_MEMORY:
+            if error.code != _OUT_OF_MEMORY:
                 raise
             size //= 2
     return {"free": free, "wanted": wanted, "held": wanted - left}
 
 
-class Patterns:
+class _Patterns:
     def __init__(self, driver: Driver) -> None:
         self.driver, module = driver, c_void_p()
         self.fill, self.verify = c_void_p(), c_void_p()
-        driver.call("cuModuleLoadData", byref(module), PATTERN_KERNELS)
+        driver.call("cuModuleLoadData", byref(module), _PATTERN_KERNELS)
         driver.call("cuModuleGetFunction", byref(self.fill), module, b"fill")
         driver.call("cuModuleGetFunction", byref(self.verify), module, b"verify")
         self.errors = driver.upload(bytes(8))
 
-    def launch(self, kernel: c_void_p, chunks: List[Chunk], factor: int, seeds: List[int]) -> None:
+    def launch(self, kernel: c_void_p, chunks: List[_Chunk], factor: int, seeds: List[int]) -> None:
         for (pointer, size), seed in zip(chunks, seeds):
             values = (pointer, c_uint32(factor), c_uint32(seed), self.errors)
             parameters = (c_void_p * 4)(*map(addressof, values))
-            blocks = size // 4 // BLOCK_THREADS
-            self.driver.call("cuLaunchKernel", kernel, blocks, 1, 1, BLOCK_THREADS, 1, 1, 0, None, parameters, None)
+            blocks = size // 4 // _BLOCK_THREADS
+            self.driver.call("cuLaunchKernel", kernel, blocks, 1, 1, _BLOCK_THREADS, 1, 1, 0, None, parameters, None)
 
     def errors_so_far(self) -> int:
         return int(struct.unpack("Q", self.driver.download(self.errors, 8))[0])
 
-    def try_one(self, chunks: List[Chunk], factor: int, seeds: List[int]) -> float:
-        """All is written before any is read, so that two addresses for one cell show. Returns the seconds to read."""
+    def try_one(self, chunks: List[_Chunk], factor: int, seeds: List[int]) -> float:
+        """Write one pattern everywhere, then read it, so that two addresses for one cell show. Return the read time."""
         self.launch(self.fill, chunks, factor, seeds)
         return self.driver.timed(lambda: self.launch(self.verify, chunks, factor, seeds))
 
     def prove_that_errors_count(self, pointer: c_uint64) -> None:
-        sample, before = [(pointer, 4 * BLOCK_THREADS)], self.errors_so_far()
+        sample, before = [(pointer, 4 * _BLOCK_THREADS)], self.errors_so_far()
         self.launch(self.fill, sample, 0, [0])
         self.launch(self.verify, sample, 0, [1])
-        if self.errors_so_far() - before != BLOCK_THREADS:
+        if self.errors_so_far() - before != _BLOCK_THREADS:
             raise WrongResult("the GPU did not count the words that were made wrong on purpose")
 
 
-def run_patterns(driver: Driver, chunks: List[Chunk]) -> float:
-    """Returns the bytes a second that were read."""
-    patterns, size = Patterns(driver), sum(size for _, size in chunks)
+def _run_patterns(driver: Driver, chunks: List[_Chunk]) -> float:
+    """Try every pattern, and return the bytes a second that were read."""
+    patterns, size = _Patterns(driver), sum(size for _, size in chunks)
     seeds = list(struct.unpack(f"{len(chunks)}I", os.urandom(4 * len(chunks))))
-    trials = [(0, [word] * len(chunks)) for word in (0, ALL_BITS, 0x55555555, 0xAAAAAAAA)]
-    trials += [(SPREAD, seeds), (-SPREAD & ALL_BITS, [seed ^ ALL_BITS for seed in seeds])]  # and its complement
+    trials = [(0, [word] * len(chunks)) for word in (0, _ALL_BITS, 0x55555555, 0xAAAAAAAA)]
+    trials += [(_SPREAD, seeds), (-_SPREAD & _ALL_BITS, [seed ^ _ALL_BITS for seed in seeds])]  # and its complement
     seconds = min(patterns.try_one(chunks, *trial) for trial in trials)
     wrong = patterns.errors_so_far()
     if wrong:
@@ -123,7 +115,7 @@ def run_patterns(driver: Driver, chunks: List[Chunk]) -> float:
 def sweep(index: int, share: float) -> None:
     os.environ["CUDA_CACHE_DISABLE"] = "1"  # caching the kernels would leave a file in the home directory
     driver = Driver()
-    chunks: List[Chunk] = []
-    step("reserved", lambda: reserve(driver, index, share, chunks), DRIVER_LIMIT)
+    chunks: List[_Chunk] = []
+    step("reserved", lambda: _reserve_memory(driver, index, share, chunks), DRIVER_LIMIT)
     if chunks:
-        step("patterns", lambda: run_patterns(driver, chunks), DRIVER_LIMIT)
+        step("patterns", lambda: _run_patterns(driver, chunks), DRIVER_LIMIT)

@@ -11,22 +11,22 @@ from typing import Dict, List, Tuple
 from ..runtime.steps import NativeError, WrongResult, step
 from .libcuda import QUEUED_LIMIT, Driver
 
-COPY_BYTES = 1 << 20
-PEER_UNSUPPORTED, TOO_MANY_PEERS = 217, 711
+_COPY_BYTES = 1 << 20
+_PEER_UNSUPPORTED, _TOO_MANY_PEERS = 217, 711
 
 
-class End:
-    """One GPU's buffers. Allocating waits behind other processes' contexts, so it is no part of the timed copies."""
+class _Peer:
+    """One GPU's context and buffers. They are made first, since allocating waits behind other processes' contexts."""
 
     def __init__(self, driver: Driver, index: int) -> None:
-        self.context, self.sent = driver.primary_context(index), os.urandom(COPY_BYTES)
+        self.context, self.sent = driver.primary_context(index), os.urandom(_COPY_BYTES)
         driver.call("cuCtxSetCurrent", self.context)
-        self.outbox, self.inbox = driver.upload(self.sent), driver.upload(bytes(COPY_BYTES))
+        self.outbox, self.inbox = driver.upload(self.sent), driver.upload(bytes(_COPY_BYTES))
         driver.call("cuCtxSynchronize")
 
 
-def open_ends(driver: Driver, indices: List[int]) -> Dict[int, End]:
-    """Start all the contexts side by side, as far as the driver allows that. Any error then shows in `End`."""
+def _open_peers(driver: Driver, indices: List[int]) -> Dict[int, _Peer]:
+    """Start all the contexts side by side, as far as the driver allows that. Any error then shows in `_Peer`."""
 
     def start_context(index: int) -> None:
         with contextlib.suppress(NativeError):
@@ -39,32 +39,32 @@ def open_ends(driver: Driver, indices: List[int]) -> Dict[int, End]:
             thread.start()
     for thread in filter(threading.Thread.is_alive, threads):
         thread.join()
-    return {index: End(driver, index) for index in indices}
+    return {index: _Peer(driver, index) for index in indices}
 
 
-def allow_access(driver: Driver, ends: Dict[int, End], source: int, target: int) -> bool:
+def _allow_access(driver: Driver, peers: Dict[int, _Peer], source: int, target: int) -> bool:
     if not driver.integer("cuDeviceCanAccessPeer", driver.device(source), driver.device(target)):
         return False
-    driver.call("cuCtxSetCurrent", ends[source].context)
+    driver.call("cuCtxSetCurrent", peers[source].context)
     try:
-        driver.call("cuCtxEnablePeerAccess", ends[target].context, 0)
+        driver.call("cuCtxEnablePeerAccess", peers[target].context, 0)
     except NativeError as error:
-        if error.code in (PEER_UNSUPPORTED, TOO_MANY_PEERS):  # then copies go through the host
+        if error.code in (_PEER_UNSUPPORTED, _TOO_MANY_PEERS):  # then copies go through the host
             return False
         raise
     return True
 
 
-def copy_pairs(driver: Driver, ends: Dict[int, End], pairs: List[Tuple[int, int]]) -> None:
+def _copy_pairs(driver: Driver, peers: Dict[int, _Peer], pairs: List[Tuple[int, int]]) -> None:
     damaged = []
     for source, target in pairs:
         print(f"copying from GPU {source} to GPU {target}", file=sys.stderr, flush=True)  # names the pair in a hang
-        here, there = ends[source], ends[target]
+        here, there = peers[source], peers[target]
         driver.call("cuCtxSetCurrent", here.context)
-        driver.call("cuMemcpyPeer", there.inbox, there.context, here.outbox, here.context, c_size_t(COPY_BYTES))
+        driver.call("cuMemcpyPeer", there.inbox, there.context, here.outbox, here.context, c_size_t(_COPY_BYTES))
         driver.call("cuCtxSynchronize")
         driver.call("cuCtxSetCurrent", there.context)
-        if driver.download(there.inbox, COPY_BYTES) != here.sent:
+        if driver.download(there.inbox, _COPY_BYTES) != here.sent:
             damaged.append(f"{source} to {target}")
     if damaged:
         raise WrongResult(f"{len(damaged)} of {len(pairs)} copies arrived changed: GPU {', '.join(damaged[:12])}")
@@ -72,7 +72,7 @@ def copy_pairs(driver: Driver, ends: Dict[int, End], pairs: List[Tuple[int, int]
 
 def copy_between(indices: List[int], limit: float) -> None:
     driver, pairs = Driver(), list(itertools.permutations(indices, 2))
-    ends: Dict[int, End] = {}
-    step("contexts", lambda: ends.update(open_ends(driver, indices)), QUEUED_LIMIT)
-    step("direct", lambda: [pair for pair in pairs if allow_access(driver, ends, *pair)], QUEUED_LIMIT)
-    step("copies", lambda: copy_pairs(driver, ends, pairs), limit)
+    peers: Dict[int, _Peer] = {}
+    step("contexts", lambda: peers.update(_open_peers(driver, indices)), QUEUED_LIMIT)
+    step("direct", lambda: [pair for pair in pairs if _allow_access(driver, peers, *pair)], QUEUED_LIMIT)
+    step("copies", lambda: _copy_pairs(driver, peers, pairs), limit)

@@ -11,15 +11,15 @@ from ..runtime.files import read
 from ..runtime.steps import DRIVER_LIMIT, NativeError, WrongResult, attempt, step
 from .libcuda import Driver
 
-TRANSFER_BYTES, COPIES_AT_ONCE, SAMPLES = 64 << 20, 4, 5
-LINK_SAMPLES, COPIES_PER_LINK_SAMPLE = 3, 24
+_TRANSFER_BYTES, _COPIES_AT_ONCE, _SAMPLES = 64 << 20, 4, 5
+_LINK_SAMPLES, _COPIES_PER_LINK_SAMPLE = 3, 24
 # Device attributes of Jetson, Grace and Power9, whose GPUs reach host memory by another way than PCIe.
-SHARES_HOST_MEMORY, USES_HOST_PAGE_TABLES = 18, 100
-GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # by GT/s
+_SHARES_HOST_MEMORY, _USES_HOST_PAGE_TABLES = 18, 100
+_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # by GT/s
 
 
-def move_near(folder: str) -> Optional[bool]:
-    """Runs on the GPU's own socket if the job may, since pinned memory on another can be far slower."""
+def _bind_near_gpu(folder: str) -> Optional[bool]:
+    """Move this process to the GPU's socket, where pinned memory is fastest. Return whether it could, if known."""
     near: Set[int] = set()
     for first, last in re.findall(r"(\d+)(?:-(\d+))?", read(folder + "/local_cpulist")):
         near.update(range(int(first), int(last or first) + 1))
@@ -31,43 +31,44 @@ def move_near(folder: str) -> Optional[bool]:
     return False if near else None
 
 
-class Buffers:
+class _Buffers:
     def __init__(self, driver: Driver) -> None:
-        self.driver, self.host, self.size = driver, c_void_p(), c_size_t(TRANSFER_BYTES)
+        self.driver, self.host, self.size = driver, c_void_p(), c_size_t(_TRANSFER_BYTES)
         driver.call("cuMemHostAlloc", byref(self.host), self.size, 0)
-        self.device = driver.allocate(TRANSFER_BYTES)
+        self.device = driver.allocate(_TRANSFER_BYTES)
 
-    def to_gpu(self, times: int = COPIES_AT_ONCE) -> None:
+    def to_gpu(self, times: int = _COPIES_AT_ONCE) -> None:
         for _ in range(times):
             self.driver.call("cuMemcpyHtoDAsync_v2", self.device, self.host, self.size, None)
 
     def to_host(self) -> None:
-        for _ in range(COPIES_AT_ONCE):
+        for _ in range(_COPIES_AT_ONCE):
             self.driver.call("cuMemcpyDtoHAsync_v2", self.host, self.device, self.size, None)
 
     def measure(self) -> Dict[str, float]:
-        """The best sample counts: other jobs' traffic can only slow one down."""
-        sent = os.urandom(1 << 20) * (TRANSFER_BYTES >> 20)
-        ctypes.memmove(self.host, sent, TRANSFER_BYTES)
-        there = min(self.driver.timed(self.to_gpu) for _ in range(SAMPLES))
-        ctypes.memset(self.host, 0, TRANSFER_BYTES)
-        back = min(self.driver.timed(self.to_host) for _ in range(SAMPLES))
-        if ctypes.string_at(self.host, TRANSFER_BYTES) != sent:
-            raise WrongResult(f"{TRANSFER_BYTES >> 20} MiB came back changed")
-        return {"to_gpu": COPIES_AT_ONCE * TRANSFER_BYTES / there, "to_host": COPIES_AT_ONCE * TRANSFER_BYTES / back}
+        """Bytes a second in each direction. The best sample counts, since other jobs' traffic can only slow one."""
+        sent = os.urandom(1 << 20) * (_TRANSFER_BYTES >> 20)
+        ctypes.memmove(self.host, sent, _TRANSFER_BYTES)
+        there = min(self.driver.timed(self.to_gpu) for _ in range(_SAMPLES))
+        ctypes.memset(self.host, 0, _TRANSFER_BYTES)
+        back = min(self.driver.timed(self.to_host) for _ in range(_SAMPLES))
+        if ctypes.string_at(self.host, _TRANSFER_BYTES) != sent:
+            raise WrongResult(f"{_TRANSFER_BYTES >> 20} MiB came back changed")
+        moved = _COPIES_AT_ONCE * _TRANSFER_BYTES
+        return {"to_gpu": moved / there, "to_host": moved / back}
 
 
-def slot_of(folder: str) -> Dict[str, Optional[int]]:
+def _slot_of(folder: str) -> Dict[str, Optional[int]]:
     """What the port above the GPU can do. NVML's maximum width is often the GPU's own, whatever the slot."""
     port = os.path.dirname(os.path.realpath(folder))
     width, speed = read(port + "/max_link_width").strip(), re.match(r"\d+(\.\d+)?", read(port + "/max_link_speed"))
     return {
         "slot_width": int(width) if width.isdecimal() and 0 < int(width) <= 32 else None,
-        "slot_generation": GENERATIONS.get(float(speed.group())) if speed else None,
+        "slot_generation": _GENERATIONS.get(float(speed.group())) if speed else None,
     }
 
 
-def link_under_load(buffers: Buffers, bus_id: str) -> Dict[str, Any]:
+def _link_under_load(buffers: _Buffers, bus_id: str) -> Dict[str, Any]:
     nvml, handle = ctypes.CDLL("libnvidia-ml.so.1"), c_void_p()
 
     def ask(function: str, *arguments: Any) -> None:
@@ -84,8 +85,8 @@ def link_under_load(buffers: Buffers, bus_id: str) -> Dict[str, Any]:
     ask("nvmlDeviceGetHandleByPciBusId_v2", bus_id.encode(), byref(handle))
     link = {"max_generation": reading("MaxPcieLinkGeneration"), "max_width": reading("MaxPcieLinkWidth")}
     samples = []
-    for _ in range(LINK_SAMPLES):
-        buffers.to_gpu(COPIES_PER_LINK_SAMPLE)  # queued, and still running during the readings
+    for _ in range(_LINK_SAMPLES):
+        buffers.to_gpu(_COPIES_PER_LINK_SAMPLE)  # queued, and still running during the readings
         samples.append((reading("CurrPcieLinkGeneration"), reading("CurrPcieLinkWidth")))
         buffers.driver.call("cuCtxSynchronize")
     return dict(link, generation=max(one[0] for one in samples), width=max(one[1] for one in samples))
@@ -93,7 +94,7 @@ def link_under_load(buffers: Buffers, bus_id: str) -> Dict[str, Any]:
 
 def measure_copies(index: int) -> None:
     driver = Driver()
-    buffers: List[Buffers] = []
+    buffers: List[_Buffers] = []
 
     def bus_id() -> str:
         return driver.text("cuDeviceGetPCIBusId", driver.device(index))
@@ -102,13 +103,13 @@ def measure_copies(index: int) -> None:
         return "/sys/bus/pci/devices/" + bus_id().lower()
 
     def prepare() -> Dict[str, Any]:
-        near = move_near(folder())
+        near = _bind_near_gpu(folder())
         driver.enter_context(index)
-        buffers.append(Buffers(driver))
-        coherent = driver.attribute(index, SHARES_HOST_MEMORY) or driver.attribute(index, USES_HOST_PAGE_TABLES)
+        buffers.append(_Buffers(driver))
+        coherent = driver.attribute(index, _SHARES_HOST_MEMORY) or driver.attribute(index, _USES_HOST_PAGE_TABLES)
         return {"near": near, "over_pcie": not coherent}
 
     path = step("path", prepare, DRIVER_LIMIT)
     step("bandwidth", buffers[0].measure, DRIVER_LIMIT)
     if path["over_pcie"]:
-        attempt("link", lambda: dict(link_under_load(buffers[0], bus_id()), **slot_of(folder())), DRIVER_LIMIT)
+        attempt("link", lambda: dict(_link_under_load(buffers[0], bus_id()), **_slot_of(folder())), DRIVER_LIMIT)

@@ -1,7 +1,8 @@
-"""Looking at files that may be missing or forbidden."""
+"""Reads files, folders and variables that may be missing or forbidden. What cannot be read counts as empty."""
 
 import os
-from typing import Iterable, List
+import re
+from typing import Iterable, List, Optional
 
 
 def read(path: str) -> str:
@@ -17,6 +18,12 @@ def names_in(folder: str) -> List[str]:
         return sorted(os.listdir(folder))
     except OSError:
         return []
+
+
+def first_match(pattern: str, text: str) -> Optional[str]:
+    """The first group of the first match. ^ and $ match at every line."""
+    match = re.search(pattern, text, re.MULTILINE)
+    return match.group(1) if match else None
 
 
 def unique(items: Iterable[str]) -> List[str]:

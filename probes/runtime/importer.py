@@ -6,13 +6,13 @@ import sys
 from types import ModuleType
 from typing import Any, Dict, Optional
 
-PACKAGE = "_gpucheck_probes"
+_PACKAGE = "_gpucheck_probes"
 
 
-class MemoryImporter:
+class _MemoryImporter:
     def __init__(self, sources: Dict[str, str]) -> None:
-        self.sources = {f"{PACKAGE}.{name}": source for name, source in sources.items()}
-        self.packages = {PACKAGE, *(name.rpartition(".")[0] for name in self.sources)}
+        self.sources = {f"{_PACKAGE}.{name}": source for name, source in sources.items()}
+        self.packages = {_PACKAGE, *(name.rpartition(".")[0] for name in self.sources)}
         self.sources.update(dict.fromkeys(self.packages, ""))
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Optional[importlib.machinery.ModuleSpec]:
@@ -33,5 +33,5 @@ class MemoryImporter:
 
 
 def start(sources: Dict[str, str]) -> None:
-    sys.meta_path.insert(0, MemoryImporter(sources))
-    importlib.import_module(PACKAGE + ".runtime.supervisor").main()
+    sys.meta_path.insert(0, _MemoryImporter(sources))
+    importlib.import_module(_PACKAGE + ".runtime.supervisor").main()

@@ -5,27 +5,27 @@ import os
 import signal
 from typing import Any, List
 
-PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
-prctl: Any = None
+_prctl: Any = None
 with contextlib.suppress(ImportError, OSError, AttributeError):  # then only the process group is ended
     import ctypes
 
-    prctl = ctypes.CDLL(None).prctl
-    prctl.argtypes = [ctypes.c_int] + [ctypes.c_ulong] * 4
+    _prctl = ctypes.CDLL(None).prctl
+    _prctl.argtypes = [ctypes.c_int] + [ctypes.c_ulong] * 4
 
 
 def adopt_orphans() -> None:
-    """A daemon leaves the process group, but stays a descendant."""
-    if prctl:
-        prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    """Become the parent of orphaned descendants, so that a daemon which left the process group can still be found."""
+    if _prctl:
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def fork() -> int:
-    """The child dies with this process, or it would keep its GPU memory to the end of the run."""
+    """Fork a child that dies with this process. An orphan would keep its GPU memory to the end of the run."""
     parent, child = os.getpid(), os.fork()
-    if child == 0 and prctl:
-        prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+    if child == 0 and _prctl:
+        _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
         if os.getppid() != parent:
             os._exit(1)
     return child
@@ -43,7 +43,7 @@ def children(pid: int) -> List[int]:
 
 
 def kill_with_descendants(pids: List[int]) -> None:
-    """Waits for none of them: a process stuck in the driver survives SIGKILL."""
+    """Send SIGKILL to these processes and all below them. Do not wait: one that is stuck in the driver survives it."""
     while pids:
         below = [child for pid in pids for child in children(pid)]
         for pid in pids:

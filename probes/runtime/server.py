@@ -16,13 +16,13 @@ from typing import Any, Callable, Dict, List, Optional
 from . import process_tree
 from .steps import Channel, Stopped, send, write
 
-LOG_LINES = 100
-LOG_LINE_BYTES = 500
-LONGEST_RECORD = 4 << 20
+_LOG_LINES = 100
+_LOG_LINE_BYTES = 500
+_LONGEST_RECORD = 4 << 20
 
 
 def exit_status(pid: int) -> Optional[int]:
-    """None while the child lives; a signal is negative."""
+    """Reap the child and return its status, negative for a signal, or None while it runs."""
     try:
         done, status = os.waitpid(pid, os.WNOHANG)
     except ChildProcessError:  # an imported package reaps children, or ignores SIGCHLD
@@ -33,7 +33,7 @@ def exit_status(pid: int) -> Optional[int]:
 
 
 def run_and_exit(work: Callable[[], None]) -> None:
-    """Leaves by os._exit: a framework's teardown is slow, and can hang on a sick GPU."""
+    """Run `work`, then leave by os._exit: a framework's teardown is slow, and can hang on a sick GPU."""
     status = 1
     try:
         work()
@@ -45,40 +45,42 @@ def run_and_exit(work: Callable[[], None]) -> None:
         os._exit(status)
 
 
-def module_of(command: Dict[str, Any]) -> ModuleType:
+def _module_of(command: Dict[str, Any]) -> ModuleType:
     return importlib.import_module(".." + command["function"].partition(":")[0], __package__)
 
 
 def perform(command: Dict[str, Any]) -> None:
     Channel.task = command["task"]
     with contextlib.suppress(Stopped):
-        getattr(module_of(command), command["function"].partition(":")[2])(**command["arguments"])
+        getattr(_module_of(command), command["function"].partition(":")[2])(**command["arguments"])
     send({"done": True})
 
 
-def open_pipes(count: int) -> List[int]:
-    """All of them or none: under a low limit, what one failure leaked would make the next."""
+def _open_pipes(count: int) -> List[int]:
+    """Open all of the pipes or none: under a low limit, descriptors leaked by one failure would cause the next."""
     ends: List[int] = []
     try:
         for _ in range(count):
             ends += os.pipe()
     except OSError:
-        close_all(ends)
+        _close_all(ends)
         raise
     return ends
 
 
-def close_all(descriptors: List[int]) -> None:
+def _close_all(descriptors: List[int]) -> None:
     for descriptor in descriptors:
         os.close(descriptor)
 
 
-class Fork:
+class _Fork:
+    """A child that runs one task, or serves as a branch, with the pipes that carry its records and its log."""
+
     def __init__(self, command: Dict[str, Any], inherited: List[int]) -> None:
         self.task: int = command["task"]
-        ends = open_pipes(3 if command["action"] == "branch" else 2)
-        self.records, records_in, self.stderr, stderr_in, *orders = ends
-        self.commands = orders[1] if orders else None
+        ends = _open_pipes(3 if command["action"] == "branch" else 2)
+        self.records, records_in, self.stderr, stderr_in, *command_pipe = ends
+        self.commands = command_pipe[1] if command_pipe else None
         self.open = {self.records, self.stderr}
         self.unsent = self.unrelayed = b""
         self.log = [b""]
@@ -87,17 +89,17 @@ class Fork:
             os.dup2(records_in, Channel.descriptor)
             os.dup2(stderr_in, 1)
             os.dup2(stderr_in, 2)
-            close_all([*inherited, *self.descriptors(), records_in, stderr_in])
-            return serve(orders[0]) if orders else perform(command)
+            _close_all([*inherited, *self.descriptors(), records_in, stderr_in])
+            return serve(command_pipe[0]) if command_pipe else perform(command)
 
         try:
             self.pid = process_tree.fork()
         except OSError:
-            close_all(ends)
+            _close_all(ends)
             raise
         if self.pid == 0:
             run_and_exit(work)
-        close_all([records_in, stderr_in, *orders[:1]])
+        _close_all([records_in, stderr_in, *command_pipe[:1]])
         if self.commands is not None:
             os.set_blocking(self.commands, False)
 
@@ -105,7 +107,7 @@ class Fork:
         return [*self.open, *([] if self.commands is None else [self.commands])]
 
     def relay(self, more: bytes = b"") -> None:
-        """Never waits: a branch reads nothing while it is in a call, which may hang."""
+        """Pass commands on to a branch, as far as its pipe has room. It reads nothing during a call, which may hang."""
         self.unrelayed += more
         if self.unrelayed and self.commands is not None:
             with contextlib.suppress(OSError):  # the pipe is full; or the branch has died, which is reported apart
@@ -121,27 +123,24 @@ class Fork:
             os.close(descriptor)
         elif descriptor == self.records:
             lines, newline, unsent = (self.unsent + data).rpartition(b"\n")
-            self.unsent = unsent[-LONGEST_RECORD:]
+            self.unsent = unsent[-_LONGEST_RECORD:]
             if b'"called": true' in lines:  # what a branch printed belongs with the answer
-                self.drain([self.stderr])
-                send({"task": self.task, "log": self.last_words()})
+                self.read(self.stderr)
+                send({"task": self.task, "log": self.log_tail()})
             write(lines + newline)
         else:
-            new = (self.log.pop() + data).split(b"\n")[-LOG_LINES:]
-            self.log = (self.log + [line[:LOG_LINE_BYTES] for line in new])[-LOG_LINES:]
+            new = (self.log.pop() + data).split(b"\n")[-_LOG_LINES:]
+            self.log = (self.log + [line[:_LOG_LINE_BYTES] for line in new])[-_LOG_LINES:]
 
-    def drain(self, descriptors: List[int]) -> None:
-        # One read empties a pipe. Waiting for its end would hang on a grandchild that keeps it.
-        for descriptor in descriptors:
-            self.read(descriptor)
-
-    def last_words(self) -> List[str]:
+    def log_tail(self) -> List[str]:
         return [line.decode("utf-8", "replace") for line in self.log if line.strip()]
 
     def finish(self, status: Optional[int]) -> None:
-        self.drain(list(self.open))
-        close_all(self.descriptors())
-        send({"task": self.task, "exit": status, "log": self.last_words()})
+        # One read empties a pipe. Waiting for its end would hang on a grandchild that keeps it.
+        for descriptor in list(self.open):
+            self.read(descriptor)
+        _close_all(self.descriptors())
+        send({"task": self.task, "exit": status, "log": self.log_tail()})
 
 
 def readable(descriptors: List[int], milliseconds: Optional[int]) -> List[int]:
@@ -151,7 +150,7 @@ def readable(descriptors: List[int], milliseconds: Optional[int]) -> List[int]:
     return [descriptor for descriptor, _ in poll.poll(milliseconds)]
 
 
-def obey(command: Dict[str, Any], forks: Dict[int, Fork], abandoned: List[int], commands: int) -> None:
+def _dispatch(command: Dict[str, Any], forks: Dict[int, _Fork], abandoned: List[int], commands: int) -> None:
     task = command["task"]
     if command["action"] == "call":
         perform(command)
@@ -159,9 +158,9 @@ def obey(command: Dict[str, Any], forks: Dict[int, Fork], abandoned: List[int], 
     elif command["action"] in ("fork", "branch"):
         if command["function"]:
             with contextlib.suppress(Exception):  # the fork will meet the same error, and report it
-                module_of(command)  # so that each of several forks need not compile it
+                _module_of(command)  # so that each of several forks need not compile it
         try:
-            forks[task] = Fork(command, [commands] + [one for fork in forks.values() for one in fork.descriptors()])
+            forks[task] = _Fork(command, [commands] + [one for fork in forks.values() for one in fork.descriptors()])
         except OSError as error:
             send({"task": task, "exit": None, "log": [], "refused": error.strerror})
     elif task in forks and command["action"] == "relay":
@@ -174,15 +173,17 @@ def obey(command: Dict[str, Any], forks: Dict[int, Fork], abandoned: List[int], 
 
 
 def serve(commands: int) -> None:
-    forks: Dict[int, Fork] = {}
+    forks: Dict[int, _Fork] = {}
     abandoned: List[int] = []
     unread = b""
     send({"ready": True})
 
     while True:
-        exiting = any(not fork.open for fork in forks.values())
+        milliseconds = 100 if forks else None
+        if any(not fork.open for fork in forks.values()):  # it is about to exit
+            milliseconds = 2
         outputs = [descriptor for fork in forks.values() for descriptor in fork.open]
-        ready = readable([commands, *outputs], 2 if exiting else 100 if forks else None)
+        ready = readable([commands, *outputs], milliseconds)
         abandoned = [pid for pid in abandoned if exit_status(pid) is None]
         for fork in list(forks.values()):
             fork.relay()
@@ -199,4 +200,4 @@ def serve(commands: int) -> None:
             for command in (json.loads(line.decode()) for line in lines):
                 if command["action"] == "exit":
                     return
-                obey(command, forks, abandoned, commands)
+                _dispatch(command, forks, abandoned, commands)

@@ -1,4 +1,4 @@
-"""Runs a probe without gpucheck. A bundle's reproduce.py is made of this and the probe, with this `send`."""
+"""Runs a probe without gpucheck. A bundle's reproduce.py is made of this and the probe, and `send` here prints."""
 
 import faulthandler
 import json
@@ -14,13 +14,13 @@ values: Dict[str, Any] = {}  # what this process's steps returned
 failures: List[str] = []
 
 
-def say(text: str) -> None:
+def _show(text: str) -> None:
     print(text, flush=True)
 
 
 def send(record: Dict[str, Any]) -> None:
     if "begin" in record:
-        say(f"{record['begin']} ...")
+        _show(f"{record['begin']} ...")
         if record["limit"]:  # works even while a C library holds the interpreter
             faulthandler.dump_traceback_later(record["limit"], exit=True)
         return
@@ -28,7 +28,7 @@ def send(record: Dict[str, Any]) -> None:
     name, result = record["step"], record["result"]
     if result["state"] == "ok":
         values[name] = result["value"]
-        say("  ok" if result["value"] is None else f"  ok: {json.dumps(result['value'])}")
+        _show("  ok" if result["value"] is None else f"  ok: {json.dumps(result['value'])}")
     else:
         expect(False, result["message"])
 
@@ -36,11 +36,11 @@ def send(record: Dict[str, Any]) -> None:
 def expect(holds: Any, otherwise: str) -> None:
     if not holds:
         failures.append(otherwise)
-        say(f"  FAILED: {otherwise}")
+        _show(f"  FAILED: {otherwise}")
 
 
-def in_processes(*works: Callable[[], None]) -> None:
-    """Each in a process of its own, so that a crash is reported and ends nothing else."""
+def in_processes(*works: Callable[[], object]) -> None:
+    """Run the functions side by side, each in a child process, so that a crash is reported and ends nothing else."""
     children = []
     for work in works:
         children.append(os.fork())
@@ -57,20 +57,17 @@ def in_processes(*works: Callable[[], None]) -> None:
     for child in children:
         status = os.waitpid(child, 0)[1]
         expect(not os.WIFSIGNALED(status), f"the process was killed by signal {os.WTERMSIG(status)}")
-        failures.extend(["see above"] if status else [])
+        if status:
+            failures.append("see above")
 
 
 def on_each_gpu(count: Callable[[], int], work: Callable[[int], None]) -> None:
-    """CUDA does not survive a fork, so even counting is done in a child."""
+    """Run `work` for one GPU after another. CUDA does not survive a fork, so even counting them is done in a child."""
     reader, writer = os.pipe()
-
-    def tell() -> None:
-        os.write(writer, b"." * count())
-
-    in_processes(tell)
+    in_processes(lambda: os.write(writer, b"." * count()))
     os.close(writer)
     for index in range(len(os.read(reader, 4096))):
-        say(f"--- GPU {index} ---")
+        _show(f"--- GPU {index} ---")
         in_processes(lambda: work(index))  # noqa: B023
 
 
@@ -87,5 +84,5 @@ def conclude(reproduce: Callable[[], None]) -> None:
         os.environ["TMPDIR"] = scratch
         in_processes(reproduce)
     quiet = "No step failed. Compare the values above with the ticket's."
-    say("FAILED: a step above failed, crashed or hung." if failures else quiet)
+    _show("FAILED: a step above failed, crashed or hung." if failures else quiet)
     sys.exit(1 if failures else 0)

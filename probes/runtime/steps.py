@@ -4,12 +4,12 @@ import json
 import os
 from typing import Any, Callable, Dict, Optional, TypeVar
 
-T = TypeVar("T")
+_T = TypeVar("_T")
 
-MARKER = b"@gpucheck "
+_MARKER = b"@gpucheck "
 DRIVER_LIMIT = 60.0  # seconds after which a driver call counts as hung
-LONGEST_MESSAGE = 4000
-TRACEBACK_LINES = 40
+_LONGEST_MESSAGE = 4000
+_TRACEBACK_LINES = 40
 
 
 class Channel:
@@ -35,26 +35,26 @@ class Stopped(Exception):
     """A step failed and has said so; the rest of the task depends on it."""
 
 
-def write(data: bytes, descriptor: Optional[int] = None) -> None:
+def write(data: bytes) -> None:
     while data:
-        data = data[os.write(Channel.descriptor if descriptor is None else descriptor, data) :]
+        data = data[os.write(Channel.descriptor, data) :]
 
 
 def send(record: Dict[str, Any]) -> None:
     record.setdefault("task", Channel.task)
     # The leading newline ends whatever the interpreter printed while it started.
-    write(b"\n" + MARKER + json.dumps(record, ensure_ascii=False).encode("utf-8", "replace") + b"\n")
+    write(b"\n" + _MARKER + json.dumps(record, ensure_ascii=False).encode("utf-8", "replace") + b"\n")
 
 
-def describe(error: BaseException) -> Dict[str, Any]:
+def _describe_error(error: BaseException) -> Dict[str, Any]:
     if isinstance(error, NativeError):
         return {"state": "error", "message": str(error), "code": error.code}
     if isinstance(error, WrongResult):
         return {"state": "wrong", "message": str(error)}
-    return {"state": "error", "message": f"{type(error).__name__}: {error}".strip()[:LONGEST_MESSAGE]}
+    return {"state": "error", "message": f"{type(error).__name__}: {error}".strip()[:_LONGEST_MESSAGE]}
 
 
-def python_exception(error: BaseException) -> Optional[Dict[str, Any]]:
+def _python_exception(error: BaseException) -> Optional[Dict[str, Any]]:
     """Describe an exception that neither a C library nor the system reported, and that may be the probe's own."""
     if isinstance(error, (NativeError, WrongResult, OSError, MemoryError)):
         return None
@@ -63,23 +63,23 @@ def python_exception(error: BaseException) -> Optional[Dict[str, Any]]:
     lines = "".join(traceback.format_exception(type(error), error, error.__traceback__)).splitlines()
     # This is how ctypes says that a library has no such function.
     missing = isinstance(error, AttributeError) and "undefined symbol" in str(error)
-    return {"missing_function": missing, "traceback": [line[:LONGEST_MESSAGE] for line in lines[-TRACEBACK_LINES:]]}
+    return {"missing_function": missing, "traceback": [line[:_LONGEST_MESSAGE] for line in lines[-_TRACEBACK_LINES:]]}
 
 
-def step(name: str, work: Callable[[], T], limit: Optional[float] = None) -> T:
-    """Reports what `work` returns, or ends the task. Without a limit, a slow step is never called hung."""
+def step(name: str, work: Callable[[], _T], limit: Optional[float] = None) -> _T:
+    """Report what `work` returns, or report its error and end the task. After `limit` seconds it counts as hung."""
     send({"begin": name, "limit": limit})
     try:
         value = work()
     except (Exception, SystemExit) as error:
-        send({"step": name, "result": describe(error), "exception": python_exception(error)})
+        send({"step": name, "result": _describe_error(error), "exception": _python_exception(error)})
         raise Stopped from error
     send({"step": name, "result": {"state": "ok", "value": value}})
     return value
 
 
-def attempt(name: str, work: Callable[[], T], limit: Optional[float] = None) -> Optional[T]:
-    """A step that the rest of the task does not depend on."""
+def attempt(name: str, work: Callable[[], _T], limit: Optional[float] = None) -> Optional[_T]:
+    """Take a step that the rest of the task does not depend on. Return None if it fails."""
     try:
         return step(name, work, limit)
     except Stopped:

@@ -15,13 +15,13 @@ from typing import List, Optional
 from . import process_tree, server
 from .steps import Channel, send
 
-REAP_SECONDS = 0.2  # a process stuck in the driver survives SIGKILL
-ANSWER_SECONDS = 2.0
-ENDING_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+_REAP_SECONDS = 0.2  # a process stuck in the driver survives SIGKILL
+_ANSWER_SECONDS = 2.0
+_ENDING_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
 
-def answers(folder: str) -> bool:
-    """Asked in a child, since a hung mount would keep this process, and every probe, from starting."""
+def _is_responsive(folder: str) -> bool:
+    """Whether the folder's file system answers in time. A child asks, since a hung mount would block this process."""
     done, held = os.pipe()
     child = os.fork()
     if child == 0:
@@ -29,7 +29,7 @@ def answers(folder: str) -> bool:
             os.statvfs(folder)
         os._exit(0)
     os.close(held)
-    answered = bool(server.readable([done], int(ANSWER_SECONDS * 1000)))
+    answered = bool(server.readable([done], int(_ANSWER_SECONDS * 1000)))
     os.close(done)
     if answered:
         os.waitpid(child, 0)
@@ -38,10 +38,10 @@ def answers(folder: str) -> bool:
     return answered
 
 
-def make_scratch() -> Optional[str]:
+def _make_scratch() -> Optional[str]:
     for parent in filter(None, (os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm")):
         with contextlib.suppress(OSError):
-            if not answers(parent):
+            if not _is_responsive(parent):
                 continue
             folder = os.path.join(os.path.abspath(parent), "gpucheck-" + os.urandom(6).hex())
             os.mkdir(folder, 0o700)
@@ -49,7 +49,7 @@ def make_scratch() -> Optional[str]:
     return None
 
 
-def remove_scratch(folder: str) -> None:
+def _remove_scratch(folder: str) -> None:
     try:
         os.rmdir(folder)
     except OSError:
@@ -58,33 +58,33 @@ def remove_scratch(folder: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def watch(child: int, commands: int) -> None:
+def _wait_for_end(child: int, commands: int) -> None:
     hangup = select.poll()
     hangup.register(commands, select.POLLHUP)
-    while not hangup.poll(50) and not signal.sigpending() & ENDING_SIGNALS:
+    while not hangup.poll(50) and not signal.sigpending() & _ENDING_SIGNALS:
         status = server.exit_status(child)
         if status is not None:
             send({"server_exit": status})
             return
 
 
-def end_all(child: int, spared: List[int]) -> None:
-    def kill_family() -> None:
+def _kill_server(child: int, spared: List[int]) -> None:
+    def kill_descendants() -> None:
         process_tree.kill_with_descendants([pid for pid in process_tree.children(os.getpid()) if pid not in spared])
 
-    kill_family()
+    kill_descendants()
     with contextlib.suppress(OSError):
         os.killpg(child, signal.SIGKILL)
-    give_up = time.monotonic() + REAP_SECONDS
+    give_up = time.monotonic() + _REAP_SECONDS
     while server.exit_status(child) is None and time.monotonic() < give_up:
         time.sleep(0.002)
-    kill_family()  # those that changed parents meanwhile
+    kill_descendants()  # those that changed parents meanwhile
 
 
-def supervise(commands: int) -> None:
+def _supervise(commands: int) -> None:
     def serve() -> None:
         os.setpgid(0, 0)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _ENDING_SIGNALS)
         server.serve(commands)
 
     spared = process_tree.children(os.getpid())  # a container's own helpers, which may serve our files
@@ -97,9 +97,9 @@ def supervise(commands: int) -> None:
         server.run_and_exit(serve)
     try:
         os.setpgid(child, child)
-        return watch(child, commands)
+        return _wait_for_end(child, commands)
     finally:
-        end_all(child, spared)
+        _kill_server(child, spared)
 
 
 def main() -> None:
@@ -110,14 +110,14 @@ def main() -> None:
         os.dup2(nothing.fileno(), 0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)  # they end the watch, and never the cleaning up
-    scratch = make_scratch()
+    signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)  # they end the watch, and never the cleaning up
+    scratch = _make_scratch()
     os.environ["GPUCHECK_JOB_TMPDIR"] = os.environ.get("TMPDIR", "")
     if scratch:
         os.environ["TMPDIR"] = scratch
     try:
-        supervise(commands)
+        _supervise(commands)
     finally:
         if scratch:
-            remove_scratch(scratch)
+            _remove_scratch(scratch)
         os._exit(0)

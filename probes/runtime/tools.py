@@ -7,14 +7,14 @@ import subprocess
 import time
 from typing import Dict, List, Optional, Tuple
 
-LONGEST_OUTPUT = 256 << 10
+_LONGEST_OUTPUT = 256 << 10
 
 
 def run_program(
     command: List[str], source: str = "", variables: Optional[Dict[str, str]] = None, seconds: float = float("inf")
 ) -> Tuple[int, str]:
-    """Its exit decides, not the end of its output: a daemon that it started, as sccache does, may keep the pipe."""
-    pipe, give_up, said = subprocess.PIPE, time.monotonic() + seconds, b""
+    """Return the exit status and output as soon as it exits: a daemon that it started (sccache) may keep the pipe."""
+    pipe, give_up, printed = subprocess.PIPE, time.monotonic() + seconds, b""
     process = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, env=variables)
     assert process.stdin and process.stdout
     with contextlib.suppress(BrokenPipeError), process.stdin:
@@ -25,10 +25,10 @@ def run_program(
         while time.monotonic() < give_up:
             status = process.poll()
             if waiting.poll(20 if status is None else 0):
-                data = os.read(output.fileno(), LONGEST_OUTPUT)
-                said += data[: LONGEST_OUTPUT - len(said)]
+                data = os.read(output.fileno(), _LONGEST_OUTPUT)
+                printed += data[: _LONGEST_OUTPUT - len(printed)]
                 time.sleep(0 if data else 0.001)
             if status is not None:
-                return status, said.decode("utf-8", "replace")
+                return status, printed.decode("utf-8", "replace")
     process.kill()
     raise TimeoutError(f"no answer after {seconds:g} s")

@@ -49,7 +49,7 @@ def test_a_misspelt_step_is_refused(node):
     "change",
     [
         """edit("nvidia.cuda", "len(sent))\\n    if received", "len(None))\\n    if received")""",
-        """edit("nvidia.nvml", '"nvmlDeviceGetName", handles[0]', '"nvmlDeviceGetName", handles[1]')""",
+        """edit("nvidia.telemetry", '"nvmlDeviceGetName", handles[0]', '"nvmlDeviceGetName", handles[1]')""",
     ],
 )
 def test_an_exception_in_a_probe_is_not_the_gpus_fault(node, change):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from probes.host import cgroups
+from probes.host import limits
 from tests import parts
 from tests.standin.node import GPUCHECK, Run
 
@@ -83,7 +83,7 @@ def test_real_quota():
 
 
 @pytest.mark.parametrize(
-    ("group", "root", "limits", "expected"),
+    ("group", "root", "quotas", "expected"),
     [
         ("/job/step", "/", {"job": "200000 100000", "job/step": "max 100000"}, 2),
         ("/job/step", "/", {"job": "400000 100000", "job/step": "150000 100000"}, 1.5),
@@ -91,14 +91,14 @@ def test_real_quota():
         ("/job", "/", {"job": "max 100000"}, None),
     ],
 )
-def test_cgroup_v2_quota(monkeypatch, tmp_path, group, root, limits, expected):
-    for folder, limit in limits.items():
+def test_cgroup_v2_quota(monkeypatch, tmp_path, group, root, quotas, expected):
+    for folder, limit in quotas.items():
         (tmp_path / folder).mkdir(exist_ok=True)
         (tmp_path / folder / "cpu.max").write_text(limit + "\n")
     proc = {
         "/proc/self/cgroup": f"0::{group}\n",
         "/proc/self/mountinfo": f"35 24 0:30 {root} {tmp_path} rw shared:9 - cgroup2 cgroup2 rw\n",
     }
-    read = cgroups.read
-    monkeypatch.setattr(cgroups, "read", lambda path: proc.get(path) or read(path))
-    assert cgroups.cpu_quota() == expected
+    read = limits.read
+    monkeypatch.setattr(limits, "read", lambda path: proc.get(path) or read(path))
+    assert limits.cpu_quota() == expected

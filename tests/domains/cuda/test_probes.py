@@ -132,7 +132,7 @@ def test_exclusive_gpu_that_is_in_use(node, holder, owner):
 
 @pytest.mark.parametrize("architecture", ["sm_50", "sm_75", "sm_90", "sm_121"])
 def test_real_ptxas_assembles_the_kernel(tmp_path, architecture):
-    (tmp_path / "kernel.ptx").write_bytes(cuda.KERNEL)
+    (tmp_path / "kernel.ptx").write_bytes(cuda._KERNEL)
     ptxas = parts.nvidia_wheels() / "cuda_nvcc/bin/ptxas"
     subprocess.run([ptxas, f"-arch={architecture}", "kernel.ptx", "-o", "kernel.cubin"], cwd=tmp_path, check=True)
     assert b"scramble" in (tmp_path / "kernel.cubin").read_bytes()
@@ -141,9 +141,9 @@ def test_real_ptxas_assembles_the_kernel(tmp_path, architecture):
 def test_the_ptx_computes_what_the_probe_expects():
     """The stand-in does not run PTX, so the instructions are followed here, for one thread."""
     block, thread_in_block, base, word = 5, 77, 1 << 40, 0xDEADBEEF
-    thread = block * cuda.THREADS + thread_in_block
-    values = {"%ctaid.x": block, "%ntid.x": cuda.THREADS, "%tid.x": thread_in_block, "4": 4}
-    memory = {"words": base, "factor": cuda.FACTOR, base + 4 * thread: word}
+    thread = block * cuda._THREADS + thread_in_block
+    values = {"%ctaid.x": block, "%ntid.x": cuda._THREADS, "%tid.x": thread_in_block, "4": 4}
+    memory = {"words": base, "factor": cuda._FACTOR, base + 4 * thread: word}
     arithmetic = {
         "mov": lambda a: a,
         "cvta": lambda a: a,
@@ -151,7 +151,7 @@ def test_the_ptx_computes_what_the_probe_expects():
         "mul": lambda a, b: a * b,
         "mad": lambda a, b, c: (a * b + c) & 0xFFFFFFFF,
     }
-    for operation, operands in re.findall(r"^ +([a-z]+)\.\S+ (.*);", cuda.KERNEL.decode(), re.MULTILINE):
+    for operation, operands in re.findall(r"^ +([a-z]+)\.\S+ (.*);", cuda._KERNEL.decode(), re.MULTILINE):
         first, *rest = [operand.strip("[]") for operand in operands.split(", ")]
         if operation == "ld":
             values[first] = memory[values.get(rest[0], rest[0])]
@@ -159,7 +159,7 @@ def test_the_ptx_computes_what_the_probe_expects():
             memory[values[first]] = values[rest[0]]
         else:
             values[first] = arithmetic[operation](*(values[name] for name in rest))
-    assert memory[base + 4 * thread] == cuda.expected_words([word] * (thread + 1))[thread] != word
+    assert memory[base + 4 * thread] == cuda._expected_words([word] * (thread + 1))[thread] != word
 
 
 def test_start_up_hook_that_starts_cuda_is_not_blamed_on_the_node(node):

@@ -1,6 +1,6 @@
 import pytest
 
-from probes.frameworks.extensions import built_for
+from probes.frameworks.extensions import _built_for
 from tests.domains.steps import WRONG, error, ok
 from tests.domains.synthetic import finding_of, findings_of, problems_of
 
@@ -125,4 +125,4 @@ def test_a_failed_search_is_undecided_once():
     ],
 )
 def test_build_labels(tmp_path, version, expected):
-    assert tuple(built_for(str(tmp_path), version).values()) == expected
+    assert tuple(_built_for(str(tmp_path), version).values()) == expected

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from gpucheck.domains.gpu.facts import KernelLog, Xid
-from probes.nvidia.kernel_log import parse_log
+from probes.nvidia.kernel_log import _parse_log
 
 AT = "0000:3b:00"
 MESSAGES = {
@@ -25,7 +25,7 @@ MESSAGES = {
 
 
 def parsed(text, uptime=100.0):
-    return msgspec.convert(parse_log(text, uptime), KernelLog | None)
+    return msgspec.convert(_parse_log(text, uptime), KernelLog | None)
 
 
 @pytest.mark.parametrize("message", MESSAGES)
@@ -88,4 +88,4 @@ UNSUPPORTED = [
 )
 def test_fallen_off_the_bus_in_three_lines(messages, codes):
     log = "".join(f"4,{number},1000000,-;{text}\n" for number, text in enumerate(messages))
-    assert [(xid["address"], xid["code"]) for xid in parse_log(log, 2)["xids"]] == [(AT, code) for code in codes]
+    assert [(xid["address"], xid["code"]) for xid in _parse_log(log, 2)["xids"]] == [(AT, code) for code in codes]

@@ -232,13 +232,13 @@ def test_wsl_driver_whose_nvml_gives_unreadable_names(node):
 def test_the_fabric_is_read_rightly_with_the_struct_of_an_old_pynvml(node):
     script = """
 import ctypes, pynvml
-from probes import telemetry
+from probes.nvidia import telemetry
 class Old(ctypes.Structure):
     _fields_ = [("uuid", ctypes.c_char * 80), *((name, ctypes.c_uint) for name in ("status", "clique", "state"))]
 pynvml.c_nvmlGpuFabricInfo_t = Old
 del pynvml.c_nvmlGpuFabricInfoV_t, pynvml.nvmlDeviceGetGpuFabricInfoV
 pynvml.nvmlInit()
-found = telemetry.fabric_state(pynvml.nvmlDeviceGetHandleByIndex(0))
+found = telemetry._fabric_state(pynvml.nvmlDeviceGetHandleByIndex(0))
 print(found["state"], found["status"])
 """
     node.equip(1, "fabric=3 fabric_status=999")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from probes.host import cgroups
+from probes.host import limits
 from tests import parts
 from tests.domains.network.test_probes import SETTINGS, TWO_NODES
 from tests.standin.node import GPUCHECK, Run
@@ -93,7 +93,7 @@ def test_dev_shm_that_is_nearly_full_or_read_only(node):
 )
 def test_real_cgroup(node, controller, files, value, check_id, says):
     version_1 = Path("/sys/fs/cgroup", controller)
-    parent = [f for f in cgroups.folders_of(controller) if f.startswith(str(version_1))] or ["/sys/fs/cgroup"]
+    parent = [f for f in limits._folders_of(controller) if f.startswith(str(version_1))] or ["/sys/fs/cgroup"]
     group = Path(parent[-1], f"gpucheck-test-{os.getpid()}")
     try:
         group.mkdir()
@@ -119,5 +119,5 @@ def test_cgroup_v2_limits_may_sit_on_an_ancestor(monkeypatch):
         "/cg/job/pids.current": "500\n",
         "/cg/job/step/pids.max": "max\n",
     }
-    monkeypatch.setattr(cgroups, "read", lambda path: files.get(path, ""))
-    assert (cgroups.memory_limit(), cgroups.processes_left()) == (8 << 30, 12)
+    monkeypatch.setattr(limits, "read", lambda path: files.get(path, ""))
+    assert (limits.memory_limit(), limits._processes_left()) == (8 << 30, 12)

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from probes.frameworks import libdevice, xla_order
+from probes.frameworks import libdevice
 from tests import parts
 
 FILE = "nvvm/libdevice/libdevice.10.bc"
@@ -139,7 +139,7 @@ def test_jax_obeys_cuda_root_over_the_flag(node, xla, real):
     ("size", "state"), [(None, "ok"), (0, "empty"), (4, "truncated"), (200_000, "truncated"), (-8, "truncated")]
 )
 def test_file_states(tmp_path, real, size, state):
-    assert libdevice.root_state(str(toolkit(real, tmp_path, size=size))) == state
+    assert libdevice._root_state(str(toolkit(real, tmp_path, size=size))) == state
 
 
 @pytest.mark.parametrize(
@@ -158,5 +158,5 @@ def test_file_states(tmp_path, real, size, state):
 )
 def test_order_of_other_releases(monkeypatch, version, cuda, roots, ptxas_path):
     monkeypatch.setenv("CUDA_HOME", "/ignored")
-    order = xla_order.tensorflow_order({"version": version, "cuda": cuda, "folder": "/e/s/tensorflow"})
+    order = libdevice._tensorflow_order({"version": version, "cuda": cuda, "folder": "/e/s/tensorflow"})
     assert ([path for path, _ in order.built_in], order.ptxas_path, order.obeys) == (roots, ptxas_path, ["XLA_FLAGS"])

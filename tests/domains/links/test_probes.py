@@ -140,7 +140,7 @@ n:1:1 [0] NCCL INFO Channel 01/0 : 3[3] -> 4[0] [send] via NET/IB/0/GDRDMA
 n:1:1 [0] NCCL INFO RAS connected with n via a socket
 n:1:1 [0] misc/shmutils.cc:72 NCCL WARN Error: failed to extend /dev/shm/nccl-AbC123 to 9637892 bytes
 """
-    assert allreduce.digest(log) == {
+    assert allreduce._summarise_log(log) == {
         "version": "2.30.7+cuda13.3",
         "transports": ["NET/IB", "P2P/IPC"],
         "nvls_failed": False,

@@ -80,7 +80,7 @@ def test_a_narrow_link_is_a_fault_only_in_a_wider_slot(no_cublas):
 
 @pytest.mark.parametrize("architecture", ["sm_50", "sm_90", "sm_121"])
 def test_real_ptxas_assembles_the_kernels(tmp_path, architecture):
-    (tmp_path / "kernel.ptx").write_bytes(memtest.PATTERN_KERNELS)
+    (tmp_path / "kernel.ptx").write_bytes(memtest._PATTERN_KERNELS)
     ptxas = parts.nvidia_wheels() / "cuda_nvcc/bin/ptxas"
     subprocess.run([ptxas, f"-arch={architecture}", "kernel.ptx", "-o", "kernel.cubin"], cwd=tmp_path, check=True)
     assert b"verify" in (tmp_path / "kernel.cubin").read_bytes()
@@ -97,7 +97,7 @@ def follow(entry, memory):
         "mad": lambda a, b, c: (a * b + c) & 0xFFFFFFFF,
         "setp.ne": lambda a, b: a != b,
     }
-    body = memtest.PATTERN_KERNELS.decode().partition(f".entry {entry}")[2].partition("}")[0]
+    body = memtest._PATTERN_KERNELS.decode().partition(f".entry {entry}")[2].partition("}")[0]
     for guard, operation, operands in re.findall(r"^ +(?:@(\S+) )?(setp\.\w+|[a-z]+)\.\S+ (.*);", body, re.MULTILINE):
         first, *rest = [operand.strip("[]") for operand in operands.split(", ")]
         if guard and not values[guard]:
@@ -112,10 +112,10 @@ def follow(entry, memory):
 
 def test_the_ptx_writes_the_pattern_and_counts_only_changed_words():
     thread, base, counter = 5 * 256 + 77, 1 << 40, 64
-    memory = {"words": base, "factor": memtest.SPREAD, "seed": 9, "errors": counter, counter: 0}
+    memory = {"words": base, "factor": memtest._SPREAD, "seed": 9, "errors": counter, counter: 0}
     follow("fill", memory)
     follow("verify", memory)
-    assert (memory[base + 4 * thread], memory[counter]) == ((thread * memtest.SPREAD + 9) % 2**32, 0)
+    assert (memory[base + 4 * thread], memory[counter]) == ((thread * memtest._SPREAD + 9) % 2**32, 0)
     memory[base + 4 * thread] ^= 1 << 20
     follow("verify", memory)
     assert memory[counter] == 1

@@ -26,8 +26,9 @@ def test_every_probe_loads_on_python_36(tmp_path):
         "runtime.bootstrap",
         *(name for name, code in probe_sources().items() if own_packages.search(code)),
     }
-    code = f"sources = {probe_sources()!a}; exec(sources['runtime.importer']); sys.meta_path.insert(0, MemoryImporter(sources))\n"
-    code += f"print(sum(bool(importlib.import_module(PACKAGE + '.' + n)) for n in sources if n not in {host_only}))"
+    code = f"sources = {probe_sources()!a}; exec(sources['runtime.importer'])\n"
+    code += "sys.meta_path.insert(0, _MemoryImporter(sources))\n"
+    code += f"print(sum(bool(importlib.import_module(_PACKAGE + '.' + n)) for n in sources if n not in {host_only}))"
     output = subprocess.check_output([parts.part("python36") / "bin/python", "-"], input=code, text=True, cwd=tmp_path)
     assert int(output) == len(probe_sources()) - len(host_only)
 
