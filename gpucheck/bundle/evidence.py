@@ -46,7 +46,7 @@ class Inventory(Task):
     packages: Step[dict[str, str]] = NOT_RUN
 
 
-_LIST_PACKAGES = ProbeSpec("environment.inventory:packages", Inventory)
+_LIST_PACKAGES = ProbeSpec("environment.distributions:packages", Inventory)
 
 
 def without_process_names(text: str) -> str:

@@ -27,7 +27,7 @@ CACHES = ProbeSpec(
 )
 TORCH_COMPILE = ProbeSpec("frameworks.jit:try_torch_compile", Trial, per_gpu="index", forked_from=TORCH_IMPORT)
 JIT_TOOLS = (TOOLCHAIN, NVCC, TRITON, CACHES)  # one check's fix may rest on what another's probe found
-_FIND_TRITON = ProbeSpec("frameworks.triton_package:find_triton", Folder)
+_FIND_TRITON = ProbeSpec("environment.survey:find_triton", Folder)
 _FIND_LOCAL_FOLDER = ProbeSpec("frameworks.compile_caches:find_local_folder", Folder)
 
 

@@ -14,7 +14,7 @@ from gpucheck.process.python import PythonProcess
 from gpucheck.schedulers.current import RECORDED
 
 SURVEY = ProbeSpec("environment.survey:survey", Survey, passive=True)
-_LOOK_INSIDE = ProbeSpec("environment.inside:describe", Inside)
+_LOOK_INSIDE = ProbeSpec("environment.survey:describe", Inside)
 
 STDIN_HINT = "It must pass standard input on: docker and podman need -i, and conda run needs --no-capture-output"
 MISSING_LIBRARY = re.compile(r"error while loading shared libraries: ([^:/\s]+): cannot open")
