@@ -44,9 +44,11 @@ def children(pid: int) -> List[int]:
 
 def kill_with_descendants(pids: List[int]) -> None:
     """Send SIGKILL to these processes and all below them. Do not wait: one that is stuck in the driver survives it."""
+    tree: List[int] = []
+    # List them all first: a fork dies with its parent, and its own children then move out of sight.
     while pids:
-        below = [child for pid in pids for child in children(pid)]
-        for pid in pids:
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
-        pids = below
+        tree += pids
+        pids = [child for pid in pids for child in children(pid)]
+    for pid in tree:
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
