@@ -238,7 +238,7 @@ class Old(ctypes.Structure):
 pynvml.c_nvmlGpuFabricInfo_t = Old
 del pynvml.c_nvmlGpuFabricInfoV_t, pynvml.nvmlDeviceGetGpuFabricInfoV
 pynvml.nvmlInit()
-found = telemetry.fabric_state(pynvml.nvmlDeviceGetHandleByIndex(0))
+found = telemetry._fabric_state(pynvml.nvmlDeviceGetHandleByIndex(0))
 print(found["state"], found["status"])
 """
     node.equip(1, "fabric=3 fabric_status=999")
