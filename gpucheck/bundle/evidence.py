@@ -11,7 +11,7 @@ from gpucheck.bundle import archive
 from gpucheck.bundle.case import PROBLEMS, Board, Case, recorded_boards
 from gpucheck.bundle.sources import is_here
 from gpucheck.domains.facts import Facts
-from gpucheck.domains.python.choose import choose_target, command_for
+from gpucheck.domains.python.target import choose_target, command_for
 from gpucheck.domains.saved_facts import facts_of
 from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.engine.steps import NOT_RUN, Step, Task

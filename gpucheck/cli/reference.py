@@ -69,5 +69,6 @@ def as_text(checks: list[Entry], style: Style, describe: bool) -> str:
             page.add(f"{check.id}: {check.title}", colour=BOLD)
             page.add(check.description, 2)
         else:
-            page.add(check.title + " (--deep)" * check.deep, width, page.paint(check.id.ljust(width), BOLD))
+            title = f"{check.title} (--deep)" if check.deep else check.title
+            page.add(title, width, page.paint(check.id.ljust(width), BOLD))
     return "\n".join(page.lines) + "\n"

@@ -21,7 +21,7 @@ _SEARCH_PATH = re.compile(r"\w*PATH|LD_PRELOAD|LOADEDMODULES")
 _SAME_BANDWIDTH = 0.75  # of the faster; runs differ by less
 
 
-class Change(Struct):
+class Row(Struct):
     section: str
     name: str
     a: str | None  # None where it is absent
@@ -34,18 +34,18 @@ class Difference(Struct, kw_only=True):
     kind: Literal["diff"]
     a: str
     b: str
-    changes: list[Change] = []
+    changes: list[Row] = []
     notes: list[str] = []
 
 
-def _changed_values(section: str, a: describe.Values, b: describe.Values) -> list[Change]:
+def _changed_values(section: str, a: describe.Values, b: describe.Values) -> list[Row]:
     """Compare the values that both sides have."""
-    return [Change(section, name, a[name], b[name]) for name in a if a[name] and b.get(name) and a[name] != b[name]]
+    return [Row(section, name, a[name], b[name]) for name in a if a[name] and b.get(name) and a[name] != b[name]]
 
 
-def _changed_entries(section: str, a: dict[str, str], b: dict[str, str]) -> list[Change]:
+def _changed_entries(section: str, a: dict[str, str], b: dict[str, str]) -> list[Row]:
     """Compare two complete lists, where an entry that one side lacks is a change too."""
-    return [Change(section, name, a.get(name), b.get(name)) for name in sorted(a | b) if a.get(name) != b.get(name)]
+    return [Row(section, name, a.get(name), b.get(name)) for name in sorted(a | b) if a.get(name) != b.get(name)]
 
 
 def _compare_findings(result: Difference, section: str, a: files.AnyReport, b: files.AnyReport) -> None:
@@ -61,7 +61,7 @@ def _compare_findings(result: Difference, section: str, a: files.AnyReport, b: f
         if causes and not problems:
             blocked.update(causes)
         else:
-            result.changes.append(Change(section, check_id, text_a, text_b, " ".join(problems) or None))
+            result.changes.append(Row(section, check_id, text_a, text_b, " ".join(problems) or None))
     if section == "findings":
         result.notes += [f"{count(n, 'more check')} could not be tried in {why}." for why, n in blocked.items()]
         groups_a, groups_b = ({one.worst.group for one in outcomes.values()} for outcomes in sides.values())
@@ -76,10 +76,10 @@ def _compare_clusters(result: Difference, a: ClusterReport, b: ClusterReport) ->
     if a.allreduce and b.allreduce:
         routes = [f"{one.backend} over {', '.join(one.transports)}" for one in (a.allreduce, b.allreduce)]
         if routes[0] != routes[1]:
-            result.changes.append(Change("all-reduce", "transport", *routes))
+            result.changes.append(Row("all-reduce", "transport", *routes))
         speeds = a.allreduce.bandwidth, b.allreduce.bandwidth
         if min(speeds) < _SAME_BANDWIDTH * max(speeds):
-            result.changes.append(Change("all-reduce", "bandwidth", *map(format_rate, speeds)))
+            result.changes.append(Row("all-reduce", "bandwidth", *map(format_rate, speeds)))
 
 
 def _typical_node(report: ClusterReport, preferred: str | None) -> str | None:
@@ -110,7 +110,7 @@ def _listings(bundles: list[Saved], member: str, separator: str) -> list[dict[st
     return [dict(line.split(separator, 1) for line in text.splitlines() if separator in line) for text in texts]
 
 
-def _search_path_detail(change: Change) -> str | None:
+def _search_path_detail(change: Row) -> str | None:
     """Name the entries by which two search paths differ, since long ones are hard to compare by eye."""
     if not (change.a and change.b and _SEARCH_PATH.fullmatch(change.name) and ":" in change.a + change.b):
         return None

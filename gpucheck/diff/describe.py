@@ -22,12 +22,12 @@ Values = dict[str, str | None]  # None: not looked at, and so not compared
 
 
 @dataclass
-class Outcome:
+class CheckOutcome:
     text: str  # as in "fail on 1 of 8 GPUs (site)"
     worst: Finding
 
 
-def outcomes(report: Report | ClusterReport | LogReport) -> dict[str, Outcome]:
+def outcomes(report: Report | ClusterReport | LogReport) -> dict[str, CheckOutcome]:
     """How each check went, by its id. Not by GPU, since no two nodes share a UUID."""
     everything: list[Finding] = list(report.findings)
     if isinstance(report, ClusterReport):
@@ -37,7 +37,7 @@ def outcomes(report: Report | ClusterReport | LogReport) -> dict[str, Outcome]:
         worst = digest.worst_of(findings)
         share = sum(finding.status == worst.status for finding in findings)
         partly = f" on {share} of {len(findings)} GPUs" if share < len(findings) and worst.status != "pass" else ""
-        result[check_id] = Outcome(worst.status + partly + _owner_suffix(worst), worst)
+        result[check_id] = CheckOutcome(worst.status + partly + _owner_suffix(worst), worst)
     if isinstance(report, ClusterReport):
         worst_first = reversed(cluster_digest.fold(report))
         for check_id, problems in digest.group_by(worst_first, lambda problem: problem.finding.id).items():

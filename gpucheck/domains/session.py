@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from gpucheck import clock
 from gpucheck.domains.facts import Facts, Gpu
 from gpucheck.domains.gpu_access import GpuAccess, Worker
-from gpucheck.domains.python.choose import command_for
+from gpucheck.domains.python.target import command_for
 from gpucheck.engine.probe_spec import AnyProbe, Arguments, ProbeSpec
 from gpucheck.engine.steps import Task
 from gpucheck.process.probe_process import Branch, ProbeProcess
@@ -16,7 +16,7 @@ from gpucheck.process.python import PythonProcess
 
 T = TypeVar("T", bound=Task)
 R = TypeVar("R")
-Changes = Mapping[str, str | None]  # to the environment; None unsets a variable
+VariableChanges = Mapping[str, str | None]  # to the environment; None unsets a variable
 
 _OWN_IMPORTS = ProbeSpec("nvidia.nvml:prepare", Task, python="own")
 
@@ -114,7 +114,7 @@ class Session:
 
         return await self.once(spec, work)
 
-    async def run_with_changes(self, spec: ProbeSpec[T], changes: Changes, gpu: Gpu | None = None) -> T:
+    async def run_with_changes(self, spec: ProbeSpec[T], changes: VariableChanges, gpu: Gpu | None = None) -> T:
         """Run a probe again in a new Python whose variables are changed, to see whether that cures a failure."""
         python = self.start_python(command_for(self.facts.target, changes))
         naming = self._naming(gpu, spec) if gpu else {}

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from gpucheck.domains.python.choose import choose_target
+from gpucheck.domains.python.target import choose_target
 from gpucheck.engine.selection import Selection
 from gpucheck.errors import CannotStart, UsageError
 from gpucheck.node.request import Request

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from gpucheck import __version__, clock
 from gpucheck.domains.facts import VERSION, Facts
-from gpucheck.domains.python.choose import choose_target
 from gpucheck.domains.python.facts import Target
+from gpucheck.domains.python.target import choose_target
 from gpucheck.engine.selection import Selection
 from gpucheck.node.collect import Progress, collect
 from gpucheck.node.judge import judge_node

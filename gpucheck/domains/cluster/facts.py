@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from gpucheck.domains.cluster.traits import Traits
-from gpucheck.domains.links.facts import TELLING_FIRST, NcclLog, Rank
+from gpucheck.domains.links.facts import STATES_BY_RELEVANCE, NcclLog, Rank
 from gpucheck.engine.steps import Step
 from gpucheck.errors import UsageError
 from gpucheck.report.model import Finding
@@ -88,7 +88,7 @@ class Attempt:
             for rank in reply.ranks if reply else []:
                 steps = ((name, getattr(rank, name)) for name in ("device", "join", "reduce", "speed"))
                 found += [(node, name, step) for name, step in steps if not step.ok][:1]
-        return sorted(found, key=lambda trouble: TELLING_FIRST.index(trouble[2].state))
+        return sorted(found, key=lambda trouble: STATES_BY_RELEVANCE.index(trouble[2].state))
 
     @property
     def dropouts(self) -> list[str]:

@@ -10,7 +10,7 @@ from gpucheck.domains.driver import remedies
 from gpucheck.domains.driver.remedies import BARE_WORK, each_gpu_check, framework_works_on, nvidia_check
 from gpucheck.domains.facts import FrameworkFacts, Gpu
 from gpucheck.domains.gpu.inventory import HARDWARE
-from gpucheck.domains.libs.shadowing import SHADOWING, removes
+from gpucheck.domains.libs.shadowing import SHADOWING, cure_removes
 from gpucheck.domains.occupancy.occupants import memory_is_short, occupied
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, evidence_from, fail, no_answer, passed, skip
 from gpucheck.engine.steps import Step
@@ -62,7 +62,7 @@ def _shadowing_cause(facts: FrameworkFacts) -> list[str]:
     """The shadowing check's id, if what was proved to break a framework holds this cuBLAS or is loaded into it."""
     library = facts.cublas.library.value
     cures = [retry.cure for retry in facts.libs.retries.values() if retry.cure]
-    holds_it = library and any(removes(cure, library.path) for cure in cures)
+    holds_it = library and any(cure_removes(cure, library.path) for cure in cures)
     suspects = [one for cure in cures for one in cure.suspects]
     preloaded = any(one.source == "LD_PRELOAD" for one in suspects)
     holds_a_part = any(name.startswith("libcublas") for one in suspects for name in one.holds)

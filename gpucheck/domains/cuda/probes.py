@@ -39,7 +39,7 @@ async def listed_gpus(session: Session) -> list[Gpu]:
     return session.facts.gpus
 
 
-async def sound_gpus(session: Session) -> AsyncIterator[Gpu]:
+async def working_gpus(session: Session) -> AsyncIterator[Gpu]:
     """The GPUs on which a context and a copy have worked, each as soon as that is known."""
     for gpu in await listed_gpus(session):
         if await session.gpus.usable(gpu) and (gpu.cuda.memory.ok or session.facts.amd_node):

@@ -260,7 +260,7 @@ def _unresponsive_gpus(facts: DriverFacts) -> Result | None:
     return result.following("gpu.present", "cuda.init", "cuda.visible", "cuda.context")
 
 
-def mend_nvml(facts: DriverFacts) -> Remedy:
+def nvml_remedy(facts: DriverFacts) -> Remedy:
     found = facts.nvml.library.value
     if found and "stubs" in found.real_path.split("/"):
         return stop_shadowing(facts, found)
@@ -285,5 +285,5 @@ def nvml(facts: DriverFacts) -> Result:
     result = no_answer("NVML", step, task)
     if step.broke or step.stuck:
         summary = "NVML does not work, which can break NCCL and monitoring."
-        result = warn(summary, mend_nvml(facts), *evidence_from(step, task), brief="NVML does not work")
+        result = warn(summary, nvml_remedy(facts), *evidence_from(step, task), brief="NVML does not work")
     return result.following("driver.access", "driver.uvm", "driver.fabric", "cuda.init")

@@ -10,7 +10,7 @@ from gpucheck.domains.frameworks.lookup import torch_build
 from gpucheck.domains.packages.changes import TORCH_INDEX, Change, conda_name, is_from_conda, uses_wheelhouse
 from gpucheck.domains.packages.install import change_packages
 from gpucheck.domains.torch.facts import TorchBuild
-from gpucheck.domains.torch.wheels import COMPANIONS, companion_for, pair
+from gpucheck.domains.torch.wheels import COMPANIONS, companion_for, major_minor
 from gpucheck.engine.results import ENVIRONMENT, Remedy
 
 _Explanation = tuple[str | None, Remedy]  # the cause, if it can be told, and the remedy
@@ -35,12 +35,12 @@ _NEW_PTX = re.compile(r"PTX was compiled with an unsupported toolchain")
 
 def _wheel_label(build: TorchBuild) -> str:
     if build.cuda:
-        return "cu{}{}".format(*pair(build.cuda))
-    return "rocm{}.{}".format(*pair(build.rocm)) if build.rocm else "cpu"
+        return "cu{}{}".format(*major_minor(build.cuda))
+    return "rocm{}.{}".format(*major_minor(build.rocm)) if build.rocm else "cpu"
 
 
 def _wheel_for(facts: FrameworkFacts, name: str, build: TorchBuild) -> Change:
-    (major, minor), project = pair(build.version), name.replace("_", "-")
+    (major, minor), project = major_minor(build.version), name.replace("_", "-")
     requirement = project
     if name in COMPANIONS and (1, 4) <= (major, minor) < (3, 0):
         requirement = companion_for(name, (major, minor))
@@ -106,13 +106,13 @@ def _build_mismatch(facts: FrameworkFacts, found: Extension, message: str) -> st
     cuda = (refusal and refusal.group(1)) or (library and library.group(2)) or found.cuda
     if not build.cuda and (library or found.cuda):
         return f"it is a CUDA build, and torch {build.version} is not"
-    if cuda and build.cuda and (refusal or pair(cuda)[0] != pair(build.cuda)[0]):
+    if cuda and build.cuda and (refusal or major_minor(cuda)[0] != major_minor(build.cuda)[0]):
         return f"it was built for CUDA {cuda}, and torch for CUDA {build.cuda}"
-    if found.torch and pair(found.torch) != pair(build.version):
+    if found.torch and major_minor(found.torch) != major_minor(build.version):
         return f"it was built for torch {found.torch}, and this is {build.release}"
     needs = found.requires_torch or ""
-    differs = needs.startswith("==") and pair(needs) != pair(build.version)
-    if differs or (needs.startswith(">=") and pair(needs) > pair(build.version)):
+    differs = needs.startswith("==") and major_minor(needs) != major_minor(build.version)
+    if differs or (needs.startswith(">=") and major_minor(needs) > major_minor(build.version)):
         return f"it needs torch{needs}, and this is {build.release}"
     if library:
         return f"it needs {library.group(1)}, which this torch does not load"

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any, TypeVar
 
-from gpucheck.domains.cuda.probes import listed_gpus, sound_gpus
+from gpucheck.domains.cuda.probes import listed_gpus, working_gpus
 from gpucheck.domains.extensions.facts import Bf16Trial, ExtensionSurvey, ExtensionTrial, Trial
 from gpucheck.domains.facts import Gpu
 from gpucheck.domains.frameworks.probes import gpu_probe
@@ -31,7 +31,7 @@ async def one_gpu_of_each_model(session: Session) -> list[Gpu]:
     if facts.amd_node:  # only torch can count and name these
         await session.after(TORCH_WORK)
     chosen: dict[str, Gpu] = {}
-    async for gpu in sound_gpus(session):
+    async for gpu in working_gpus(session):
         chosen.setdefault(gpu.name, gpu)
     return list(chosen.values())
 

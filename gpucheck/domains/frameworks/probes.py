@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
-from gpucheck.domains.cuda.probes import listed_gpus, sound_gpus
+from gpucheck.domains.cuda.probes import listed_gpus, working_gpus
 from gpucheck.domains.facts import Facts, Gpu
 from gpucheck.domains.frameworks.lookup import import_of, package_of, work_on, xla_framework
 from gpucheck.domains.frameworks.retry import gpu_to_retry, seek_cure, step_to_retry
@@ -15,7 +15,7 @@ from gpucheck.domains.jax.facts import JaxBuild
 from gpucheck.domains.libdevice.facts import XlaCompile
 from gpucheck.domains.libdevice.probes import xla_users
 from gpucheck.domains.libs.facts import FrameworkTask, Inspection
-from gpucheck.domains.session import Changes, Session
+from gpucheck.domains.session import Session, VariableChanges
 from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.engine.steps import NOT_RUN, Task
 
@@ -54,7 +54,7 @@ async def follow_up(session: Session, framework: Framework, inspection: Inspecti
     facts, name = session.facts, framework.name
     imported = import_of(facts, name)
 
-    async def work_again(gpu: Gpu, changes: Changes) -> Task:
+    async def work_again(gpu: Gpu, changes: VariableChanges) -> Task:
         work = partial(session.run_with_changes, framework.work, changes, gpu)
         task: Task = await session.gpus.in_turn(gpu, work, framework.work) or framework.work.result()
         return task
@@ -93,7 +93,7 @@ async def try_xla_framework(session: Session, framework: Framework, compile_prob
 
     async def compile_kernel() -> None:
         # The other frameworks' checks also take JAX's compile as the sign that the job has a use for the GPU.
-        if (compiles or (works and name == "jax")) and (gpu := await anext(sound_gpus(session), None)):
+        if (compiles or (works and name == "jax")) and (gpu := await anext(working_gpus(session), None)):
             found.xla = await session.run_on(gpu, compile_probe)
 
     if not (facts.package(name) and (session.wants(framework.load) or compiles)):

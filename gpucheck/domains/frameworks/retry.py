@@ -11,11 +11,11 @@ from gpucheck.domains.facts import Facts, Gpu
 from gpucheck.domains.frameworks.lookup import package_of, work_on
 from gpucheck.domains.libs.facts import Cure, Retry, Suspect, Suspects
 from gpucheck.domains.packages.probes import diagnose
-from gpucheck.domains.session import Changes, Session
+from gpucheck.domains.session import Session, VariableChanges
 from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.engine.steps import Step, Task
 
-_Repeat = Callable[[Changes], Awaitable[Task]]
+_Repeat = Callable[[VariableChanges], Awaitable[Task]]
 
 _FIND_SUSPECTS = ProbeSpec("frameworks.shadows:find", Suspects)
 _OBSERVATIONS = ("mapped", "versions", "wheel_libraries")  # steps that only look, and are no part of the work

@@ -9,7 +9,7 @@ from gpucheck.domains.driver.remedies import nvidia_check
 from gpucheck.domains.facts import DriverFacts
 from gpucheck.domains.gpu import inventory
 from gpucheck.domains.gpu.facts import GPU_IS_LOST, NOT_SUPPORTED, RESET_REQUIRED, NvmlGpu
-from gpucheck.domains.gpu.inventory import EACH_JOB_GPU, HARDWARE, JobGpu, sign_of_loss, unread, whereabouts
+from gpucheck.domains.gpu.inventory import EACH_JOB_GPU, HARDWARE, JobGpu, gpu_label, no_reading, sign_of_loss
 from gpucheck.domains.gpu.probes import HEALTH, KERNEL_LOG
 from gpucheck.engine.check import Check, Judge
 from gpucheck.engine.probe_spec import AnyProbe
@@ -55,13 +55,13 @@ def _judge_presence(facts: DriverFacts, gpu: JobGpu) -> Result:
     step = sign_of_loss(gpu.nvml)
     if step is None:
         if not gpu.nvml.identity.ok:
-            return unread("its state", gpu.nvml.identity)
+            return no_reading("its state", gpu.nvml.identity)
         if errors := _health_reading_errors(facts, gpu.nvml):
             summary = "The GPU answers questions about its health with an error, so its health is not known."
             fix = "Run again. If it stays so, or nvidia-smi shows ERR!, use another node and tell cluster staff."
-            return undecided(summary, fix, *errors, whereabouts(gpu), brief="a GPU's health is unknown")
+            return undecided(summary, fix, *errors, gpu_label(gpu), brief="a GPU's health is unknown")
         return passed("The GPU answers NVML.", brief="telemetry")
-    evidence = [*evidence_from(step), whereabouts(gpu)]
+    evidence = [*evidence_from(step), gpu_label(gpu)]
     if step.code == RESET_REQUIRED:
         return fail("The GPU needs a reset.", ask_staff("reset this GPU"), *evidence, brief="a GPU needs a reset")
     remedy = ask_staff("reboot this node, and check the GPU's power, cooling and seating")
@@ -70,7 +70,7 @@ def _judge_presence(facts: DriverFacts, gpu: JobGpu) -> Result:
     cuda_agrees = not gpu.cuda or gpu.cuda.cuda.device.broke or gpu.cuda.cuda.context.state == "hung"
     if step.broke and cuda_agrees:
         return fail("The GPU answers neither NVML nor CUDA.", remedy, *evidence, brief="a GPU is lost")
-    return unread("its state", step)  # driver.nvml warns
+    return no_reading("its state", step)  # driver.nvml warns
 
 
 @nvidia_check("gpu.present", "No GPU is lost or waits for a reset", needs=[HEALTH, DEVICES], after=[driver.access])
@@ -136,12 +136,12 @@ def recovery(facts: DriverFacts, gpu: JobGpu) -> Result:
     past fault where the kernel log cannot be read."""
     action = gpu.nvml.recovery.value
     if action is None:
-        return unread("a recovery action", gpu.nvml.recovery)
+        return no_reading("a recovery action", gpu.nvml.recovery)
     if not action:
         return passed("The driver asks for no recovery action.")
     request = RECOVERY_ACTIONS.get(action, f"take recovery action {action}")
     summary = f"After a fault on this GPU, the driver asks staff to {request}."
-    result = fail(summary, ask_staff(request), whereabouts(gpu), brief="a GPU needs recovery")
+    result = fail(summary, ask_staff(request), gpu_label(gpu), brief="a GPU needs recovery")
     return result.following(*inventory.checks_before("gpu.recovery"))
 
 
@@ -157,14 +157,14 @@ def slowdown(facts: DriverFacts, gpu: JobGpu) -> Result:
     if bits := (events or 0) & limits.slowdown_bits:
         active = [1 << place for place in range(bits.bit_length()) if bits >> place & 1]
         reasons = listed([_CLOCK_EVENTS.get(bit, f"clock event {bit:#x}") for bit in active])
-        return warn(f"The GPU is slowed by {reasons}.", remedy, *evidence, whereabouts(gpu), brief="a GPU is slowed")
+        return warn(f"The GPU is slowed by {reasons}.", remedy, *evidence, gpu_label(gpu), brief="a GPU is slowed")
     if heat and limit and heat.celsius > limit:
-        return warn("The GPU is too hot.", remedy, *evidence, whereabouts(gpu), brief="a GPU is too hot")
+        return warn("The GPU is too hot.", remedy, *evidence, gpu_label(gpu), brief="a GPU is too hot")
     if events is not None:
         return passed("Neither heat nor a power fault slows the GPU.", *evidence, brief="cooling")
     if heat and limit:
         return passed("The GPU is not too hot.", *evidence, brief="cooling")
-    return unread("slowdowns", gpu.nvml.clock_events)
+    return no_reading("slowdowns", gpu.nvml.clock_events)
 
 
 @health_check("gpu.inforom", "Each GPU's infoROM is intact")
@@ -174,8 +174,8 @@ def inforom(facts: DriverFacts, gpu: JobGpu) -> Result:
     if step.code == _CORRUPTED_INFOROM:
         summary = "The GPU's infoROM is damaged, so its record of memory faults cannot be trusted."
         remedy = ask_staff("have this GPU looked at", before="")
-        return warn(summary, remedy, whereabouts(gpu), brief="an infoROM is damaged").following(*HARDWARE)
-    return passed("The infoROM's checksums are right.") if step.ok else unread("its infoROM", step)
+        return warn(summary, remedy, gpu_label(gpu), brief="an infoROM is damaged").following(*HARDWARE)
+    return passed("The infoROM's checksums are right.") if step.ok else no_reading("its infoROM", step)
 
 
 @health_check("gpu.licence", "A virtual GPU has its licence")
@@ -185,10 +185,10 @@ def licence(facts: DriverFacts, gpu: JobGpu) -> Result:
     step = gpu.nvml.licensed
     if step.value is False:
         summary = "This virtual GPU has no licence, so it is slowed down, or soon will be."
-        result = warn(summary, cuda.GET_A_LICENCE, whereabouts(gpu), brief="the vGPU has no licence")
+        result = warn(summary, cuda.GET_A_LICENCE, gpu_label(gpu), brief="the vGPU has no licence")
         return result.following("cuda.init", "cuda.context", "cuda.memory", "cuda.kernel")
     if not step.ok:
-        return unread("a licence", step)
+        return no_reading("a licence", step)
     return passed("The virtual GPU has its licence." if step.value else "This GPU needs no licence.")
 
 
@@ -199,14 +199,14 @@ def mig(facts: DriverFacts, gpu: JobGpu) -> Result:
     if board.mig.value is False or board.mig.code == NOT_SUPPORTED:
         return passed("MIG is off.")
     if not board.mig.ok:
-        return unread("the MIG mode", board.mig)
+        return no_reading("the MIG mode", board.mig)
     if board.instances.value or gpu.cuda:
         return passed("MIG is on, and there is an instance to use.")
     if not board.instances.ok:
-        return unread("MIG instances", board.instances)
+        return no_reading("MIG instances", board.instances)
     if driver.node_of(facts).container or (job.scheduler and not job.granted_gpus):
         return skip("MIG is on, and no instance shows. This container or job may not have been given one.")
     report = fail if len(facts.gpus) < job.gpus else warn
     summary = "MIG is on and has no instance, so CUDA cannot use this GPU."
     remedy = ask_staff("create MIG instances or turn MIG off")
-    return report(summary, remedy, whereabouts(gpu), brief="MIG has no instance").following(*HARDWARE)
+    return report(summary, remedy, gpu_label(gpu), brief="MIG has no instance").following(*HARDWARE)

@@ -124,7 +124,7 @@ def checks_before(check_id: str) -> tuple[str, ...]:
     return HARDWARE[: HARDWARE.index(check_id)]
 
 
-def whereabouts(gpu: JobGpu) -> str:
+def gpu_label(gpu: JobGpu) -> str:
     identity = gpu.nvml.identity.value
     cuda_name = gpu.cuda.name if gpu.cuda else "the GPU"
     name = identity.name if identity else cuda_name
@@ -134,7 +134,7 @@ def whereabouts(gpu: JobGpu) -> str:
     return ", ".join(parts + ([identity.uuid] if identity else []))
 
 
-def unread(what: str, step: Step[Any]) -> Result:
+def no_reading(what: str, step: Step[Any]) -> Result:
     """The skip for a reading that NVML did not give. That is no fault of the GPU, and no pass either."""
     if step.code in (NOT_SUPPORTED, _NO_SUCH_FUNCTION) or step.ok:
         return skip(f"This GPU or driver does not report {what}.")

@@ -6,7 +6,7 @@ from gpucheck.domains.driver import checks as driver
 from gpucheck.domains.facts import DriverFacts
 from gpucheck.domains.gpu.checks import health_check
 from gpucheck.domains.gpu.facts import FABRIC_COMPLETED, NvLinks
-from gpucheck.domains.gpu.inventory import HARDWARE, JobGpu, sign_of_loss, unread, whereabouts
+from gpucheck.domains.gpu.inventory import HARDWARE, JobGpu, gpu_label, no_reading, sign_of_loss
 from gpucheck.engine.results import Result, ask_staff, fail, passed, skip, warn
 from gpucheck.wording import ranges
 
@@ -61,13 +61,13 @@ def nvlink(facts: DriverFacts, gpu: JobGpu) -> Result:
     on PCIe cards without a bridge, are no fault unless the node has NVSwitches or a fabric."""
     links = gpu.nvml.nvlinks.value
     if links is None or not (links.up or links.down):
-        return unread("NVLinks", gpu.nvml.nvlinks)
+        return no_reading("NVLinks", gpu.nvml.nvlinks)
     if gpu.nvml.mig.value:
         return skip("MIG instances do not use NVLink.")
     state = f"{len(links.up)} of {len(links.up) + len(links.down)} links are up"
     if reason := _why_more_links_expected(facts, gpu, links):
         down = [f"down: {ranges(links.down)}"] if links.down else []
-        evidence = [f"{state}, and {reason}", *down, whereabouts(gpu)]
+        evidence = [f"{state}, and {reason}", *down, gpu_label(gpu)]
         summary = "NVLinks are down, so traffic between GPUs will be slow or fail."
         result = warn(summary, ask_staff("check this GPU's links"), *evidence, brief="NVLinks are down")
         return result.following(*HARDWARE, "gpu.fabric", *_fabric_manager_cause(facts))
@@ -87,13 +87,13 @@ def fabric(facts: DriverFacts, gpu: JobGpu) -> Result:
         return skip("CUDA waits for Fabric Manager.").following(*_fabric_manager_cause(facts))
     joined = gpu.nvml.fabric.value
     if joined is None:
-        return unread("an NVLink fabric", gpu.nvml.fabric)
+        return no_reading("an NVLink fabric", gpu.nvml.fabric)
     if not joined.exists:
         return skip("This GPU is not part of an NVLink fabric.")
     if joined.unhealthy_route or joined.no_partition:
         problem = "a route is unhealthy" if joined.unhealthy_route else "it is in no partition"
         summary = f"The NVLink fabric is broken for this GPU: {problem}."
-        result = fail(summary, ask_staff("check the NVLink fabric"), whereabouts(gpu), brief="a broken NVLink fabric")
+        result = fail(summary, ask_staff("check the NVLink fabric"), gpu_label(gpu), brief="a broken NVLink fabric")
         return result.following(*HARDWARE)
     if joined.state != FABRIC_COMPLETED:
         problem = f"its registration {_FABRIC_STATES.get(joined.state, f'is in state {joined.state}')}"

@@ -3,7 +3,7 @@
 from gpucheck.domains.facts import DriverFacts
 from gpucheck.domains.gpu.checks import health_check
 from gpucheck.domains.gpu.facts import Repairs
-from gpucheck.domains.gpu.inventory import HARDWARE, JobGpu, checks_before, unread, whereabouts
+from gpucheck.domains.gpu.inventory import HARDWARE, JobGpu, checks_before, gpu_label, no_reading
 from gpucheck.engine.results import Result, ask_staff, fail, passed, warn
 from gpucheck.wording import count
 
@@ -15,12 +15,12 @@ def ecc(facts: DriverFacts, gpu: JobGpu) -> Result:
     driver loads anew for each program, so earlier jobs' errors do not show."""
     errors, limits = gpu.nvml.ecc.value, facts.policy.gpu
     if errors is None:
-        return unread("ECC errors", gpu.nvml.ecc)
+        return no_reading("ECC errors", gpu.nvml.ecc)
     ever = errors.lifetime_uncorrected
     lifetime = [f"uncorrected errors in its lifetime: {ever}"] if ever else []
     if errors.uncorrected > limits.max_uncorrected:
         summary = "The GPU's memory has had errors that ECC could not correct."
-        evidence = [f"{errors.uncorrected} since the driver loaded", *lifetime, whereabouts(gpu)]
+        evidence = [f"{errors.uncorrected} since the driver loaded", *lifetime, gpu_label(gpu)]
         return fail(summary, ask_staff("reset and test this GPU"), *evidence, brief="uncorrected memory errors")
     if errors.sram_worn_out:
         summary = "The GPU's SRAM has had more uncorrected errors than NVIDIA allows."
@@ -35,7 +35,7 @@ def ecc(facts: DriverFacts, gpu: JobGpu) -> Result:
     if floods:
         remedy = ask_staff("test this GPU", before="The job can run; save checkpoints, and")
         summary = "ECC has corrected a great many errors in this GPU's memory."
-        result = warn(summary, remedy, *floods, whereabouts(gpu), brief="many corrected memory errors")
+        result = warn(summary, remedy, *floods, gpu_label(gpu), brief="many corrected memory errors")
         return result.following(*HARDWARE)
     summary = f"{count(errors.uncorrected, 'uncorrected error')} since the driver loaded."
     if gpu.nvml.persistent.value is False:
@@ -46,11 +46,11 @@ def ecc(facts: DriverFacts, gpu: JobGpu) -> Result:
 def _repair_pending(gpu: JobGpu, what: str) -> Result:
     summary = f"A faulty {what} is fenced off, and waits for a reset to be replaced."
     remedy = ask_staff("reset this GPU once it is idle", before="The job can run.")
-    return warn(summary, remedy, whereabouts(gpu), brief="a repair is pending").following(*HARDWARE)
+    return warn(summary, remedy, gpu_label(gpu), brief="a repair is pending").following(*HARDWARE)
 
 
 def _beyond_repair(gpu: JobGpu, check_id: str, summary: str, evidence: str) -> Result:
-    result = fail(summary, ask_staff("have this GPU replaced"), evidence, whereabouts(gpu), brief="worn-out memory")
+    result = fail(summary, ask_staff("have this GPU replaced"), evidence, gpu_label(gpu), brief="worn-out memory")
     return result.following(*checks_before(check_id))
 
 
@@ -60,7 +60,7 @@ def row_remap(facts: DriverFacts, gpu: JobGpu) -> Result:
     NVML does not report this while MIG instances exist."""
     rows = gpu.nvml.rows.value
     if rows is None:
-        return unread("remapped rows", gpu.nvml.rows)
+        return no_reading("remapped rows", gpu.nvml.rows)
     so_far = f"rows replaced: {rows.uncorrectable} for uncorrectable errors, {rows.correctable} for correctable ones"
     if rows.failed:
         return _beyond_repair(gpu, "gpu.row_remap", "The GPU could not replace a faulty memory row.", so_far)
@@ -74,7 +74,7 @@ def retired_pages(facts: DriverFacts, gpu: JobGpu) -> Result:
     """GPUs before Ampere retire faulty pages, and have room to record about 64."""
     pages = gpu.nvml.pages.value
     if pages is None:
-        return unread("retired pages", gpu.nvml.pages)
+        return no_reading("retired pages", gpu.nvml.pages)
     so_far = f"{count(pages.count, 'page')} retired"
     if pages.count > facts.policy.gpu.max_retired_pages:
         return _beyond_repair(gpu, "gpu.retired_pages", "The GPU has had to retire too many memory pages.", so_far)
@@ -87,7 +87,7 @@ def repairs(facts: DriverFacts, gpu: JobGpu) -> Result:
     reset. A pending repair only warns."""
     found = gpu.nvml.repairs.value
     if found is None or found == Repairs():
-        return unread("repairs", gpu.nvml.repairs)
+        return no_reading("repairs", gpu.nvml.repairs)
     if found.unrepairable:
         summary = "Part of the GPU's memory is faulty, and there is no spare for it."
         return _beyond_repair(gpu, "gpu.repairs", summary, "NVML reports unrepairable memory")

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from gpucheck.domains.gpu.checks import health_check
-from gpucheck.domains.gpu.inventory import JobGpu, unread, whereabouts
+from gpucheck.domains.gpu.inventory import JobGpu, gpu_label, no_reading
 from gpucheck.domains.gpu.probes import NVML_GPUS
 from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.engine.results import Result, ask_staff, passed, warn
@@ -36,9 +36,9 @@ def power_limit(gpu: JobGpu, power: Power) -> Result:
     in its policy."""
     watts = power.limits.value
     if watts is None:
-        return unread("its power limit", power.limits)
+        return no_reading("its power limit", power.limits)
     if watts.current >= watts.default:
         return passed(f"The power limit is {watts.current:.0f} W.", brief="power limit")
     summary = f"The GPU's power limit is {watts.current:.0f} W, below its default of {watts.default:.0f} W."
     remedy = ask_staff("restore this GPU's default power limit", before="The job can run, but slower. If it matters,")
-    return warn(summary, remedy, whereabouts(gpu), brief="a power limit is lowered")
+    return warn(summary, remedy, gpu_label(gpu), brief="a power limit is lowered")

@@ -3,7 +3,7 @@
 from gpucheck.domains.facts import DriverFacts
 from gpucheck.domains.gpu.checks import RECOVERY_ACTIONS, health_check
 from gpucheck.domains.gpu.facts import FATAL_XIDS, HARMLESS_XIDS, NVLINK_XIDS, PROGRAM_XIDS, Xid
-from gpucheck.domains.gpu.inventory import HARDWARE, JobGpu, checks_before, mig_instance_of, whereabouts
+from gpucheck.domains.gpu.inventory import HARDWARE, JobGpu, checks_before, gpu_label, mig_instance_of
 from gpucheck.domains.gpu.probes import KERNEL_LOG
 from gpucheck.engine.results import Result, ask_staff, fail, no_answer, passed, skip, warn
 from gpucheck.wording import listed
@@ -89,7 +89,7 @@ def xid(facts: DriverFacts, gpu: JobGpu) -> Result:
     codes = "Xid " + listed([str(code) for code in sorted({event.code for event in worst})])
     if classes["fail"]:
         summary, remedy = f"The driver has logged a fault of this GPU ({codes}).", ask_staff("reset and test this GPU")
-        return fail(summary, remedy, *evidence, whereabouts(gpu), brief=codes).following(*checks_before("gpu.xid"))
+        return fail(summary, remedy, *evidence, gpu_label(gpu), brief=codes).following(*checks_before("gpu.xid"))
     remedy = ask_staff("test this GPU", before="If the job fails on this GPU, or this recurs, use another node and")
     summary = f"The driver has logged trouble on this GPU ({codes}), which may have passed."
-    return warn(summary, remedy, *evidence, whereabouts(gpu), brief=codes).following(*HARDWARE)
+    return warn(summary, remedy, *evidence, gpu_label(gpu), brief=codes).following(*HARDWARE)

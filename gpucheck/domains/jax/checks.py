@@ -16,7 +16,7 @@ from gpucheck.domains.libdevice.remedies import BLAMES_TOOLKIT, matching_toolkit
 from gpucheck.domains.packages.changes import Change, uses_wheelhouse
 from gpucheck.domains.packages.install import change_packages
 from gpucheck.domains.python import checks as job
-from gpucheck.domains.torch.wheels import pair
+from gpucheck.domains.torch.wheels import major_minor
 from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, skip
 from gpucheck.wording import listed
@@ -69,7 +69,7 @@ def _install_gpu_build(facts: FrameworkFacts, advice: str) -> Remedy:
     if driver < 12:
         fix = f"The last JAX for CUDA 11 is {_LAST_FOR_CUDA_11}. Use that, or a node with a newer driver."
         return Remedy(ENVIRONMENT, fix)
-    if pair(environment.version) < _OLDEST_PYTHON or environment.machine not in _FIRST_WITH_PLUGIN:
+    if major_minor(environment.version) < _OLDEST_PYTHON or environment.machine not in _FIRST_WITH_PLUGIN:
         fix = "JAX's CUDA plugin needs Python 3.9 or later, on x86 or Arm. Use such a Python, or the site's module."
         return Remedy(ENVIRONMENT, fix)
     nearest = _nearest_with_plugin(_release(_build_of(facts).version), environment.machine)

@@ -20,7 +20,7 @@ from gpucheck.domains.packages import conda_commands, pixi_commands
 from gpucheck.domains.packages.install import in_container, login_node_note
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.torch import checks as torch
-from gpucheck.domains.torch.wheels import covers, pair
+from gpucheck.domains.torch.wheels import covers, major_minor
 from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, skip
 from gpucheck.engine.steps import Step, Task
@@ -42,7 +42,7 @@ def _nothing_compiles(facts: JitFacts) -> Result | None:
     package = facts.package("torch")
     if facts.jit.has_triton or not facts.target.survey.environment.ok:
         return None
-    if package and package.version and pair(package.version) < (2, 0):
+    if package and package.version and major_minor(package.version) < (2, 0):
         return skip(f"torch {package.version} has no torch.compile, and Triton is not installed.", "not installed")
     return None if package else skip("Neither torch nor Triton is installed.", "not installed")
 
@@ -75,7 +75,7 @@ def _get_compiler(facts: JitFacts, variables: Sequence[str]) -> Remedy:
 
 
 def _get_headers(facts: JitFacts) -> Remedy:
-    version = "{}.{}".format(*pair(environment_of(facts).version))
+    version = "{}.{}".format(*major_minor(environment_of(facts).version))
     if in_container(facts):
         return Remedy(ENVIRONMENT, f"Add python{version}-dev (or python{version}-devel) to the image.")
     fix = f"Use a Python that ships its headers (conda's, uv's or a module), ask staff for python{version}-dev, "
@@ -89,11 +89,11 @@ def _get_headers(facts: JitFacts) -> Remedy:
 def _point_at_libcuda(facts: JitFacts) -> Remedy:
     """Point Triton at the driver through a folder of links, which also has the libcuda.so that nodes often lack."""
     library, triton = facts.cuda.library.value, facts.jit.triton
-    if not triton.search.ok and pair(triton.version.value or "") < (2, 2):
+    if not triton.search.ok and major_minor(triton.version.value or "") < (2, 2):
         return Remedy(ENVIRONMENT, "This Triton cannot be told where libcuda is. Upgrade to torch 2.2 or later.")
     if library is None or not posixpath.isabs(library.path):
         return Remedy(ENVIRONMENT, "Set TRITON_LIBCUDA_PATH to a folder that holds libcuda.so.1 and libcuda.so.")
-    variable = "TRITON_LIBCUDA_PATH" if pair(triton.version.value or "") >= (2, 2) else "LIBRARY_PATH"
+    variable = "TRITON_LIBCUDA_PATH" if major_minor(triton.version.value or "") >= (2, 2) else "LIBRARY_PATH"
     links = [f"ln -sf {quote(library.path)} ~/.triton/libcuda/{name}" for name in ("libcuda.so", "libcuda.so.1")]
     fix = "Point Triton at the driver's library, and keep the export in your job script."
     export = f'export {variable}="$HOME/.triton/libcuda"'
@@ -213,7 +213,8 @@ def nvcc(facts: JitFacts) -> Result:
     having none is a skip, and so is an unfitting /usr/local/cuda that no variable names. An nvcc newer than the driver
     is a warning where TORCH_CUDA_ARCH_LIST would leave a GPU with PTX alone."""
     task, wanted = facts.jit.nvcc, _torch_cuda(facts) or ""
-    fix = f"To build CUDA extensions, load a CUDA {pair(wanted)[0]} toolkit (module avail cuda), or install conda's "
+    major = major_minor(wanted)[0]
+    fix = f"To build CUDA extensions, load a CUDA {major} toolkit (module avail cuda), or install conda's "
     remedy = Remedy(ENVIRONMENT, fix + f"cuda-toolkit={wanted}, and set CUDA_HOME to it.")
     found = task.found.value
     if task.found.broke:
@@ -225,13 +226,13 @@ def nvcc(facts: JitFacts) -> Result:
         return replace(skip("There is no nvcc, which only CUDA extension builds need.", "no nvcc"), fix=remedy.fix)
     if found.version is None:
         return skip(f"{found.path} does not say which release it is.")
-    if pair(found.version)[0] != pair(wanted)[0]:
+    if major_minor(found.version)[0] != major_minor(wanted)[0]:
         summary = f"nvcc is CUDA {found.version} and torch is built for {wanted}, so CUDA extension builds will fail."
         if found.named_by == "default":
             return Result("skip", f"{summary} Nothing in the job names this toolkit.", [found.path], fix=remedy.fix)
         evidence = f"{found.path}, from {found.named_by}"
         return fail(summary, remedy, evidence, brief=f"nvcc {found.version} does not fit torch").softened()
-    if (driver := facts.cuda.version.value) and pair(found.version) > pair(cuda_version(driver)):
+    if (driver := facts.cuda.version.value) and major_minor(found.version) > major_minor(cuda_version(driver)):
         return _judge_newer_nvcc(facts, found, cuda_version(driver))
     return passed(f"nvcc {found.version} fits torch.", found.path, brief=f"nvcc {found.version}")
 

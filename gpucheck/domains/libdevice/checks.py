@@ -16,7 +16,7 @@ from gpucheck.domains.libdevice.probes import XLA_SEARCH, xla_users
 from gpucheck.domains.libdevice.remedies import FLAG, matching_toolkit, newer_ptxas, provide_toolkit, toolkit_error
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.tensorflow.probes import TENSORFLOW_COMPILE
-from gpucheck.domains.torch.wheels import pair
+from gpucheck.domains.torch.wheels import major_minor
 from gpucheck.engine.check import check
 from gpucheck.engine.probe_spec import AnyProbe
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, skip, warn
@@ -71,7 +71,7 @@ def _can_do_without_xla(facts: FrameworkFacts, search: Search) -> bool:
 def _is_too_old(facts: FrameworkFacts, search: Search) -> bool:
     """Whether the ptxas found has refused this XLA's PTX, or is of an older major version and not seen to work."""
     task, package = xla_framework(facts, search.framework).xla, facts.package(search.framework)
-    older = package and pair(search.ptxas[-1].version or "")[0] < (package.cuda_major or 0)
+    older = package and major_minor(search.ptxas[-1].version or "")[0] < (package.cuda_major or 0)
     refused = task.compile.broke and "Unsupported .version" in "\n".join([task.compile.message, *task.log[-3:]])
     return refused or bool(older and search.needs_ptxas and not task.compile.ok)
 
@@ -148,7 +148,7 @@ def ptxas(facts: FrameworkFacts) -> Iterator[Result]:
     for search in _searches(facts):
         last, name, task = search.ptxas[-1], _name_of(facts, search), xla_framework(facts, search.framework).xla
         places, error = [_describe_place(place) for place in search.ptxas], toolkit_error(task)
-        too_new = too_new_for_driver(facts, pair(last.version or "")[0])
+        too_new = too_new_for_driver(facts, major_minor(last.version or "")[0])
         if last.state == "ok" and too_new and not task.compile.ok:
             summary = f"{name} would use ptxas {last.version}, which {too_new}."
             result = fail(summary, provide_toolkit(facts, search, need_ptxas=True), *places)

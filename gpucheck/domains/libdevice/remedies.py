@@ -9,7 +9,7 @@ from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.libdevice.facts import Search, ToolkitCopy, XlaCompile
 from gpucheck.domains.packages.install import login_node_note, missing_pip_note
 from gpucheck.domains.packages.pip_commands import pip
-from gpucheck.domains.torch.wheels import pair
+from gpucheck.domains.torch.wheels import major_minor
 from gpucheck.engine.results import ENVIRONMENT, Remedy
 from gpucheck.wording import quote
 
@@ -40,7 +40,7 @@ def _point_at(facts: FrameworkFacts, search: Search, root: str | None, own_subfo
 
 def _has_usable_ptxas(facts: FrameworkFacts, search: Search, copy: ToolkitCopy) -> bool:
     """Whether this copy's ptxas will do. One of another major version makes code that the build may not load."""
-    package, version = facts.package(search.framework), pair(copy.ptxas_version or "")
+    package, version = facts.package(search.framework), major_minor(copy.ptxas_version or "")
     refused = any(place.path == copy.ptxas and place.state != "ok" for place in search.ptxas)
     return bool(copy.ptxas and not refused and (not package or package.cuda_major in (None, version[0])))
 
@@ -56,7 +56,7 @@ def provide_toolkit(facts: FrameworkFacts, search: Search, need_ptxas: bool = Fa
     source = max(with_libdevice, key=lambda copy: (copy in laid_out, copy in with_ptxas))
     assert source.libdevice
     # Where a ptxas is wanted and lies elsewhere, one root of links supplies both.
-    usable_whole = source in laid_out and not too_new_for_driver(facts, pair(source.ptxas_version or "")[0])
+    usable_whole = source in laid_out and not too_new_for_driver(facts, major_minor(source.ptxas_version or "")[0])
     ptxas = search.ptxas[-1]  # one that lies in XLA's first root is lost when that root changes
     wants_ptxas = search.needs_ptxas and (ptxas.state != "ok" or ptxas.why == search.libdevice[0].why)
     if usable_whole and (source in with_ptxas or not with_ptxas or not wants_ptxas):
@@ -95,8 +95,8 @@ def newer_ptxas(facts: FrameworkFacts, search: Search) -> Remedy:
     """Replace a ptxas that is too old. One from PATH is displaced there, since some releases look there first."""
     used = search.ptxas[-1]
     copies = [copy for copy in facts.xla.copies.value or [] if _has_usable_ptxas(facts, search, copy)]
-    best = max(copies, key=lambda copy: pair(copy.ptxas_version or ""), default=None)
-    if best and pair(best.ptxas_version or "") > pair(used.version or "") and used.why == "PATH":
+    best = max(copies, key=lambda copy: major_minor(copy.ptxas_version or ""), default=None)
+    if best and major_minor(best.ptxas_version or "") > major_minor(used.version or "") and used.why == "PATH":
         fix = f"{best.root} has ptxas {best.ptxas_version}. Add to your job script:"
         return Remedy(ENVIRONMENT, fix, [f'export PATH={quote(best.root + "/bin")}:"$PATH"'])
     commands = list(_download_toolkit(facts, search).commands)

@@ -14,7 +14,7 @@ from gpucheck.domains.gpu.probes import DRIVER
 from gpucheck.domains.libs.facts import Cure, Dependant, Mapped, Wheel
 from gpucheck.domains.libs.faults import OLD_NUMPY_ABI, blamed_wheels, damaged_wheels, numpy_complaints, uncured_error
 from gpucheck.domains.libs.probes import FRAMEWORK_PROBES, PACKAGES
-from gpucheck.domains.libs.shadowing import SHADOWING, name_suspects, proven_remedy, removes
+from gpucheck.domains.libs.shadowing import SHADOWING, cure_removes, name_suspects, proven_remedy
 from gpucheck.domains.packages.broken import is_met, show_whole_error
 from gpucheck.domains.packages.changes import Change
 from gpucheck.domains.packages.facts import DamagedPackage
@@ -22,7 +22,7 @@ from gpucheck.domains.packages.install import change_packages, reinstall_package
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.python.facts import Package
 from gpucheck.domains.torch.facts import TorchBuild
-from gpucheck.domains.torch.wheels import COMPANIONS, FIRST_TORCH_FOR_NUMPY_2, pair
+from gpucheck.domains.torch.wheels import COMPANIONS, FIRST_TORCH_FOR_NUMPY_2, major_minor
 from gpucheck.engine.check import check
 from gpucheck.engine.probe_spec import AnyProbe
 from gpucheck.engine.results import Remedy, Result, evidence_from, fail, no_answer, passed, skip, warn
@@ -67,7 +67,7 @@ def _shadowing_failure(facts: FrameworkFacts, names: list[str], cure: Cure) -> R
     cannot = [f"{NAMES[name]} cannot {_FAILED_TO.get(one.step, 'work on the GPU')}" for name, one in retries.items()]
     evidence = list(dict.fromkeys(line for retry in retries.values() for line in last_error_line(retry.error)[:1]))
     for name in names:
-        removed = [one for one in facts.libs.mapped.get(name, []) if removes(cure, one.path)]
+        removed = [one for one in facts.libs.mapped.get(name, []) if cure_removes(cure, one.path)]
         evidence += [_describe(name, one) for one in removed[:_MOST_SHOWN]]
     for one in cure.suspects:
         if one.holds and one.source != "old libstdc++":
@@ -77,7 +77,7 @@ def _shadowing_failure(facts: FrameworkFacts, names: list[str], cure: Cure) -> R
     result = fail(summary, proven_remedy(facts, cure), *evidence, brief=brief)
     result = result.softened(all(one.step == "cudnn" or may_be_unused(facts, name) for name, one in retries.items()))
     driver = facts.cuda.library.value
-    return result.following("driver.library") if driver and removes(cure, driver.path) else result
+    return result.following("driver.library") if driver and cure_removes(cure, driver.path) else result
 
 
 @_libs_check(
@@ -147,11 +147,11 @@ def wheels(facts: FrameworkFacts) -> Result:
 def _numpy_failure(facts: FrameworkFacts, name: str, cannot: str, complaints: list[str], too_new: bool) -> Result:
     """The failure of a framework that cannot use the installed NumPy. `cannot` completes "torch cannot ... NumPy"."""
     version = facts.libs.packages.numpy.value
-    if too_new and pair(version or "2") >= (2, 0):
+    if too_new and major_minor(version or "2") >= (2, 0):
         advice = f"Go back to NumPy 1, or move to a newer {NAMES[name]}."
         remedy = change_packages(facts, name, advice, Change("numpy", ["numpy<2"]))
     elif complaints and not too_new and version:
-        newer = f"numpy>={pair(version)[0]}.{pair(version)[1] + 1}"
+        newer = f"numpy>={major_minor(version)[0]}.{major_minor(version)[1] + 1}"
         remedy = change_packages(facts, name, "Install a newer NumPy.", Change("numpy", [newer]))
     else:
         remedy = show_whole_error(facts, "import torch; torch.ones(1).numpy()" if name == "torch" else f"import {name}")
@@ -173,8 +173,8 @@ def numpy(facts: FrameworkFacts) -> Result:
     step, torch = facts.libs.numpy, facts.torch.imported.build.value
     if torch and step.broke:
         complaints = numpy_complaints(step, facts.torch.imported.log)
-        has_numpy_2 = pair(facts.libs.packages.numpy.value or "") >= (2, 0)
-        old_torch = has_numpy_2 and pair(torch.version) < FIRST_TORCH_FOR_NUMPY_2
+        has_numpy_2 = major_minor(facts.libs.packages.numpy.value or "") >= (2, 0)
+        old_torch = has_numpy_2 and major_minor(torch.version) < FIRST_TORCH_FOR_NUMPY_2
         too_new = old_torch or bool(re.search(OLD_NUMPY_ABI, "\n".join(complaints)))
         result = _numpy_failure(facts, "torch", "exchange arrays with", complaints, too_new)
         if not (too_new or complaints):

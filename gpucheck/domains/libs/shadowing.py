@@ -33,6 +33,6 @@ def proven_remedy(facts: FrameworkFacts, cure: Cure) -> Remedy:
     return Remedy(ENVIRONMENT, fix, commands)
 
 
-def removes(cure: Cure, path: str) -> bool:
+def cure_removes(cure: Cure, path: str) -> bool:
     """Whether the cure takes this file out of use."""
     return any(path == one.entry or path.startswith(one.entry.rstrip("/") + "/") for one in cure.suspects)

@@ -10,7 +10,7 @@ from gpucheck.wording import listed
 # Seconds after which the work counts as hung. A short --timeout lowers the limits, and then proves less.
 COPY_LIMIT, REDUCE_LIMIT = 20.0, 30.0
 # States, from the most informative to the least. One rank's end makes errors in the others, so an error says little.
-TELLING_FIRST = ("wrong", "killed", "crashed", "hung", "error", "timed_out", "lacking", "bug", "not_run")
+STATES_BY_RELEVANCE = ("wrong", "killed", "crashed", "hung", "error", "timed_out", "lacking", "bug", "not_run")
 
 Omission = Literal["one_gpu", "one_needed", "other_rank", "unfit", "host_memory", "no_nccl", "no_loopback"]
 
@@ -83,7 +83,7 @@ class ReduceRun(Struct, omit_defaults=True):
     def worst_step(self) -> tuple[Step[Any], Task]:
         """The step that says most about why it did not succeed."""
         steps = [(step, rank) for rank in self.ranks for step in rank.steps if not step.ok]
-        return min(steps, key=lambda pair: TELLING_FIRST.index(pair[0].state), default=(NOT_RUN, Task()))
+        return min(steps, key=lambda pair: STATES_BY_RELEVANCE.index(pair[0].state), default=(NOT_RUN, Task()))
 
     @property
     def broke(self) -> bool:

@@ -7,7 +7,7 @@ from gpucheck.domains.network import interfaces
 from gpucheck.domains.network.facts import HOST_NAME
 from gpucheck.domains.network.interfaces import GLOO, TENSORPIPE, is_multi_node, job_variables
 from gpucheck.domains.network.probes import FABRIC, OWN_NAME, RENDEZVOUS
-from gpucheck.domains.torch.wheels import pair
+from gpucheck.domains.torch.wheels import major_minor
 from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, skip, warn
 from gpucheck.schedulers import scheduler_of
@@ -81,7 +81,12 @@ def _judge_port(facts: NetworkFacts) -> Result:
     if states.get(_DEFAULT_PORT) != "taken":
         return passed(f"Port {port or _DEFAULT_PORT} is free.", brief=port and f"port {port} free")
     torch = facts.package("torch")
-    if port is None and not is_multi_node(facts) and torch and pair(torch.version or "") >= _FIRST_TO_PICK_A_PORT:
+    if (
+        port is None
+        and not is_multi_node(facts)
+        and torch
+        and major_minor(torch.version or "") >= _FIRST_TO_PICK_A_PORT
+    ):
         effect = "this torchrun picks another, but a program that insists on it would fail"
         return passed("MASTER_PORT is not set.", f"port {_DEFAULT_PORT} is taken: {effect}")
     if port is None and (job.gpus > 1 or job.distributed):

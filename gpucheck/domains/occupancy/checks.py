@@ -9,7 +9,7 @@ from gpucheck.domains.driver.remedies import each_gpu_check
 from gpucheck.domains.facts import DriverFacts, Gpu
 from gpucheck.domains.frameworks.failures import is_taken
 from gpucheck.domains.gpu.facts import Usage
-from gpucheck.domains.gpu.inventory import job_gpu, nvml_number_of, unread
+from gpucheck.domains.gpu.inventory import job_gpu, no_reading, nvml_number_of
 from gpucheck.domains.gpu.probes import OCCUPANCY
 from gpucheck.domains.occupancy import occupants
 from gpucheck.domains.occupancy.occupants import listed_memory, listed_processes
@@ -97,7 +97,7 @@ def occupancy(facts: DriverFacts, gpu: Gpu) -> Result:
     display server, the page cache and sharing by MPS or Slurm shards do not count."""
     board = job_gpu(facts, gpu, nvml_number_of(facts, gpu)).nvml
     if listed_memory(facts, gpu) is None and listed_processes(facts, gpu) is None:
-        return unread("memory use", board.memory).following("gpu.present")
+        return no_reading("memory use", board.memory).following("gpu.present")
     usage = board.usage.value or Usage()
     if board.mig.value:  # the other readings are of the whole board
         usage = Usage(shared_by=usage.shared_by)

@@ -4,8 +4,8 @@ import posixpath
 import re
 import shlex
 
-from gpucheck.domains.python.choose import command_for, library_folder
 from gpucheck.domains.python.facts import Inside, Survey, Target
+from gpucheck.domains.python.target import command_for, library_folder
 from gpucheck.domains.session import Session, collects
 from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.errors import BadInterpreter

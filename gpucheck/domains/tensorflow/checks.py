@@ -16,7 +16,7 @@ from gpucheck.domains.packages.conda_commands import create_command, missing_con
 from gpucheck.domains.packages.install import change_packages, login_node_note
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.tensorflow.probes import TENSORFLOW_IMPORT, TENSORFLOW_WORK
-from gpucheck.domains.torch.wheels import Version, pair
+from gpucheck.domains.torch.wheels import Version, major_minor
 from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, warn
 from gpucheck.wording import listed, quote
@@ -53,11 +53,11 @@ def _version_of(facts: FrameworkFacts) -> str:
 def _gpu_requirements(version: str, python: Version) -> list[str]:
     if not re.fullmatch(r"[\d.]+(-?rc\d+|\.post\d+)?", version):  # a nightly, or a build from source
         return ["tensorflow[and-cuda]"]
-    if pair(version) < _FIRST_WITH_GPU_IN_MAIN_PACKAGE:
+    if major_minor(version) < _FIRST_WITH_GPU_IN_MAIN_PACKAGE:
         return [f"tensorflow-gpu=={version}"]
-    if pair(version) < _FIRST_WITH_CUDA_EXTRA:
+    if major_minor(version) < _FIRST_WITH_CUDA_EXTRA:
         return [f"tensorflow=={version}"]
-    if pair(version) == (2, 14) and python >= (3, 11):
+    if major_minor(version) == (2, 14) and python >= (3, 11):
         return [f"tensorflow=={version}", *_LIBRARIES_OF_2_14]
     if version == "2.15.0":  # its extra needs a TensorRT that only NVIDIA's own index has
         return ["tensorflow[and-cuda]==2.15.0.post1"]
@@ -73,17 +73,17 @@ def _install_gpu_build(facts: FrameworkFacts, advice: str) -> Remedy:
         return Remedy(ENVIRONMENT, fix)
     supported = facts.cuda.version.value or 12000
     last, newest_python = _LAST_FOR_DRIVER.get(supported // 1000, (version, ""))
-    if pair(version) > pair(last):
+    if major_minor(version) > major_minor(last):
         version = last
-        if pair(environment.version) > pair(newest_python):
+        if major_minor(environment.version) > major_minor(newest_python):
             fix = f"The last release for this driver is {last}. Install it under Python {newest_python} or older."
             return Remedy(ENVIRONMENT, fix)
-    if is_from_conda(facts, "tensorflow") and pair(version) < _FIRST_FOR_CUDA_ON_CONDA_FORGE:
+    if is_from_conda(facts, "tensorflow") and major_minor(version) < _FIRST_FOR_CUDA_ON_CONDA_FORGE:
         fix = f"conda-forge has no GPU build of {version}. Take it from pip, in a new environment."
         return Remedy(ENVIRONMENT, fix)
-    major, minor = pair(version)
+    major, minor = major_minor(version)
     up_to_this = f"<{major}.{minor + 1}"  # conda and a wheelhouse may lack this very release
-    requirements = _gpu_requirements(version, pair(environment.version))
+    requirements = _gpu_requirements(version, major_minor(environment.version))
     if uses_wheelhouse(facts):
         requirements = [f"tensorflow{up_to_this}"]
     wanted = "tensorflow-gpu" if requirements[0].startswith("tensorflow-gpu") else "tensorflow"
@@ -130,12 +130,12 @@ def _provide_libraries(facts: FrameworkFacts, gpu: Gpu, missing: list[str]) -> R
         folders = ":".join(dict.fromkeys(in_wheels[name] for name in missing))
         export = prepend_to_path("LD_LIBRARY_PATH", quote(folders))
         return Remedy(ENVIRONMENT, "They are installed where TensorFlow does not look:", [export])
-    if pair(_version_of(facts)) >= _FIRST_WITH_CUDA_EXTRA and not uses_wheelhouse(facts):
+    if major_minor(_version_of(facts)) >= _FIRST_WITH_CUDA_EXTRA and not uses_wheelhouse(facts):
         return _install_gpu_build(facts, "Install NVIDIA's libraries with it.")
     if not (package.cuda and package.cudnn):
         return Remedy(ENVIRONMENT, "Load the CUDA and cuDNN modules that have these libraries (module avail cuda).")
     fix = f"Load modules for CUDA {package.cuda} and cuDNN {package.cudnn}"
-    if pair(package.cuda) >= (12, 0):  # conda's cudatoolkit ends with CUDA 11
+    if major_minor(package.cuda) >= (12, 0):  # conda's cudatoolkit ends with CUDA 11
         return Remedy(ENVIRONMENT, f"{fix}.")
     prefix = f"~/cuda-{package.cuda}"
     create = create_command(facts, prefix, [f"cudatoolkit={package.cuda}", f"cudnn={package.cudnn}"])
@@ -158,9 +158,9 @@ def _no_gpu_listed(facts: FrameworkFacts, gpu: Gpu, listed_types: list[str]) -> 
         summary += f", because CUDA libraries would not load.{no_cure}"
         return fail(summary, _provide_libraries(facts, gpu, missing), f"could not load {listed(missing)}", brief=brief)
     complaints = [line for line in log if re.search(r"Ignoring|Skipping|failed|Could not|Cannot", line)][-3:]
-    if not facts.nvml.init.ok and pair(_version_of(facts)) >= _FIRST_THAT_NEEDS_NVML:
+    if not facts.nvml.init.ok and major_minor(_version_of(facts)) >= _FIRST_THAT_NEEDS_NVML:
         summary += ", and NVML, which it needs, does not work."
-        return fail(summary, driver.mend_nvml(facts), *complaints, *evidence_from(facts.nvml.init), brief=brief)
+        return fail(summary, driver.nvml_remedy(facts), *complaints, *evidence_from(facts.nvml.init), brief=brief)
     remedy = Remedy(ENVIRONMENT, "CUDA works outside TensorFlow. Use a TensorFlow release that supports this GPU.")
     return fail(f"{summary}.{no_cure}", remedy, *complaints, brief=brief)
 

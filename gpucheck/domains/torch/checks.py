@@ -16,7 +16,7 @@ from gpucheck.domains.packages.install import change_packages
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.torch.facts import TorchBuild
 from gpucheck.domains.torch.probes import TORCH_IMPORT, TORCH_WORK
-from gpucheck.domains.torch.wheels import covers, fitting_torch, pair
+from gpucheck.domains.torch.wheels import covers, fitting_torch, major_minor
 from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, warn
 from gpucheck.engine.steps import Step
@@ -74,7 +74,7 @@ def build(facts: FrameworkFacts) -> Result:
     if not found.cuda:
         summary, brief = f"torch {_label(found)} cannot use an NVIDIA GPU.", f"{_label(found)} cannot use the GPU"
         return fail(summary, fitting_torch(facts), brief=brief).softened(gpu_is_used(facts))
-    reason = too_new_for_driver(facts, pair(found.cuda)[0])
+    reason = too_new_for_driver(facts, major_minor(found.cuda)[0])
     if reason and not any(gpu.torch.device.ok for gpu in facts.gpus):
         evidence = next((evidence_from(gpu.torch.device) for gpu in facts.gpus if gpu.torch.device.broke), [])
         brief = f"{_label(found)} is too new for the driver"

@@ -52,7 +52,7 @@ _CAPABILITIES: tuple[tuple[int, Version, Version], ...] = (
 )
 
 
-def pair(version: str) -> Version:
+def major_minor(version: str) -> Version:
     """The major and minor numbers of a version, with 0 for any that it lacks."""
     numbers = [*map(int, re.findall(r"\d+", version)[:2]), 0, 0]
     return numbers[0], numbers[1]
@@ -98,7 +98,7 @@ def companion_for(name: str, torch: Version) -> str:
 def _switch_to(facts: FrameworkFacts, release: Version, cuda: int, oldest: Version) -> list[Change]:
     """The changes that install this build. conda and a wheelhouse have others, so they may go back to `oldest`."""
     companions = [name for name in COMPANIONS if facts.package(name)]
-    has_numpy_2 = pair(installed_version(facts, "numpy") or "") >= (2, 0)
+    has_numpy_2 = major_minor(installed_version(facts, "numpy") or "") >= (2, 0)
     if has_numpy_2 and release >= FIRST_TORCH_FOR_NUMPY_2:
         oldest = max(oldest, FIRST_TORCH_FOR_NUMPY_2)
     span = f">={oldest[0]}.{oldest[1]},<{release[0]}.{release[1] + 1}"
@@ -109,7 +109,7 @@ def _switch_to(facts: FrameworkFacts, release: Version, cuda: int, oldest: Versi
     else:
         requirements = ["torch=={}.{}.*".format(*release), *(companion_for(name, release) for name in companions)]
     build = facts.torch.imported.build.value
-    if build and pair(build.cuda or "")[0] == cuda // 10:  # or conda would find nothing to do
+    if build and major_minor(build.cuda or "")[0] == cuda // 10:  # or conda would find nothing to do
         span += f",!={build.release}"
     change = Change(
         "torch",
@@ -128,14 +128,14 @@ def _switch_to(facts: FrameworkFacts, release: Version, cuda: int, oldest: Versi
 def fitting_torch(facts: FrameworkFacts, advice: str = "Install a build that fits this driver and GPU.") -> Remedy:
     """The remedy that installs another build of torch, of the same release if there is one that fits."""
     environment, build = environment_of(facts), facts.torch.imported.build.value
-    installed = pair(build.version if build else package_of(facts, "torch").version or "")
-    installed_cuda = pair((build and build.cuda) or "")
+    installed = major_minor(build.version if build else package_of(facts, "torch").version or "")
+    installed_cuda = major_minor((build and build.cuda) or "")
     gpus = [gpu.device.capability for gpu in facts.gpus if gpu.device]
     node = facts.system.node.value
     if node and node.tegra:
         return Remedy(ENVIRONMENT, "Install the torch build that NVIDIA publishes for this JetPack release.")
     driver, arm = facts.cuda.version.value or 0, environment.machine == "aarch64"
-    builds = fitting_builds(pair(environment.version), driver, gpus, arm)
+    builds = fitting_builds(major_minor(environment.version), driver, gpus, arm)
     fits = [(release, cuda) for release, cuda in builds if (release, divmod(cuda, 10)) != (installed, installed_cuda)]
     if not fits:
         fix = f"No official torch wheel that gpucheck knows fits this driver and GPU on Python {environment.version}. "

@@ -32,7 +32,7 @@ class Backend(Task):
     backend: Step[bool] = NOT_RUN
 
 
-class Port(Task):
+class OpenPort(Task):
     host: Step[str] = NOT_RUN
     port: Step[int] = NOT_RUN
 
@@ -42,8 +42,8 @@ class Connections(Task):
 
 
 _SURVEY = ProbeSpec("frameworks.crossnode:survey", Backend, forked_from=TORCH_IMPORT)
-_LISTEN = ProbeSpec("frameworks.crossnode:listen", Port)
-_SPARE_PORT = ProbeSpec("frameworks.crossnode:spare_port", Port)
+_LISTEN = ProbeSpec("frameworks.crossnode:listen", OpenPort)
+_SPARE_PORT = ProbeSpec("frameworks.crossnode:spare_port", OpenPort)
 _REACH = ProbeSpec("frameworks.crossnode:reach", Connections)
 _STOP_LISTENING = ProbeSpec("frameworks.crossnode:stop_listening", Task)
 _TAKE_PART = ProbeSpec("frameworks.crossnode:take_part", Rank)

@@ -2,6 +2,7 @@ import pytest
 
 from gpucheck.domains.facts import Gpu
 from gpucheck.domains.links.probes import HOST_MEMORY_PER_TASK, select_gpus
+from gpucheck.domains.session import Session
 from tests.domains.cases.links import HANGS, HUNG, WORKS, attempt
 from tests.domains.steps import WRONG, error
 from tests.domains.synthetic import facts_with, findings_of
@@ -81,4 +82,4 @@ def test_a_torch_that_cannot_be_imported_is_not_the_networks_fault():
 )
 def test_no_more_ranks_than_the_memory_limit_holds(gib, expected):
     facts = facts_with({"system.node.value.memory_limit": gib << 30})
-    assert select_gpus(facts, [Gpu(index) for index in range(4)], HOST_MEMORY_PER_TASK) == expected
+    assert select_gpus(Session(facts, set(), 0), [Gpu(index) for index in range(4)], HOST_MEMORY_PER_TASK) == expected

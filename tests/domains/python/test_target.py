@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gpucheck.domains.python.choose import choose_target
+from gpucheck.domains.python.target import choose_target
 from gpucheck.process.python import probe_sources
 from gpucheck.schedulers.current import read_job
 from tests import parts
