@@ -9,6 +9,7 @@ import typer
 from gpucheck import clock
 from gpucheck.cli import options
 from gpucheck.cli.checking import Checking, OnFailure, Showing, with_option_groups
+from gpucheck.errors import UsageError
 
 SrunArguments = Annotated[
     str | None,
@@ -38,6 +39,8 @@ def cluster(
     (only, nodes_only), (skip, nodes_skip), (require, nodes_require) = map(
         split, (checking.only, checking.skip, checking.require)
     )
+    if "cluster.answer" in skip:
+        raise UsageError("cluster.answer cannot be skipped: a node that gave no answer is always named")
     if only and not nodes_only:
         nodes_only = ["driver"] if checking.passive else list(SOURCES)
     request = replace(checking, only=nodes_only, skip=nodes_skip, require=nodes_require).request()

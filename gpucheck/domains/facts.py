@@ -116,7 +116,7 @@ class Facts(FrameworkFacts):
     bugs: list[Bug] = []
 
 
-# Views for the subjects that have sections of their own.
+# Views for the domains that have sections of their own.
 class CpuFacts(DriverFacts, kw_only=True):
     cpu: Cpu
 

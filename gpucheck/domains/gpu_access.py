@@ -57,11 +57,11 @@ class GpuAccess:
     async def retire_workers(self, gpu: Gpu | None = None) -> None:
         """End the idle workers of one GPU, or of all."""
         keys = [key for key in self.idle_workers if gpu is None or key[0] == gpu.index]
-        await asyncio.gather(*(self.idle_workers.pop(key).process.retire() for key in keys))
+        await asyncio.gather(*[self.idle_workers.pop(key).process.retire() for key in keys])
 
     async def make_room(self, gpu: Gpu) -> None:
-        """End the GPU's idle workers, unless both it and the host have room to spare for them."""
-        if must_take_turns(gpu) or self.host_room(HOST_MEMORY_PER_TASK) < 2 * len(self._facts.gpus):
+        """End the GPU's idle workers if it has no room to share, or if all idle ones take over half the host's room."""
+        if must_take_turns(gpu) or 2 * len(self.idle_workers) > self.host_room(HOST_MEMORY_PER_TASK):
             await self.retire_workers(gpu)
 
     async def usable(self, gpu: Gpu) -> bool:

@@ -44,7 +44,7 @@ class Session:
             self.collected[spec].set()
 
     async def after(self, *specs: AnyProbe) -> None:
-        """Wait for those of these probes that are collected at all."""
+        """Wait for these probes, ignoring any that this run does not collect."""
         for spec in self.collected.keys() & specs:
             await self.collected[spec].wait()
 
@@ -72,7 +72,7 @@ class Session:
         return self._own
 
     async def parent_of(self, spec: AnyProbe) -> ProbeProcess:
-        """The process that this probe is forked from. It runs nothing under test itself but `forked_from`."""
+        """The process to fork this probe from: the kept one of `spec.forked_from`, or else a clean branch."""
         inherited = _OWN_IMPORTS if spec.python == "own" and spec is not _OWN_IMPORTS else spec.forked_from
         if inherited:
             await self.run_and_keep(inherited)
@@ -87,7 +87,7 @@ class Session:
     def _arguments(self, spec: AnyProbe, more: Arguments) -> dict[str, Any]:
         return {**spec.arguments(self.facts), **more}
 
-    def _naming(self, gpu: Gpu, spec: AnyProbe) -> Arguments:
+    def _gpu_argument(self, gpu: Gpu, spec: AnyProbe) -> Arguments:
         """The argument that tells the probe which GPU to use."""
         if spec.per_gpu == "uuid":
             return {"uuid": gpu.device.uuid if gpu.device and len(self.facts.gpus) > 1 else None}
@@ -117,19 +117,19 @@ class Session:
     async def run_with_changes(self, spec: ProbeSpec[T], changes: VariableChanges, gpu: Gpu | None = None) -> T:
         """Run a probe again in a new Python whose variables are changed, to see whether that cures a failure."""
         python = self.start_python(command_for(self.facts.target, changes))
-        naming = self._naming(gpu, spec) if gpu else {}
-        await self._import_afresh(python, spec, naming)
-        task = await python.call(spec, **self._arguments(spec, naming))
+        gpu_argument = self._gpu_argument(gpu, spec) if gpu else {}
+        await self._import_afresh(python, spec, gpu_argument)
+        task = await python.call(spec, **self._arguments(spec, gpu_argument))
         await python.close()
         return task
 
-    async def _import_afresh(self, process: ProbeProcess, spec: AnyProbe, naming: Arguments) -> None:
+    async def _import_afresh(self, process: ProbeProcess, spec: AnyProbe, gpu_argument: Arguments) -> None:
         if spec.forked_from:
             # A mask would come too late after an import that starts CUDA.
-            mask: dict[str, Any] = dict(naming) if spec.per_gpu == "uuid" else {}
-            await process.call(spec.forked_from, **mask)
+            arguments: dict[str, Any] = dict(gpu_argument) if spec.per_gpu == "uuid" else {}
+            await process.call(spec.forked_from, **arguments)
 
-    async def run_in_context(
+    async def run_on_without_waiting(
         self, gpu: Gpu, spec: ProbeSpec[T], stop: asyncio.Event | None = None, **more: object
     ) -> T:
         """Run a probe on a GPU at once, in a process that already has a context there if the spec allows it.
@@ -137,28 +137,32 @@ class Session:
         A driver makes contexts one at a time, so on a node of many GPUs their number is the cost. Only a process in
         which everything has succeeded is used again: one fault must not hide or cause another.
         """
-        family, naming = spec.forked_from, self._naming(gpu, spec)
-        worker = self.gpus.idle_workers.pop((gpu.index, family), None) if spec.shares_context else None
-        if worker is None and family in self.started_cuda:
+        gpu_argument, key = self._gpu_argument(gpu, spec), (gpu.index, spec.forked_from)
+        worker = self.gpus.idle_workers.pop(key, None) if spec.shares_context else None
+        if worker is None and spec.forked_from in self.started_cuda:
             worker = Worker(self._python_for(spec).branch())
-            await self._import_afresh(worker.process, spec, naming)
+            await self._import_afresh(worker.process, spec, gpu_argument)
         worker = worker or Worker((await self.parent_of(spec)).branch(spec))
-        task = await worker.process.call(spec, stop, **self._arguments(spec, {**naming, **more}))
+        task = await worker.process.call(spec, stop, **self._arguments(spec, {**gpu_argument, **more}))
         worker.has_run.add(spec)
-        to_come = (one for one in self.wanted - worker.has_run if not self.collected[one].is_set())
-        if (
-            spec.shares_context
-            and task.succeeded
-            and any(one.shares_context and one.forked_from is family for one in to_come)
-        ):
-            self.gpus.idle_workers[gpu.index, family] = worker
+        if spec.shares_context and task.succeeded and self._is_needed_again(worker, spec.forked_from):
+            self.gpus.idle_workers[key] = worker
         else:
             await worker.process.retire()
         return task
 
+    def _is_needed_again(self, worker: Worker, forked_from: AnyProbe | None) -> bool:
+        pending = (spec for spec in self.wanted - worker.has_run if not self.collected[spec].is_set())
+        return any(spec.shares_context and spec.forked_from is forked_from for spec in pending)
+
+    async def retire_unneeded_workers(self) -> None:
+        idle = self.gpus.idle_workers
+        unneeded = [key for key, worker in idle.items() if not self._is_needed_again(worker, key[1])]
+        await asyncio.gather(*[idle.pop(key).process.retire() for key in unneeded])
+
     async def run_on(self, gpu: Gpu, spec: ProbeSpec[T], **arguments: Any) -> T:
-        """Run a probe on a GPU once that is known to answer, and it is this probe's turn. Otherwise no step is run."""
-        task = await self.gpus.in_turn(gpu, lambda: self.run_in_context(gpu, spec, **arguments), spec)
+        """Wait until the GPU has proved usable and is free, then run a probe on it. If it is unusable, no step runs."""
+        task = await self.gpus.in_turn(gpu, lambda: self.run_on_without_waiting(gpu, spec, **arguments), spec)
         return task or spec.result()
 
     async def close(self) -> None:
@@ -181,7 +185,7 @@ COLLECTORS: dict[AnyProbe, Collector] = {}
 def collects(*specs: AnyProbe) -> Callable[[Collect], Collect]:
     """Declare the function that runs these probes and files their results. It is called once if any is wanted.
 
-    The first probe's `python` and `alone` say when. A probe needs no collector if its check names its result.
+    The first probe's `python` and `alone` decide when it starts. A probe without one gets a default collector.
     """
 
     def register(run: Collect) -> Collect:

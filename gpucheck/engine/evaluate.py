@@ -17,8 +17,11 @@ from gpucheck.engine.unanswered import UnfinishedTask, fold_unanswered, with_ove
 from gpucheck.report.model import Finding
 
 
-def _obstacle(check: Check, subject: str | None, results: list[Result]) -> Result | None:
-    """The skip that is due because a check in `after` failed or was skipped, node-wide or for this subject."""
+def _prerequisite_skip(check: Check, subject: str | None, results: list[Result]) -> Result | None:
+    """A skip if a check in `after` failed, was undecided or blocked, or was skipped in the same group.
+
+    With no `subject`, only node-wide results count.
+    """
     for earlier in check.after:
         for result in (one for one in results_for(results, earlier.id, subject) if subject or not one.subject):
             if result.status in ("fail", "unknown") or result.caused_by:
@@ -44,7 +47,7 @@ def _readings(check: Check, facts: Any, subject: Any) -> Iterator[Task]:
             yield msgspec.convert(facts.readings.get(spec.result.__name__, {}).get(position, {}), spec.result)
 
 
-def _ask(check: Check, facts: Struct, subject: object = None) -> Iterator[Result]:
+def _judge_subject(check: Check, facts: Struct, subject: object = None) -> Iterator[Result]:
     readings = list(_readings(check, facts, subject))
     if silent := next((task for task in readings if task.unfinished), None):
         yield no_answer(f"The probe for {check.id}", silent.last_step, silent)
@@ -52,27 +55,27 @@ def _ask(check: Check, facts: Struct, subject: object = None) -> Iterator[Result
         yield from check.results(facts, subject, *readings)
 
 
-def _run(check: Check, facts: Struct, earlier: list[Result]) -> Iterator[Result]:
-    reasons = (call_with_facts(reason, facts) for reason in check.unless)
-    if stopped := next(filter(None, reasons), None) or _obstacle(check, None, earlier):
+def _judge_check(check: Check, facts: Struct, earlier: list[Result]) -> Iterator[Result]:
+    not_applicable = next(filter(None, (call_with_facts(reason, facts) for reason in check.unless)), None)
+    if stopped := not_applicable or _prerequisite_skip(check, None, earlier):
         yield stopped
     elif check.scope is None:
-        yield from _ask(check, facts)
+        yield from _judge_subject(check, facts)
     elif subjects := check.scope.subjects(facts):
         for subject in subjects:
-            stopped = _obstacle(check, subject.id, earlier)
-            for result in [stopped] if stopped else _guarded(_ask(check, facts, subject)):
+            stopped = _prerequisite_skip(check, subject.id, earlier)
+            for result in [stopped] if stopped else _guarded(_judge_subject(check, facts, subject)):
                 yield replace(result, subject=subject.id, follows=(*check.scope.follows, *result.follows))
     else:
         yield check.scope.if_none
 
 
 def _enforce(results: list[Result], name: str, checks: Mapping[str, Check]) -> list[Result]:
-    """Fail, once, a required check that could not run, or a required group of which nothing could."""
+    """Turn one result into a failure if a required check, or every check of a required group, could not run."""
     members = [result for result in results if covered(result.id, [name])]
     failed = {result.id for result in results if result.status == "fail"}
     causes = {result.caused_by for result in members if result.caused_by}
-    # A cause that is no check of this catalogue is a node's, whose own report has it.
+    # In a cluster, a cause outside these `checks` is one node's check, and that node's report has it.
     if any(result.id in failed for result in members) or causes & failed or causes.difference(checks):
         return results
     lacking = [result for result in members if result.status == "unknown" or result.caused_by]
@@ -102,14 +105,11 @@ def evaluate(
     checks, collected = selection.catalogue, selection.probes
     # Unselected checks are asked too, where their facts are there: one of them may hold the cause.
     for check in (check for check in checks.values() if check.probes <= collected):
-        results += [replace(result, id=check.id) for result in _guarded(_run(check, facts, results))]
+        results += [replace(result, id=check.id) for result in _guarded(_judge_check(check, facts, results))]
     results = list(fold_consequences(results, selection))
     results = [soften(result, selection) for result in report_unselected_causes(results, selection)]
     results = with_overlooked(list(fold_unanswered(results)), unfinished, selection)
     for name in sorted(selection.require):
         results = _enforce(results, name, checks)
-    return [
-        _finding(result, advice)
-        for result in results
-        if result.status != "pass" or not checks[result.id].quiet or selection.names(checks[result.id])
-    ]
+    quiet = {check.id for check in checks.values() if check.quiet and not selection.names(check)}
+    return [_finding(result, advice) for result in results if result.status != "pass" or result.id not in quiet]

@@ -22,7 +22,7 @@ class ProbeSpec(Generic[T_co]):
     needs_gpu: bool = False  # --gpus 0 leaves it out
     passive: bool = False  # makes no GPU context, loads no CPU and writes nothing, so --passive keeps it
     after: Sequence["ProbeSpec[Task]"] = ()  # these are collected too, and first
-    alone: Literal["first", "last"] | None = None  # our other work would distort what it measures
+    alone: Literal["first", "last"] | None = None  # runs before or after all else, which would distort what it measures
     forked_from: "ProbeSpec[Task] | None" = None  # the probe whose process it inherits, with all that is imported there
     framework: str | None = None  # the one that it imports
     shares_context: bool = False  # may run in a process that another such probe has used on the same GPU
@@ -30,6 +30,11 @@ class ProbeSpec(Generic[T_co]):
     processes: Callable[[Any], Sequence[Arguments]] = lambda facts: [{}]
     # For reproduce.py: a condition on the steps' `values`, and what to say if it is false. Either may name {facts}.
     expects: tuple[str, str] | None = None
+
+    @property
+    def runs_on_cuda_gpus(self) -> bool:
+        """Whether it runs for each GPU that CUDA lists, as opposed to once, or for each that NVML lists."""
+        return self.per_gpu in ("index", "uuid")
 
     @property
     def with_prerequisites(self) -> set["ProbeSpec[Task]"]:

@@ -26,7 +26,7 @@ class Result:
     staff_action: str | None = None
     soft: bool = False
     follows: Sequence[str] = ()
-    silent: Task | None = None  # the task whose answer is missing
+    unanswered_task: Task | None = None
     lists_bugs: bool = False  # it reports gpucheck's own bugs, so what they left unanswered points at it
     subject: str | None = None  # the GPU or node that it is about
     caused_by: str | None = None
@@ -93,8 +93,8 @@ def no_answer(doing: str, step: Step[Any], task: Task) -> Result:
     else:
         why = evidence_from(step) or list(filter(None, [task.unfinished]))
         fix = "Run again, with a longer --timeout if the time ran out."
-        return Result("unknown", f"{doing} gave no answer.", why + task.log[-3:], fix=fix, silent=task)
-    return Result("unknown", f"{doing} {problem}.", evidence_from(step), fix=fix, silent=task)
+        return Result("unknown", f"{doing} gave no answer.", why + task.log[-3:], fix=fix, unanswered_task=task)
+    return Result("unknown", f"{doing} {problem}.", evidence_from(step), fix=fix, unanswered_task=task)
 
 
 def evidence_from(step: Step[Any], task: Task | None = None) -> list[str]:

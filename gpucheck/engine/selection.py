@@ -30,9 +30,6 @@ class Selection:
     passive: bool = False
 
     def __post_init__(self) -> None:
-        for name in sorted(self.skip):
-            if name in self.catalogue and self.catalogue[name].always:
-                raise UsageError(f"{name} cannot be skipped: without it, what was never checked would pass")
         for name in sorted(self.only | self.require):
             if self.passive and not any(map(_is_passive, self._named(name))):
                 raise UsageError(f"'{name}' does real work or judges a busy node, which --passive rules out")

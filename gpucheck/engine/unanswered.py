@@ -9,16 +9,31 @@ from gpucheck.engine.selection import Selection
 from gpucheck.engine.steps import NO_TIME, Task
 
 UnfinishedTask = tuple[str, Task]  # with its place in the facts, such as "gpus.0.cuda"
-_OUR_BUG = object()
+_OUR_BUG, _OUT_OF_TIME = object(), object()
 
 
 def _reason_for_no_answer(task: Task) -> object:
-    """A key that is equal for tasks that gave no answer for one reason. None for one that there was no time for."""
+    """A key to group tasks by. Those with equal keys gave no answer for one reason, and are reported once."""
     if any(step.state == "bug" for step in task.steps):
         return _OUR_BUG
     if task.last_step.cut_short or any(step.state == "lacking" for step in task.steps):
-        return id(task)
-    return None if task.unfinished == NO_TIME else task.unfinished
+        return id(task)  # its own step is to blame
+    return _OUT_OF_TIME if task.unfinished in (None, NO_TIME) else task.unfinished
+
+
+def _reporters(results: list[Result]) -> dict[int, str]:
+    """For each undecided result whose reason another check reports, by its position, that check's id."""
+    reasons = {position: _OUR_BUG for position, one in enumerate(results) if one.lists_bugs}
+    for position, one in enumerate(results):
+        if one.status == "unknown" and one.unanswered_task:
+            reasons[position] = _reason_for_no_answer(one.unanswered_task)
+    first_check: dict[object, str] = {}
+    for position, reason in reasons.items():
+        first_check.setdefault(reason, results[position].id)
+    # Tasks that never started point at the first one that stalled.
+    if stalled := [check_id for reason, check_id in first_check.items() if reason is not _OUT_OF_TIME]:
+        first_check[_OUT_OF_TIME] = stalled[0]
+    return {at: first_check[reason] for at, reason in reasons.items() if first_check[reason] != results[at].id}
 
 
 def fold_unanswered(results: list[Result]) -> Iterator[Result]:
@@ -26,47 +41,45 @@ def fold_unanswered(results: list[Result]) -> Iterator[Result]:
 
     One task serves several checks. And when time runs out or their parent dies, many tasks end at once.
     """
-    unanswered = [(result, _OUR_BUG) for result in results if result.lists_bugs]
-    unanswered += [
-        (one, _reason_for_no_answer(one.silent)) for one in results if one.status == "unknown" and one.silent
-    ]
-    first_with = {reason: result for result, reason in reversed(unanswered)}
-    if used_the_time := next((result for result, reason in unanswered if reason is not None), None):
-        first_with[None] = used_the_time
-    folded = {id(one): first_with[reason].id for one, reason in unanswered if first_with[reason].id != one.id}
-    standing = {result.id for result in results if result.status in ("fail", "unknown") and id(result) not in folded}
-    # What was skipped because of a check that is now folded must point further.
-    reported_by = {one.id: folded[id(one)] for one in results if id(one) in folded and one.id not in standing}
-    for result in results:
-        if cause := folded.get(id(result)) or reported_by.get(result.caused_by or ""):
-            cause = reported_by.get(cause, cause)
+    reporters = _reporters(results)
+    still_reporting = {
+        one.id for at, one in enumerate(results) if one.status in ("fail", "unknown") and at not in reporters
+    }
+    # A skip must not point at a check that has itself become a skip.
+    redirects = {results[at].id: cause for at, cause in reporters.items() if results[at].id not in still_reporting}
+    for at, result in enumerate(results):
+        if cause := reporters.get(at) or redirects.get(result.caused_by or ""):
+            cause = redirects.get(cause, cause)
             yield Result("skip", f"No answer: see {cause}.", id=result.id, subject=result.subject, caused_by=cause)
         else:
             yield result
 
 
 def _check_to_report(task: Task, selection: Selection) -> Check:
-    """The selected check that is nearest to this task: one that needs its probe, or another of the same subject."""
+    """The selected check that is nearest to this task: one that needs its probe, or another of the same domain."""
     kind = type(task)
 
     def nearness(check: Check) -> tuple[bool, ...]:
-        own, inherited = ({spec.result for spec in specs} for specs in (check.needs, check.probes))
-        return kind in own, kind in inherited, any(one.__module__ == kind.__module__ for one in own), not check.always
+        own, inherited = ([spec.result for spec in specs] for specs in (check.needs, check.probes))
+        same_domain = any(one.__module__ == kind.__module__ for one in own)
+        return kind in own[:1], kind in own, kind in inherited, same_domain, not check.always
 
     return max(selection.checks, key=nearness)
 
 
 def _is_accounted_for(task: Task, results: list[Result], selection: Selection) -> bool:
-    """Whether a check has judged the step that ended the task, or the user left out the check that would."""
+    """Whether a check has warned of the step that ended the task, or the check that would was deselected."""
     if not task.last_step.cut_short:
         return False
-    users = [one for one in selection.catalogue.values() if any(spec.result is type(task) for spec in one.probes)]
+    specs = {spec for one in selection.catalogue.values() for spec in one.probes if spec.result is type(task)}
+    checks_using_it = [one for one in selection.catalogue.values() if specs & one.probes]
     warned = {result.id for result in results if result.status == "warn"}
-    # A step has a limit so that a check can judge its hang.
-    if (warned and task.last_step.state == "hung") or any(check.id in warned for check in users):
+    # A step is given a limit only where some check judges its hang, which may be a check of another probe.
+    if (warned and task.last_step.state == "hung") or any(check.id in warned for check in checks_using_it):
         return True
-    group = _check_to_report(task, selection).group
-    return any(one.scope and one.group == group and not (one.deep or selection.includes(one)) for one in users)
+    # Work on a GPU has a check for each step, and goes on past the steps that were asked for.
+    deselected = {one.group for one in checks_using_it if not (one.deep or selection.includes(one))}
+    return any(spec.runs_on_cuda_gpus for spec in specs) and _check_to_report(task, selection).group in deselected
 
 
 def with_overlooked(results: list[Result], unfinished: Iterable[UnfinishedTask], selection: Selection) -> list[Result]:
@@ -82,6 +95,7 @@ def with_overlooked(results: list[Result], unfinished: Iterable[UnfinishedTask],
         check = _check_to_report(task, selection)
         overlooked = replace(no_answer(f"The probe for {place}", task.last_step, task), id=check.id)
         at = next((at for at, result in enumerate(results) if result.id == check.id), len(results))
+        # It replaces the check's node-wide pass or skip.
         later = [one for one in results[at:] if one.id != check.id or one.subject or one.status == "warn"]
         return [*results[:at], overlooked, *later]
     return results

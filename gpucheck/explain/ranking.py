@@ -1,4 +1,8 @@
-"""Decides which of the things seen is the root cause, and what merely followed from it."""
+"""Decides which of the things seen is the root cause, and what merely followed from it.
+
+A signature's role is a cause; a symptom, which has several causes; a clue, which is no failure by itself; aftermath,
+which follows from any failure; or harmless.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -81,7 +85,7 @@ def _unknown_exceptions(scanner: Scanner) -> list[Traceback]:
     bare = [one for one in seen.bare_exceptions if one.file not in seen.files_with_tracebacks]
     unknown = []
     wrapped_by_known: set[tuple[int, tuple[str, ...]]] = set()
-    for one in reversed(seen.tracebacks + bare):
+    for one in reversed(seen.tracebacks + bare):  # outside in: what a known exception wraps counts as known
         process = one.file, one.exception.writer
         matches = scanner.matches(one.exception.text)
         known = process in wrapped_by_known or any(match.fits(seen.context) for match in matches)
@@ -126,11 +130,11 @@ def _choose_root(failures: list[Event], clues: list[Sighting]) -> Event | None:
     if isinstance(root, Sighting):
         return _earliest([clue for clue in clues if clue.signature.accounts_for(root.signature)]) or root
     about_the_gpu = _ABOUT_THE_GPU.search(root.exception.text) or _LOOKS_FOR_A_GPU.search(root.last_source)
-    # Only a clue that can end a job by itself names what it explains.
+    # For an unknown error about the GPU, prefer a clue that can be fatal, which is one that `explains` something.
     return (_earliest([clue for clue in clues if clue.signature.explains]) if about_the_gpu else None) or root
 
 
-def _report_same_fault(root: Signature, clue: Signature) -> bool:
+def _are_same_fault(root: Signature, clue: Signature) -> bool:
     return root.accounts_for(clue) or bool(clue.explains and set(clue.explains) <= set(root.explains))
 
 
@@ -149,7 +153,7 @@ def rank(scanner: Scanner) -> Ranking:
 
     root = ranking.root = _choose_root(failures, clues)
     for clue in (clue for clue in clues if clue is not root):
-        same_trouble = isinstance(root, Sighting) and _report_same_fault(root.signature, clue.signature)
+        same_trouble = isinstance(root, Sighting) and _are_same_fault(root.signature, clue.signature)
         (ranking.consequences if same_trouble else ranking.clues).append(clue)
     if root is None:
         return ranking

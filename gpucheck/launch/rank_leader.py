@@ -1,8 +1,8 @@
 """One check for all the ranks that a launcher starts on a node.
 
-They meet on an abstract socket, which needs no shared folder and leaves no file. The first rank checks the node
+They meet on an abstract socket, which needs no shared folder and leaves no file. The leader checks the node
 while the others are idle. A rank that is bound to other GPUs tries those, and all get the merged report. Nothing is
-kept afterwards, and a rank that loses the first one checks by itself.
+kept afterwards, and a rank that loses its connection to the leader checks by itself.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ T = TypeVar("T")
 _NODE_WIDE_GROUPS = ("cpu", "host", "network", "rpc", "jit", "libdevice")
 _VIEW_VARIABLES = (MASK, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "PYTHONPATH")
 _WAIT_FOR_FIRST = 10.0  # for local rank 0, after which any rank may lead
-_WAIT_FOR_NEXT = 3.0  # a script may call gpucheck in some ranks only
+_WAIT_FOR_NEXT_RANK = 3.0  # a script may call gpucheck in some ranks only
 _WAIT_FOR_LEADER_EXIT = 120.0
 _MESSAGE_SECONDS, _SHORTEST_CHECK = 1.0, 1.0
 _LONGEST_MESSAGE = 32 << 20
@@ -58,7 +58,7 @@ class _Channel:
         self.same_user = struct.unpack("iII", credentials)[1] == os.geteuid()
 
     def send(self, message: msgspec.Struct) -> None:
-        self.connection.settimeout(_WAIT_FOR_NEXT)
+        self.connection.settimeout(_WAIT_FOR_NEXT_RANK)
         self.connection.sendall(msgspec.json.encode(message) + b"\n")
 
     def receive(self, kind: type[T], deadline: float) -> T:
@@ -96,7 +96,7 @@ class _Leader:
         self.helpers: list[_Channel] = []
 
     def _admit(self, seconds: float) -> bool:
-        """Wait this long for another rank to connect. False if none did."""
+        """Wait this long for another rank to connect, and say whether it is worth waiting for more."""
         give_up = clock.now() + seconds
         while True:
             self.listener.settimeout(clock.next_wait(give_up))
@@ -113,7 +113,7 @@ class _Leader:
                 self.earliest_deadline = min(self.earliest_deadline, clock.now() + hello.seconds)
                 return True
         channel.connection.close()
-        return seconds > 0
+        return seconds > 0  # a stranger is no reason to stop waiting, but must not keep a mere poll going
 
     def _delegate(self) -> None:
         """Ask one rank with each other view of the GPUs to check those."""
@@ -133,9 +133,9 @@ class _Leader:
             return None
 
     def check(self, ranks: LocalRanks, progress: Progress | None) -> Report:
-        patience = clock.now() + min(self.request.timeout / 4, _WAIT_FOR_FIRST)
-        while len(self.followers) < ranks.size - 1 and (left := patience - clock.now()) > 0:
-            if not self._admit(min(left, _WAIT_FOR_NEXT)):
+        admit_until = clock.now() + min(self.request.timeout / 4, _WAIT_FOR_FIRST)
+        while len(self.followers) < ranks.size - 1 and (left := admit_until - clock.now()) > 0:
+            if not self._admit(min(left, _WAIT_FOR_NEXT_RANK)):
                 break
         self.deadline = self.earliest_deadline
         own = check_node(_with_deadline(self.request, self.deadline), progress, self._delegate)
@@ -165,7 +165,7 @@ def _follow(channel: _Channel, request: Request, deadline: float) -> Report | No
     if order.report and order.report.verdict == "fail":
         # The first task to exit can make the launcher kill the rest, with the ticket or the requeue half done.
         with contextlib.suppress(*_CHANNEL_ERRORS):
-            channel.receive(_Order, clock.now() + _WAIT_FOR_LEADER_EXIT)
+            channel.receive(_Order, clock.now() + _WAIT_FOR_LEADER_EXIT)  # ends when the leader hangs up
     return order.report
 
 
@@ -174,8 +174,8 @@ def _meet(ranks: LocalRanks, request: Request) -> tuple[socket.socket | None, bo
     same_question = (__version__, os.geteuid(), ranks.launch_id, ranks.size, request.arguments(), request.launcher)
     address = "\0gpucheck-" + hashlib.sha256(ascii(same_question).encode()).hexdigest()[:32]
     patience = min(request.timeout / 4, _WAIT_FOR_FIRST)
-    may_lead = clock.now() + (patience if ranks.rank else 0)
-    while clock.now() < may_lead + _WAIT_FOR_NEXT:
+    may_lead_at = clock.now() + (patience if ranks.rank else 0)
+    while clock.now() < may_lead_at + _WAIT_FOR_NEXT_RANK:
         try:
             handle = socket.socket(socket.AF_UNIX)
         except OSError:
@@ -184,7 +184,7 @@ def _meet(ranks: LocalRanks, request: Request) -> tuple[socket.socket | None, bo
         if handle.connect_ex(address) == 0:
             return handle, False
         with contextlib.suppress(OSError):
-            if clock.now() >= may_lead:
+            if clock.now() >= may_lead_at:
                 handle.bind(address)
                 handle.listen(socket.SOMAXCONN)
                 return handle, True

@@ -58,28 +58,28 @@ def _interpreter_of(target: Target) -> Interpreter | None:
 
 
 def _collect_and_judge(
-    request: Request, timeout: float, progress: Progress | None, measured: Callable[[], None] | None
+    request: Request, timeout: float, progress: Progress | None, cpu_measured: Callable[[], None] | None
 ) -> tuple[Facts, list[Finding]]:
     selection = request.selection
     job = current_job(request.gpus, sorted(selection.skip & {"torch", "tensorflow", "jax"}), selection.passive)
     facts = Facts(VERSION, job, target_for(request), request.policy)
-    collect(facts, selection.probes, max(timeout - _WRAP_UP, timeout / 2), progress, measured)
+    collect(facts, selection.probes, max(timeout - _WRAP_UP, timeout / 2), progress, cpu_measured)
     return facts, judge_node(facts, selection)
 
 
 def check_node(
-    request: Request, progress: Progress | None = None, measured: Callable[[], None] | None = None
+    request: Request, progress: Progress | None = None, cpu_measured: Callable[[], None] | None = None
 ) -> Report:
     clock.keep_ticking()
     started, began, stopped_before = datetime.now(timezone.utc), clock.now(), clock.stopped_seconds()
     selection, strict, notes = request.selection, request.strict, list(request.notes)
-    facts, findings = _collect_and_judge(request, request.timeout, progress, measured)
+    facts, findings = _collect_and_judge(request, request.timeout, progress, cpu_measured)
     if stopped := clock.stopped_seconds() - stopped_before:
         notes.append(f"suspended for {stopped:.0f} s")
         # The probes' measurements, and the libraries' own time-outs, did count that time.
         spent = clock.now() - began
         if spent < request.timeout / 2 and any(one.status not in ("pass", "skip") for one in findings):
-            facts, findings = _collect_and_judge(request, request.timeout - spent, progress, measured)
+            facts, findings = _collect_and_judge(request, request.timeout - spent, progress, cpu_measured)
     return Report(
         schema=SCHEMA,
         kind="node",

@@ -7,7 +7,10 @@ from collections.abc import Callable
 
 from gpucheck import clock
 from gpucheck.debug import traceback_lines
+from gpucheck.domains.cuda.probes import listed_gpus
+from gpucheck.domains.driver.probes import NVML
 from gpucheck.domains.facts import Facts, Gpu
+from gpucheck.domains.gpu.probes import read_telemetry
 from gpucheck.domains.libs.probes import frameworks_to_try
 from gpucheck.domains.python.probes import SURVEY
 from gpucheck.domains.session import COLLECTORS, Collector, Session
@@ -18,27 +21,31 @@ from gpucheck.schedulers.current import printable
 
 Progress = Callable[[list[str]], None]
 
-_FIRST_WAIT, _PYTHON_WAIT = 10.0, 60.0
-# On a crowded node or a slow file system, loading gpucheck takes more of --timeout than is kept for it.
-_LATE_START = max(0.0, time.monotonic() - clock.STARTED - 1.0)
+_CPU_HEAD_START, _PYTHON_HEAD_START = 10.0, 60.0  # the most seconds for which the other probes wait
+# Start-up time beyond the one second allowed for it, as on a slow file system. It comes off the probes' time.
+_STARTUP_OVERRUN = max(0.0, time.monotonic() - clock.STARTED - 1.0)
 
 
 async def _take_readings(spec: AnyProbe, session: Session) -> None:
-    """The collector of a probe that has none of its own."""
+    """The collector of a probe that has none of its own. It waits for no GPU but the one that it is about to read."""
     facts = session.facts
     readings = facts.readings.setdefault(spec.result.__name__, {})
 
-    async def read(number: int, gpu: Gpu | None = None) -> None:
-        arguments = {"index": number} if spec.per_gpu else {}
-        readings[str(number)] = await (session.run_on(gpu, spec) if gpu else session.run(spec, None, **arguments))
+    async def through_nvml(number: int) -> None:
+        telemetry = await read_telemetry(session, number)
+        if telemetry.identity.ok and not telemetry.unfinished:
+            readings[str(number)] = await session.run(spec, index=number)
 
-    if spec.per_gpu == "nvml_index":
-        answering = [number for number, gpu in enumerate(facts.nvml_gpus) if gpu.identity.ok and not gpu.unfinished]
-        await asyncio.gather(*map(read, answering))
+    async def through_cuda(gpu: Gpu) -> None:
+        readings[str(gpu.index)] = await session.run_on(gpu, spec)
+
+    if spec.runs_on_cuda_gpus:
+        await asyncio.gather(*map(through_cuda, await listed_gpus(session)))
     elif spec.per_gpu:
-        await asyncio.gather(*(read(gpu.index, gpu) for gpu in facts.gpus))
+        await session.after(NVML)
+        await asyncio.gather(*map(through_nvml, range(facts.nvml.count.value or 0)))
     else:
-        await read(0)
+        readings["0"] = await session.run(spec)
 
 
 class _Schedule:
@@ -69,7 +76,7 @@ class _Schedule:
             await session.gpus.retire_workers()
 
     async def _collect(self, collector: Collector) -> None:
-        label = collector.specs[0].result.__module__.split(".")[-2]  # its subject's folder
+        label = collector.specs[0].result.__module__.split(".")[-2]  # the name of its domain's folder
         await self._wait_for_turn(collector)
         self.running.append(label)
         try:
@@ -81,13 +88,16 @@ class _Schedule:
             self.session.facts.bugs.append(Bug(f"collecting {label}", problem, traceback_lines(error)))
         self.running.remove(label)
         self.session.mark_collected(*collector.specs)
+        await self.session.retire_unneeded_workers()
 
-    async def _open_the_gate(self, measured: Callable[[], None] | None) -> None:
+    async def _open_the_gate(self, cpu_measured: Callable[[], None] | None) -> None:
         session = self.session
-        await session.head_start(session.after(*(one for one in session.wanted if one.alone == "first")), _FIRST_WAIT)
-        if measured:
-            measured()
-        await session.head_start(session.after(SURVEY), _PYTHON_WAIT)
+        await session.head_start(
+            session.after(*(one for one in session.wanted if one.alone == "first")), _CPU_HEAD_START
+        )
+        if cpu_measured:
+            cpu_measured()
+        await session.head_start(session.after(SURVEY), _PYTHON_HEAD_START)
         self.may_start.set()
 
     async def _report_progress(self, progress: Progress) -> None:
@@ -95,14 +105,14 @@ class _Schedule:
             progress(list(dict.fromkeys(self.running)))
             await asyncio.sleep(0.1)
 
-    async def run(self, progress: Progress | None, measured: Callable[[], None] | None) -> None:
+    async def run(self, progress: Progress | None, cpu_measured: Callable[[], None] | None) -> None:
         work = [
-            asyncio.ensure_future(one) for one in (*map(self._collect, self.collectors), self._open_the_gate(measured))
+            asyncio.ensure_future(one)
+            for one in (*map(self._collect, self.collectors), self._open_the_gate(cpu_measured))
         ]
         ticker = [asyncio.ensure_future(self._report_progress(progress))] if progress else []
         try:
             await asyncio.gather(*work)
-            await self.session.gpus.retire_workers()
         finally:
             for task in work + ticker:
                 task.cancel()
@@ -114,14 +124,14 @@ def collect(
     wanted: set[AnyProbe],
     seconds: float,
     progress: Progress | None = None,
-    measured: Callable[[], None] | None = None,
+    cpu_measured: Callable[[], None] | None = None,
 ) -> None:
-    """Fill `facts`, giving up on every probe after `seconds`. `measured` is told when load no longer distorts them."""
+    """Fill `facts`, giving up on every probe after `seconds`. `cpu_measured` is called once other work may start."""
 
     async def main() -> None:
-        deadline = clock.now() + max(seconds - _LATE_START, seconds / 2)
+        deadline = clock.now() + max(seconds - _STARTUP_OVERRUN, seconds / 2)
         usable = {spec for spec in wanted | frameworks_to_try(facts, wanted) if facts.job.gpus or not spec.needs_gpu}
-        await _Schedule(Session(facts, usable, deadline)).run(progress, measured)
+        await _Schedule(Session(facts, usable, deadline)).run(progress, cpu_measured)
 
     asyncio.run(main())
-    facts.target.path = printable(facts.target.path)
+    facts.target.path = printable(facts.target.path)  # only now: the real bytes were needed to start it

@@ -78,14 +78,15 @@ def read_job(variables: Variables, gpus: int | None, ignored_frameworks: list[st
         id=scheduler.job_id(variables) or None,
         local_ranks=count_on_this_node(variables, launcher.local_size) or 1,
         # torchrun's count comes first: it may run on each node of an allocation by itself.
-        nodes=first_number(variables, "GROUP_WORLD_SIZE") or allocated or first_number(variables, "PET_NNODES") or 1,
+        nodes=first_number(variables, "GROUP_WORLD_SIZE", "PET_NNODES") or allocated or 1,
         ignored_frameworks=ignored_frameworks,
         variables={name: value for name, value in sorted(variables.items()) if RECORDED.fullmatch(name)},
         shares_gpus=any(name in variables for name in _SHARING),
         workers=first_number(variables, TORCHRUN.local_size),
         tasks=count_on_this_node(variables, SRUN.local_size) or 1,
         rank=first_number(variables, *(one.rank for one in LAUNCHERS), "NODE_RANK") or 0,
-        local_rank=first_number(variables, launcher.local_rank) or 0,
+        local_rank=first_number(variables, TORCHRUN.local_rank) or 0,
+        rank_on_node=first_number(variables, *(one.local_rank for one in LAUNCHERS)) or 0,
         world_size=first_number(variables, "WORLD_SIZE") or 1,
         kubernetes="KUBERNETES_SERVICE_HOST" in variables,
     )

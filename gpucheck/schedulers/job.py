@@ -23,7 +23,8 @@ class Job(Struct, omit_defaults=True):
     workers: int | None = None  # that torchrun or its kin started here, which expect a GPU each
     tasks: int = 1  # that srun started here
     rank: int = 0
-    local_rank: int = 0
+    local_rank: int = 0  # LOCAL_RANK, by which a script chooses its GPU
+    rank_on_node: int = 0  # as any launcher counts
     world_size: int = 1
     kubernetes: bool = False
 

@@ -1,7 +1,7 @@
 """Runs the tasks that gpucheck asks for: in this process (to import a framework once) or in a fork of it.
 
 Each fork has pipes of its own, so that its records never interleave and its log is told apart.
-A branch is a fork that serves tasks in its turn.
+A branch is a fork that serves tasks in its turn. The actions are call, fork, branch, relay, kill and exit.
 """
 
 import contextlib
@@ -76,20 +76,20 @@ def _close_all(descriptors: List[int]) -> None:
 class _Fork:
     """A child that runs one task, or serves as a branch, with the pipes that carry its records and its log."""
 
-    def __init__(self, command: Dict[str, Any], inherited: List[int]) -> None:
+    def __init__(self, command: Dict[str, Any], close_in_child: List[int]) -> None:
         self.task: int = command["task"]
         ends = _open_pipes(3 if command["action"] == "branch" else 2)
-        self.records, records_in, self.stderr, stderr_in, *command_pipe = ends
+        self.records, records_write, self.stderr, stderr_write, *command_pipe = ends
         self.commands = command_pipe[1] if command_pipe else None
         self.open = {self.records, self.stderr}
-        self.unsent = self.unrelayed = b""
+        self.partial_record = self.pending_commands = b""
         self.log = [b""]
 
         def work() -> None:
-            os.dup2(records_in, Channel.descriptor)
-            os.dup2(stderr_in, 1)
-            os.dup2(stderr_in, 2)
-            _close_all([*inherited, *self.descriptors(), records_in, stderr_in])
+            os.dup2(records_write, Channel.descriptor)
+            os.dup2(stderr_write, 1)
+            os.dup2(stderr_write, 2)
+            _close_all([*close_in_child, *self.descriptors(), records_write, stderr_write])
             return serve(command_pipe[0]) if command_pipe else perform(command)
 
         try:
@@ -99,7 +99,7 @@ class _Fork:
             raise
         if self.pid == 0:
             run_and_exit(work)
-        _close_all([records_in, stderr_in, *command_pipe[:1]])
+        _close_all([records_write, stderr_write, *command_pipe[:1]])
         if self.commands is not None:
             os.set_blocking(self.commands, False)
 
@@ -107,11 +107,11 @@ class _Fork:
         return [*self.open, *([] if self.commands is None else [self.commands])]
 
     def relay(self, more: bytes = b"") -> None:
-        """Pass commands on to a branch, as far as its pipe has room. It reads nothing during a call, which may hang."""
-        self.unrelayed += more
-        if self.unrelayed and self.commands is not None:
+        """Pass commands on to a branch without blocking: a branch that runs a probe reads nothing, and may hang."""
+        self.pending_commands += more
+        if self.pending_commands and self.commands is not None:
             with contextlib.suppress(OSError):  # the pipe is full; or the branch has died, which is reported apart
-                self.unrelayed = self.unrelayed[os.write(self.commands, self.unrelayed) :]
+                self.pending_commands = self.pending_commands[os.write(self.commands, self.pending_commands) :]
 
     def read(self, descriptor: int) -> None:
         # Reading the other pipe may have emptied this one since it was polled.
@@ -122,9 +122,9 @@ class _Fork:
             self.open.remove(descriptor)
             os.close(descriptor)
         elif descriptor == self.records:
-            lines, newline, unsent = (self.unsent + data).rpartition(b"\n")
-            self.unsent = unsent[-_LONGEST_RECORD:]
-            if b'"called": true' in lines:  # what a branch printed belongs with the answer
+            lines, newline, partial_record = (self.partial_record + data).rpartition(b"\n")
+            self.partial_record = partial_record[-_LONGEST_RECORD:]
+            if b'"called": true' in lines:  # a call has ended: send the branch's log first
                 self.read(self.stderr)
                 send({"task": self.task, "log": self.log_tail()})
             write(lines + newline)
@@ -165,7 +165,7 @@ def _dispatch(command: Dict[str, Any], forks: Dict[int, _Fork], abandoned: List[
             send({"task": task, "exit": None, "log": [], "refused": error.strerror})
     elif task in forks and command["action"] == "relay":
         forks[task].relay(json.dumps(command["command"]).encode() + b"\n")
-    elif task in forks:
+    elif task in forks and command["action"] == "kill":
         # Killed, and then abandoned: it may be stuck in the driver.
         process_tree.kill_with_descendants([forks[task].pid])
         abandoned.append(forks[task].pid)

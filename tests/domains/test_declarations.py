@@ -10,6 +10,7 @@ import msgspec
 import pytest
 
 from gpucheck.domains.catalogue import CHECKS, cluster_checks
+from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.facts import EACH_GPU, Facts
 from gpucheck.domains.gpu.inventory import EACH_JOB_GPU
 from gpucheck.domains.gpu.power_checks import POWER
@@ -118,7 +119,7 @@ def test_a_probe_without_a_collector_is_named_by_a_check_that_can_receive_it():
                 assert {one.scope.subjects for one in named_by} == {
                     (EACH_JOB_GPU if spec.per_gpu == "nvml_index" else EACH_GPU).subjects
                 }
-                assert any(earlier.per_gpu == spec.per_gpu for earlier in spec.after), "nothing has listed the GPUs yet"
+                assert (CUDA_WORK if spec.runs_on_cuda_gpus else NVML_GPUS) in check.probes, "nothing lists the GPUs"
 
 
 def test_results_without_a_collector_have_distinct_names():

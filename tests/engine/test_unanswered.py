@@ -66,3 +66,16 @@ def test_a_warning_about_something_else_does_not_hide_a_silence():
 def test_the_silence_of_another_jobs_gpu_decides_nothing():
     changes = {"nvml_gpus": [board(0), {"unfinished": "why"}], "job.variables.CUDA_VISIBLE_DEVICES": "0"}
     assert problems_of(changes) == []
+
+
+@pytest.mark.parametrize("names", [{"only": "gpu.ecc"}, {"only": "gpu", "skip": "gpu.licence"}, {}])
+def test_a_gpu_whose_health_was_never_read_is_undecided_under_any_selection(names):
+    changes = ending("nvml_gpus.0", "killed", TASKS["nvml_gpus.0"].index("ecc"))
+    ((check_id, status),) = problems_of(changes, deep=False, **names)
+    assert status == "unknown"
+    assert check_id.startswith("gpu.")
+
+
+def test_skipping_the_check_of_our_own_bugs_is_accepted_and_hides_none():
+    changes = {"bugs": [{"where": "collecting host", "error": "TypeError"}]}
+    assert problems_of(changes, skip="job.probes") == [("job.probes", "unknown")]

@@ -43,3 +43,8 @@ def test_nothing_is_shared_without_room_or_with_a_cublas_older_than_the_gpu(node
     run = node.equip(1, scenario).check("--only", "cuda,cublas")
     assert run.statuses("cublas.product") == ["pass"]
     assert contexts_on(node) == 2
+
+
+def test_ranks_that_srun_starts_beside_an_exported_local_size_try_the_links_once(node):
+    env = {"LOCAL_WORLD_SIZE": 2, "SLURM_LOCALID": 1}
+    assert node.equip(2).check("--only", "network.peers", env=env).facts["links"]["peers"]["omitted"] == "other_rank"

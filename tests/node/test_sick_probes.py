@@ -105,3 +105,12 @@ raise OSError("half installed")
     run = node.check("--python", broken_torch(environment, code), "--only", "torch.import,host.shm", "--timeout", 60)
     assert run.problems == [("torch.import", "fail", "environment")]
     assert run.report["seconds"] < 50  # only a guard against the stall, which lasts until the timeout
+
+
+@pytest.mark.parametrize("mode", [0, 3], ids=["default", "exclusive"])
+def test_another_jobs_gpu_that_hangs_in_nvml_holds_up_none_of_ours(node, mode):
+    node.equip(3, f"mode={mode} gpu2.nvmlDeviceGetMemoryInfo=hang")
+    checks, env = ["gpu.power_limit", "network.peers"], {"CUDA_VISIBLE_DEVICES": "0,1"}
+    run = once_passing(checks, node.check, "--only", "gpu,network.peers", seconds=7, env=env)
+    assert run.problems == []
+    assert run.statuses("gpu.power_limit") == ["pass", "pass"]

@@ -23,7 +23,7 @@ async def _try_gpus(session: Session) -> None:
     async def try_gpu(gpu: Gpu) -> None:
         if session.wants(CUDA_WORK):  # our own context must not count as an occupant
             await session.head_start(session.after(NVML_GPUS), _OCCUPANCY_WAIT)
-        gpu.cuda = await session.run_in_context(gpu, CUDA_WORK if session.wants(CUDA_WORK) else DEVICES)
+        gpu.cuda = await session.run_on_without_waiting(gpu, CUDA_WORK if session.wants(CUDA_WORK) else DEVICES)
         await session.gpus.make_room(gpu)
 
     facts = session.facts

@@ -68,7 +68,7 @@ async def follow_up(session: Session, framework: Framework, inspection: Inspecti
         return
     _note_libraries(facts, name, [inspection, *(work_on(facts, name, gpu) for gpu in facts.gpus)])
     if gpu := gpu_to_retry(facts, name):
-        await seek_cure(session, name, work_on(facts, name, gpu), partial(work_again, gpu), may_be_chance=True)
+        await seek_cure(session, name, work_on(facts, name, gpu), partial(work_again, gpu), may_be_flaky=True)
     elif step_to_retry(inspection):
         await seek_cure(session, name, inspection, partial(session.run_with_changes, framework.inspect))
 

@@ -33,11 +33,11 @@ def _work_steps(task: Task) -> dict[str, Step[Any]]:
 
 
 def step_to_retry(task: Task) -> str | None:
-    """The name of the first step that broke. None after a hang too, since that is never tried again."""
+    """The name of the first step that broke. None if none did, or if the task hung: a hang is not retried."""
     return None if task.stuck else next((name for name, step in _work_steps(task).items() if step.broke), None)
 
 
-def _changes_without(suspects: list[Suspect], variables: dict[str, str]) -> dict[str, str | None]:
+def _changes_to_try(suspects: list[Suspect], variables: dict[str, str]) -> dict[str, str | None]:
     changes: dict[str, str | None] = {}
     for variable, value in variables.items():
         if unwanted := {one.entry for one in suspects if one.source == variable}:
@@ -46,21 +46,23 @@ def _changes_without(suspects: list[Suspect], variables: dict[str, str]) -> dict
     for one in suspects:
         if one.source == "user site":
             changes["PYTHONNOUSERSITE"] = "1"
-        elif one.source == "old libstdc++":
+        elif one.source == "old libstdc++":  # here `entry` is a newer copy, to be loaded first
             others = changes.get("LD_PRELOAD", variables.get("LD_PRELOAD"))
             changes["LD_PRELOAD"] = f"{one.entry}:{others}" if others else one.entry
     return changes
 
 
-async def _try_without(suspects: Suspects, retry: Retry, repeat: _Repeat, may_be_chance: bool) -> None:
+async def _try_without(suspects: Suspects, retry: Retry, repeat: _Repeat, may_be_flaky: bool) -> None:
     found = suspects.found.value or []
     groups = [[one] for one in found[:_TRIED_ALONE]]
-    for group in [*groups, found] if len(found) > 1 else groups:
-        changes = _changes_without(group, suspects.variables.value or {})
+    if len(found) > 1:
+        groups.append(found)
+    for group in groups:
+        changes = _changes_to_try(group, suspects.variables.value or {})
         again = _work_steps(await repeat(changes))
         if again[retry.step].ok:
             # A failure that comes and goes would make any change look like a cure.
-            if not may_be_chance or _work_steps(await repeat({}))[retry.step].broke:
+            if not may_be_flaky or _work_steps(await repeat({}))[retry.step].broke:
                 retry.cure = Cure(group, changes, [key for key, outcome in again.items() if outcome.ok])
             return
         if not any(outcome.broke for outcome in again.values()):  # out of time
@@ -68,7 +70,7 @@ async def _try_without(suspects: Suspects, retry: Retry, repeat: _Repeat, may_be
         retry.tried += [one for one in group if one not in retry.tried]
 
 
-async def seek_cure(session: Session, name: str, failed: Task, repeat: _Repeat, may_be_chance: bool = False) -> None:
+async def seek_cure(session: Session, name: str, failed: Task, repeat: _Repeat, may_be_flaky: bool = False) -> None:
     """Repeat a failed task without each suspect, diagnose it if that cures nothing, and record both as a `Retry`."""
     step, package = step_to_retry(failed), package_of(session.facts, name)
     assert step
@@ -76,14 +78,14 @@ async def seek_cure(session: Session, name: str, failed: Task, repeat: _Repeat, 
     retry = session.facts.libs.retries[name] = Retry(step, error)
     said = "\n".join([error, *failed.log[-20:]])
     suspects = await session.run(_FIND_SUSPECTS, package=package.folder, error=said)
-    await _try_without(suspects, retry, repeat, may_be_chance)
+    await _try_without(suspects, retry, repeat, may_be_flaky)
     if not retry.cure:
-        # Beside an exception the log holds warnings. After a crash it is all there is.
+        # After an exception the log is mostly noise. After a crash there is only the log.
         retry.diagnosis = await diagnose(session, package, said if crashed else error)
 
 
 def gpu_to_retry(facts: Facts, name: str) -> Gpu | None:
-    """A GPU where the environment may be at fault: CUDA works, and the framework fails on all of its model."""
+    """A GPU where the environment may be at fault: CUDA works, and the framework fails on every GPU like it."""
     package = facts.package(name)
     if package and too_new_for_driver(facts, package.cuda_major):
         return None

@@ -1,4 +1,4 @@
-"""Which of the node's GPUs are this job's, and which did not start. The mask stands in for what CUDA leaves out."""
+"""Which of the node's GPUs are this job's, and which did not start. CUDA omits broken ones; the mask names them."""
 
 import re
 from dataclasses import dataclass
@@ -65,7 +65,7 @@ def nvml_number_of(facts: DriverFacts, gpu: Gpu) -> int | None:
 
 
 def _named_by_mask(facts: DriverFacts) -> list[int]:
-    """The NVML numbers of the GPUs that the mask names. An index is taken as NVML's, which holds for one model."""
+    """The NVML numbers of the GPUs that the mask names. CUDA and NVML number GPUs alike if all are the same kind."""
     reachable = [number for number, board in enumerate(facts.nvml_gpus) if board.identity.code not in _DENIED]
     mask = job_mask(facts)
     if mask is None:
@@ -101,17 +101,18 @@ def job_gpu(facts: DriverFacts, gpu: Gpu | None, number: int | None) -> JobGpu:
 
 def job_gpus(facts: DriverFacts) -> list[JobGpu]:
     """The GPUs that CUDA lists, and then those of the job's that it leaves out."""
-    placed = [nvml_number_of(facts, gpu) for gpu in facts.gpus]
+    nvml_numbers = [nvml_number_of(facts, gpu) for gpu in facts.gpus]
     # A scheduler, or what starts the target, may choose the job's GPUs without a mask that shows here.
     mask, granted = job_mask(facts), facts.job.gpus if facts.target.via else facts.job.granted_gpus
-    enough = mask.entries if mask else granted
-    complete = placed and None not in placed and enough is not None and len(placed) >= enough
-    rest = [] if complete else [number for number in _named_by_mask(facts) if number not in placed]
-    nameless = not all(gpu.device for gpu in facts.gpus) or not all(facts.nvml_gpus[n].identity.ok for n in rest)
-    if nameless and placed.count(None) == len(rest):  # one side cannot name them, but they are all that is left
-        placed = [rest.pop(0) if number is None else number for number in placed]
-    found = [job_gpu(facts, gpu, number) for gpu, number in zip(facts.gpus, placed, strict=True)]
-    return found + [job_gpu(facts, None, number) for number in rest] or _on_the_bus_only(facts)
+    expected = mask.entries if mask else granted
+    all_matched = nvml_numbers and None not in nvml_numbers and expected is not None and len(nvml_numbers) >= expected
+    omitted = [] if all_matched else [number for number in _named_by_mask(facts) if number not in nvml_numbers]
+    nameless = not all(gpu.device for gpu in facts.gpus) or not all(facts.nvml_gpus[n].identity.ok for n in omitted)
+    if nameless and nvml_numbers.count(None) == len(omitted):
+        # CUDA or NVML gave no identity, but each has as many GPUs unmatched, so they are paired in order.
+        nvml_numbers = [omitted.pop(0) if number is None else number for number in nvml_numbers]
+    found = [job_gpu(facts, gpu, number) for gpu, number in zip(facts.gpus, nvml_numbers, strict=True)]
+    return found + [job_gpu(facts, None, number) for number in omitted] or _on_the_bus_only(facts)
 
 
 NO_GPU = skip("There is no GPU to look at.").following("driver.uvm", "driver.fabric", "cuda.visible", "cuda.init")
@@ -165,14 +166,14 @@ def _logged_failures(facts: DriverFacts, node: Node) -> dict[str, str]:
 
 def unstarted_gpus(facts: DriverFacts) -> _UnstartedGpus | None:
     """The GPUs on the PCI bus that the driver could not start. NVML and CUDA simply leave them out. NVML's lower count
-    proves it where nothing can hide GPUs from this job. Elsewhere the kernel log must."""
+    proves it where nothing can hide GPUs from this job. Elsewhere only the kernel log can."""
     node, job, in_nvml = facts.system.node.value or Node(), facts.job, facts.nvml.count.value
     if in_nvml is None or in_nvml >= len(node.nvidia_gpus):
         return None
     on_bus, logged = len(node.driven_gpus), _logged_failures(facts, node)
     # A sandbox that we do not know may show the whole bus, and only its own device files.
-    unfenced = not node.may_hide_gpus and len(node.gpu_files) >= on_bus
-    sees_all = unfenced and (not job.scheduler or (job.granted_gpus or 0) >= on_bus)
+    nothing_hidden = not node.may_hide_gpus and len(node.gpu_files) >= on_bus
+    sees_all = nothing_hidden and (not job.scheduler or (job.granted_gpus or 0) >= on_bus)
     missing = max(len(logged), on_bus - in_nvml if sees_all else 0)
     if not missing:
         return None

@@ -4,7 +4,6 @@ from msgspec import Struct
 
 from gpucheck.domains.gpu.checks import health_check
 from gpucheck.domains.gpu.inventory import JobGpu, gpu_label, no_reading
-from gpucheck.domains.gpu.probes import NVML_GPUS
 from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.engine.results import Result, ask_staff, passed, warn
 from gpucheck.engine.steps import NOT_RUN, NativeTask, Step
@@ -19,15 +18,7 @@ class Power(NativeTask):
     limits: Step[Watts] = NOT_RUN
 
 
-POWER = ProbeSpec(
-    "nvidia.power:read_limits",
-    Power,
-    python="own",
-    per_gpu="nvml_index",
-    needs_gpu=True,
-    passive=True,
-    after=[NVML_GPUS],
-)
+POWER = ProbeSpec("nvidia.power:read_limits", Power, python="own", per_gpu="nvml_index", needs_gpu=True, passive=True)
 
 
 @health_check("gpu.power_limit", "No GPU's power limit is below its default", POWER)

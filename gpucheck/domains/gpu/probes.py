@@ -19,12 +19,17 @@ DRIVER = (CUDA_START, NODE, NVML, NVML_GPUS)  # what any judgement of the driver
 KERNEL_LOG = telemetry_probe("nvidia.kernel_log:read_xids", Health)
 
 
+async def read_telemetry(session: Session, number: int) -> NvmlGpu:
+    """Take all the wanted readings of a GPU, once, in a process of its own, so that a dead GPU hides no other."""
+    health, occupancy = session.wants(HEALTH), session.wants(OCCUPANCY)
+    return await session.once(
+        (NVML_GPUS, number), lambda: session.run(NVML_GPUS, index=number, health=health, occupancy=occupancy)
+    )
+
+
 @collects(NVML_GPUS, HEALTH, OCCUPANCY)
 async def _read_gpus(session: Session) -> None:
-    """Take all the wanted readings of a GPU in one process of its own, so that a dead GPU hides no other."""
-    health, occupancy = session.wants(HEALTH), session.wants(OCCUPANCY)
-    numbers = range(session.facts.nvml.count.value or 0)
-    readings = (session.run(NVML_GPUS, index=number, health=health, occupancy=occupancy) for number in numbers)
+    readings = (read_telemetry(session, number) for number in range(session.facts.nvml.count.value or 0))
     session.facts.nvml_gpus = list(await asyncio.gather(*readings))
 
 

@@ -63,7 +63,7 @@ def _reason_to_omit(facts: Facts) -> Omission | None:
     if job.gpus_from and job.gpus == 1 and job.local_ranks == 1:
         return "one_needed"
     # Every rank of a launcher may run gpucheck, and each would start a process on every GPU.
-    if job.local_ranks > 1 and job.local_rank:
+    if job.local_ranks > 1 and job.rank_on_node:
         return "other_rank"
     return None
 
@@ -95,7 +95,7 @@ async def _try_all_reduce(session: Session, limit: float, **variables: str) -> R
         return ReduceRun([Rank(log=[*scratch.log, scratch.folder.message], unfinished=scratch.unfinished)])
 
     async def take_part(gpu: Gpu, place: Arguments) -> Rank:
-        task = await session.run_in_context(
+        task = await session.run_on_without_waiting(
             gpu, ALL_REDUCE, stop, **place, limit=limit, folder=folder, variables=variables
         )
         asyncio.get_running_loop().call_later(_RANK_GRACE, stop.set)  # the others would wait for this one for ever
@@ -164,7 +164,7 @@ async def _try_links(session: Session) -> None:
     await session.after(CUDA_WORK)
     # This work holds all GPUs at once, so where other probes take turns it waits until they are done.
     if any(map(must_take_turns, facts.gpus)) or session.gpus.host_room(HOST_MEMORY_PER_TASK) < 3 * len(facts.gpus):
-        await session.after(*(spec for spec in session.collected if spec.per_gpu and not spec.alone))
+        await session.after(*(spec for spec in session.collected if spec.runs_on_cuda_gpus and not spec.alone))
     if session.wants(PEERS) and not facts.amd_node:
         peers = facts.links.peers
         peers.gpus, peers.omitted = select_gpus(session, await _eligible_gpus(session), _HOST_MEMORY_PER_CONTEXT)

@@ -128,6 +128,8 @@ def check_cluster(launcher: StepRunner, request: Request, selection: Selection, 
     named = selection.only
     if named and selection.includes(traffic.allreduce):  # which leaves it to this check to say who is cut off
         selection = dataclasses.replace(selection, only=named | {traffic.reach.id})
+    if facts.outcome.divided and traffic.reach.id in selection.skip:
+        facts.outcome.divided, facts.outcome.not_tried = False, "Not tried: the nodes cannot connect to each other."
     nodes = reports | {node: unanswered(node, started) for node in facts.answers.silent}
     report = merge(nodes, evaluate(facts, selection, request.policy.advice), request.strict)
     report.notes += allocation.notes

@@ -2,8 +2,8 @@
 
 Slurm takes an exclusion only for a pending job, so the requeue comes first, and it ends the very job that asks for it.
 Ignoring SIGTERM is not enough: once the batch shell has died, Slurm kills whatever it had started. So the work is done
-in a step of its own, which gets KillWait seconds. The job cannot restart while that step lives, and so needs no hold,
-which would be for ever if the step were lost.
+in a step of its own, which gets KillWait seconds. The job cannot restart while that step lives. It is not held
+instead, since nothing would release it if the step died. A heterogeneous job has several components; others have one.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ _OUTCOME = "@gpucheck outcome "  # marks the step's answer among what a site's t
 def _earlier_moves(job: Record) -> int:
     """How often gpucheck has moved this job. Slurm's own count also has the restarts that the job asked for.
 
-    The moves are kept in the job's comment. Where that is in other use, each move has at least excluded a node.
+    The moves are kept in the job's comment. If the user has one there, each move has excluded at least one node.
     """
     restarts, comment = int(job.get("Restarts", 0)), field_of(job, "Comment").strip()
     if noted := _MOVES.fullmatch(comment):
@@ -44,7 +44,7 @@ def _earlier_moves(job: Record) -> int:
 
 
 def _note_move(job: Record, limit: int) -> None:
-    """Add this start's number to the comment, unless the user has one there."""
+    """Add the restart count to the comment, unless the user has one there. "0,4" means moved on runs 0 and 4."""
     restarts, comment = int(job.get("Restarts", 0)), field_of(job, "Comment").strip()
     noted = _MOVES.fullmatch(comment)
     if job["State"] in _REQUEUED_STATES or (comment and not noted):
@@ -97,8 +97,8 @@ def _exclude(job_id: str, before: Sequence[Record], needed: Sequence[int], bad: 
         stable += 1
         for job, kept, count in zip(components_of(job_id), earlier, needed, strict=True):
             listed = expand_hosts(field_of(job, "ExcNodeList"))
-            if not kept | bad <= listed:
-                if listed - kept:
+            if not listed.issuperset(kept | bad):
+                if listed - kept:  # another node has excluded more, so the job may no longer fit
                     _refuse_if_it_would_pend(job, count, bad)
                 names = hostlist.fold(sorted(listed | kept | bad))
                 run_client("scontrol", "update", f"JobId={job['JobID']}", f"ExcNodeList={names}")
@@ -112,7 +112,7 @@ def _exclude(job_id: str, before: Sequence[Record], needed: Sequence[int], bad: 
 def _move(job_id: str, needed: Sequence[int], bad: set[str]) -> str:
     before = components_of(job_id)
     name, names = before[0]["JobID"], hostlist.fold(sorted(bad))
-    if sum(needed) > len(bad) and before[0]["State"] == "RUNNING":
+    if sum(needed) > len(bad) and before[0]["State"] == "RUNNING":  # its other nodes may still be checking
         time.sleep(_WAIT_FOR_OTHER_NODES)
     # `Incomplete` leaves alone a job that is already requeued, or that its owner has just cancelled.
     run_client("scontrol", "requeue", "Incomplete", name)

@@ -138,8 +138,6 @@ def test_the_engines_rules_hold_across_nodes():
     for name in ("cluster.clock", "cluster.transport"):
         required = evaluate(facts, selecting(only={"cluster.python"}, require={name}), {})
         assert problems_in(required) == [(name, None, "fail", "environment")]
-    with pytest.raises(UsageError, match="cannot be skipped"):
-        selecting(skip={"cluster.answer"})
 
 
 def test_a_required_all_reduce_that_a_nodes_failure_blocks_is_no_second_failure():

@@ -124,3 +124,9 @@ def test_host_lists_fold_and_unfold():
         assert sorted(hostlist.expand(hostlist.fold(odd))) == sorted(odd)
     assert len(hostlist.expand("n[08-100]")) == 93
     assert hostlist.fold(["a1", "a2", "@all"]) == "a[1-2],@all"
+
+
+def test_the_check_that_names_silent_nodes_cannot_be_skipped():
+    done = gpucheck("cluster", "--skip", "cluster.answer")
+    assert done.returncode == 2
+    assert "cannot be skipped" in done.stderr
