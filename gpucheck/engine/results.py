@@ -91,16 +91,10 @@ def no_answer(doing: str, step: Step[Any], task: Task) -> Result:
         problem = "had not finished within --timeout"
         fix = "A slow file system or a stuck driver can cause this. Run again with a longer --timeout."
     else:
-        why = evidence_from(step) or list(filter(None, [task.unfinished]))
+        why = step.evidence() or list(filter(None, [task.unfinished]))
         fix = "Run again, with a longer --timeout if the time ran out."
         return Result("unknown", f"{doing} gave no answer.", why + task.log[-3:], fix=fix, unanswered_task=task)
-    return Result("unknown", f"{doing} {problem}.", evidence_from(step), fix=fix, unanswered_task=task)
-
-
-def evidence_from(step: Step[Any], task: Task | None = None) -> list[str]:
-    """A step's error as evidence. After a crash, the last words of the process are all there is."""
-    last_words = task.log[-3:] if task and step.state == "crashed" else []
-    return [line.strip()[:400] for line in step.message.splitlines() if line.strip()][:3] + last_words
+    return Result("unknown", f"{doing} {problem}.", step.evidence(), fix=fix, unanswered_task=task)
 
 
 def own_bug(summary: str, evidence: Sequence[str]) -> Result:

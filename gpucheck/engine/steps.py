@@ -45,6 +45,11 @@ class Step(Struct, Generic[T_co], frozen=True, omit_defaults=True):
         """Its process ended, or was ended, in the middle of it."""
         return self.stuck or self.state in ("crashed", "killed")
 
+    def evidence(self, task: "Task | None" = None) -> list[str]:
+        """The start of its error. A crash has none, so the end of what its task printed is added."""
+        last_words = task.log[-3:] if task and self.state == "crashed" else []
+        return [line.strip()[:400] for line in self.message.splitlines() if line.strip()][:3] + last_words
+
 
 NO_TIME = "--timeout left no time for it"
 NOT_RUN: Step[Any] = Step()

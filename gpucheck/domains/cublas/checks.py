@@ -12,7 +12,7 @@ from gpucheck.domains.facts import FrameworkFacts, Gpu
 from gpucheck.domains.gpu.inventory import HARDWARE
 from gpucheck.domains.libs.shadowing import SHADOWING, cure_removes
 from gpucheck.domains.occupancy.occupants import memory_is_short, occupied
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, evidence_from, fail, no_answer, passed, skip
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail, no_answer, passed, skip
 from gpucheck.engine.steps import Step
 from gpucheck.wording import quote
 
@@ -73,7 +73,7 @@ def _judge_failed_step(facts: FrameworkFacts, gpu: Gpu, step: Step[Any], cannot:
     """Find whose fault a broken step is. `cannot` completes "cuBLAS ...", as in "cannot create a handle"."""
     library = facts.cublas.library.value
     assert library
-    evidence = [*evidence_from(step, gpu.cublas), f"the library is {library.path}"]
+    evidence = [*step.evidence(gpu.cublas), f"the library is {library.path}"]
     name, works = f"cuBLAS {facts.cublas.version.value}", framework_works_on(facts, gpu)
 
     def failure(ending: str, remedy: Remedy) -> Result:
@@ -116,7 +116,7 @@ def library(facts: FrameworkFacts) -> Result:
     if found:
         remedy = _change_library(facts, found, f"CUDA {found.major}")
     summary = f"{found.path if found else 'cuBLAS'} does not load."
-    result = fail(summary, remedy, *evidence_from(step, task), brief="does not load")
+    result = fail(summary, remedy, *step.evidence(task), brief="does not load")
     off_the_path = bool(found and found.source == "toolkit")  # nothing would load it by itself
     causes = (*_shadowing_cause(facts), "torch.import", "tensorflow.devices", "jax.backend")
     return result.softened(framework_works_on(facts) or off_the_path).following(*causes)
@@ -145,7 +145,7 @@ def product(facts: FrameworkFacts, gpu: Gpu) -> Result:
     if step.state == "wrong":
         if _incompatibility(facts, gpu, step):  # an old cuBLAS, compiled from its PTX for a newer GPU, can give garbage
             return _judge_failed_step(facts, gpu, step, "gives wrong results")
-        result = fail("cuBLAS gives wrong results.", ask_staff("test this GPU"), *evidence_from(step))
+        result = fail("cuBLAS gives wrong results.", ask_staff("test this GPU"), *step.evidence())
         return result.following(*BARE_WORK, *HARDWARE)
     if not step.broke:
         return no_answer("Multiplying with cuBLAS", step, gpu.cublas)

@@ -19,7 +19,6 @@ from gpucheck.engine.results import (
     Remedy,
     Result,
     ask_staff,
-    evidence_from,
     fail,
     no_answer,
     passed,
@@ -143,7 +142,7 @@ def _remedy_for_setting(facts: DriverFacts, step: Step[Any]) -> Remedy | None:
 
 def _licence_failure(step: Step[Any]) -> Result:
     summary = "This virtual GPU has no licence, so CUDA refuses to work on it."
-    return fail(summary, GET_A_LICENCE, *evidence_from(step), brief="the vGPU has no licence")
+    return fail(summary, GET_A_LICENCE, *step.evidence(), brief="the vGPU has no licence")
 
 
 @nvidia_check("cuda.init", "CUDA starts", after=[driver.access])
@@ -160,13 +159,13 @@ def init(facts: DriverFacts) -> Result:
         return _too_few_gpus(facts, 0, job_mask(facts)).following("cuda.visible")
     if facts.job.passive and step.code in (OUT_OF_MEMORY, UNAVAILABLE, *_MPS_ERRORS):
         summary = "CUDA does not start, in a way that other jobs on the node can cause."
-        return undecided(summary, "Check again when the node is idle.", *evidence_from(step)).following(*HARDWARE)
+        return undecided(summary, "Check again when the node is idle.", *step.evidence()).following(*HARDWARE)
     if step.code == _NOT_LICENSED:
         return _licence_failure(step)
     known = _remedy_for_setting(facts, step)
     remedy = known or ask_staff("check this node's driver and kernel log")
     how = {"hung": "hangs", "crashed": "crashes"}.get(step.state, "fails")
-    result = fail(f"The driver {how} when CUDA starts.", remedy, *evidence_from(step, facts.cuda))
+    result = fail(f"The driver {how} when CUDA starts.", remedy, *step.evidence(facts.cuda))
     return result.following("driver.uvm", "driver.fabric", *(() if known else HARDWARE))
 
 
@@ -198,7 +197,7 @@ def blame_gpu(gpu: Gpu, doing: str, step: Step[Any], task: Task, staff_action: s
     """The site's failure for a step that broke on this GPU, with the GPU named for staff."""
     how = {"hung": "hangs", "crashed": "crashes the process", "wrong": "gives wrong results"}.get(step.state, "fails")
     where = [f"{gpu.name} at {gpu.device.bus_id}, {gpu.id}"] if gpu.device else []
-    return fail(f"{doing} {how}.", ask_staff(staff_action), *evidence_from(step, task), *where)
+    return fail(f"{doing} {how}.", ask_staff(staff_action), *step.evidence(task), *where)
 
 
 def _judge_failed_step(facts: DriverFacts, gpu: Gpu, step: Step[Any], doing: str) -> Result:
@@ -211,15 +210,15 @@ def _judge_failed_step(facts: DriverFacts, gpu: Gpu, step: Step[Any], doing: str
     if step.code == _NOT_LICENSED or (refused and unlicensed):
         return _licence_failure(step)
     if (remedy := _remedy_for_setting(facts, step)) and not occupants.memory_is_short(facts, gpu):
-        return fail(f"{doing} fails.", remedy, *evidence_from(step))
+        return fail(f"{doing} fails.", remedy, *step.evidence())
     before = occupants.memory_before_us(facts, gpu)
     if step.code == OUT_OF_MEMORY and before and before.free >= max(occupants.LOW_MEMORY, before.total / 2):
         how = option_hint("memory", facts.job)
         fix = f"CUDA needs host memory too. Request more{how}, and tell cluster staff if that does not help."
         summary = f"{doing} runs out of memory, though the GPU's own is free."
-        return fail(summary, Remedy(ENVIRONMENT, fix), *evidence_from(step)).following(*HARDWARE)
+        return fail(summary, Remedy(ENVIRONMENT, fix), *step.evidence()).following(*HARDWARE)
     if step.code == OUT_OF_MEMORY:
-        return occupied(facts, gpu, f"{doing} fails because the GPU's memory is taken.", *evidence_from(step))
+        return occupied(facts, gpu, f"{doing} fails because the GPU's memory is taken.", *step.evidence())
     request = "check how this GPU is set up" if refused else "reset or replace this GPU"
     return blame_gpu(gpu, doing, step, gpu.cuda, request).following(*HARDWARE)
 
@@ -230,7 +229,7 @@ def context(facts: DriverFacts, gpu: Gpu) -> Result:
     step = gpu.cuda.context if gpu.device else gpu.cuda.device
     if step.ok:
         return passed("A context was created.", brief="context")
-    mode, evidence = gpu.device and gpu.device.compute_mode, evidence_from(step)
+    mode, evidence = gpu.device and gpu.device.compute_mode, step.evidence()
     if step.state == "error" and mode == PROHIBITED_MODE:
         remedy = ask_staff("set this GPU's compute mode to Default")
         return fail("The GPU's compute mode is Prohibited.", remedy, *evidence)
@@ -272,4 +271,4 @@ def kernel(facts: DriverFacts, gpu: Gpu) -> Result:
         remedy = ask_staff("check the driver's libnvidia-ptxjitcompiler", before="If your job needs it,")
     summary = "The driver cannot compile PTX, so no kernel was tried."
     summary += " Code built for this GPU's architecture is unaffected."
-    return warn(summary, remedy, *evidence_from(step), brief="the driver's PTX JIT is unavailable")
+    return warn(summary, remedy, *step.evidence(), brief="the driver's PTX JIT is unavailable")

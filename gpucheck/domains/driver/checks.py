@@ -11,18 +11,7 @@ from gpucheck.domains.facts import DriverFacts
 from gpucheck.domains.gpu.inventory import job_gpus, sign_of_loss
 from gpucheck.domains.gpu.probes import DRIVER
 from gpucheck.engine.check import check
-from gpucheck.engine.results import (
-    ENVIRONMENT,
-    Remedy,
-    Result,
-    ask_staff,
-    evidence_from,
-    fail,
-    no_answer,
-    passed,
-    skip,
-    warn,
-)
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail, no_answer, passed, skip, warn
 from gpucheck.engine.steps import Step
 from gpucheck.schedulers import scheduler_of
 from gpucheck.wording import count
@@ -129,7 +118,7 @@ def container(facts: DriverFacts) -> Result:
         fix = "Restart the container. A reload of systemd on the host does this;"
         fix += " if it recurs, ask staff to pass the GPUs in through CDI."
         summary = f"This {node.container} container was given GPUs, and has since lost its access to them."
-        evidence = ["its /dev/nvidia* files are there, and the kernel refuses them", *evidence_from(facts.nvml.init)]
+        evidence = ["its /dev/nvidia* files are there, and the kernel refuses them", *facts.nvml.init.evidence()]
         return fail(summary, Remedy(ENVIRONMENT, fix), *evidence, brief="the container has lost its GPUs")
     outside = bool(facts.target.via)  # NVML is then read on the host, and says nothing about the container
     has_nvml = not outside and facts.nvml.library.ok
@@ -157,7 +146,7 @@ def _version_mismatch(facts: DriverFacts, library: Library) -> Result | None:
     if code not in (_MISMATCH, _COMPAT_UNSUPPORTED) and not (unexplained and versions_differ):
         return None
     evidence = [f"libcuda is {library.real_path}", f"the kernel module is {kernel or 'of unknown version'}"]
-    evidence += evidence_from(facts.cuda.init) + evidence_from(facts.nvml.init)
+    evidence += facts.cuda.init.evidence() + facts.nvml.init.evidence()
     nvml = facts.nvml.library.value
     apart = bool(nvml and posixpath.dirname(nvml.real_path) != posixpath.dirname(library.real_path))
     compat = "compat" in posixpath.dirname(library.real_path) or code == _COMPAT_UNSUPPORTED
@@ -180,12 +169,12 @@ def library(facts: DriverFacts) -> Result:
         if not _is_absent(step) and "LD_LIBRARY_PATH" in facts.job.variables:
             fix = "A broken copy may be on LD_LIBRARY_PATH. Try without it:"
             remedy = Remedy(ENVIRONMENT, fix, ["env -u LD_LIBRARY_PATH gpucheck"])
-        return fail("The driver's library, libcuda.so.1, does not load.", remedy, *evidence_from(step, facts.cuda))
+        return fail("The driver's library, libcuda.so.1, does not load.", remedy, *step.evidence(facts.cuda))
     if step.value is None:
         return no_answer("Loading libcuda", step, facts.cuda)
     if _is_stub(facts):
         summary = "A stub libcuda, meant only for linking, loads instead of the driver's."
-        evidence = [f"libcuda is {step.value.path}", *evidence_from(facts.cuda.init)]
+        evidence = [f"libcuda is {step.value.path}", *facts.cuda.init.evidence()]
         return fail(summary, stop_shadowing(facts, step.value), *evidence, brief="a stub libcuda loads")
     supports = f"supports CUDA {cuda_version(facts.cuda.version.value)}" if facts.cuda.version.value else None
     result = passed(f"libcuda is {step.value.real_path}.", *filter(None, [supports]), brief=supports)
@@ -204,7 +193,7 @@ def access(facts: DriverFacts) -> Result:
     if not facts.cuda.init.broke or not shut_out:
         return passed("No file permission keeps this user from the GPU.")
     denied = [f"{path}: permission denied" for path, state in node.device_files.items() if state == "denied"]
-    evidence = [*denied[:3], *evidence_from(facts.cuda.init), *evidence_from(facts.nvml.init)]
+    evidence = [*denied[:3], *facts.cuda.init.evidence(), *facts.nvml.init.evidence()]
     action = "grant access to /dev/nvidia*, usually by membership of the files' group"
     remedy = ask_staff(action, before="", commands=["id; ls -l /dev/nvidia*"])
     return fail("You lack permission to use the GPU.", remedy, *evidence)
@@ -226,7 +215,7 @@ def uvm(facts: DriverFacts) -> Result:
         after = "Where NVIDIA's helper is installed, this needs no root:"
         remedy = ask_staff("load nvidia-uvm at boot", before="", after=after, commands=["nvidia-modprobe -u -c=0"])
     summary = "CUDA cannot start without nvidia-uvm, though nvidia-smi works."
-    return fail(summary, remedy, *evidence_from(init), missing, brief="nvidia-uvm is missing")
+    return fail(summary, remedy, *init.evidence(), missing, brief="nvidia-uvm is missing")
 
 
 @check("driver.fabric", "Fabric Manager is ready, where the node needs it", after=[access])
@@ -237,7 +226,7 @@ def fabric(facts: DriverFacts) -> Result:
         return passed("The driver waits for no system service.")
     if init.code != NOT_READY:
         return skip("CUDA did not get far enough to tell.").following("driver.uvm", "cuda.visible", "cuda.init")
-    evidence = evidence_from(init)
+    evidence = init.evidence()
     if switches := node_of(facts).nvswitches:
         evidence.append(f"NVSwitch devices on the PCI bus: {switches}")
     remedy = ask_staff("start nvidia-fabricmanager, in the same version as the driver")
@@ -285,5 +274,5 @@ def nvml(facts: DriverFacts) -> Result:
     result = no_answer("NVML", step, task)
     if step.broke or step.stuck:
         summary = "NVML does not work, which can break NCCL and monitoring."
-        result = warn(summary, nvml_remedy(facts), *evidence_from(step, task), brief="NVML does not work")
+        result = warn(summary, nvml_remedy(facts), *step.evidence(task), brief="NVML does not work")
     return result.following("driver.access", "driver.uvm", "driver.fabric", "cuda.init")

@@ -12,7 +12,7 @@ from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.torch import checks as torch
 from gpucheck.domains.torch.wheels import fitting_torch
 from gpucheck.engine.check import Check, check
-from gpucheck.engine.results import Result, evidence_from, fail, no_answer, passed, skip
+from gpucheck.engine.results import Result, fail, no_answer, passed, skip
 from gpucheck.wording import listed
 
 _DUPLICATE_EDGES = (
@@ -43,7 +43,7 @@ def _failure(facts: FrameworkFacts, name: str, found: Extension, operation: str,
     causes = ["torch.build"]  # another torch needs other extensions anyway
     if name == "torch_sparse" and "torch_scatter" in step.message:  # which it imports
         causes.append("torch.scatter")
-    return fail(summary, remedy, *evidence_from(step, trial), brief=brief).softened().following(*causes)
+    return fail(summary, remedy, *step.evidence(trial), brief=brief).softened().following(*causes)
 
 
 def _extension_check(check_id: str, name: str, operation: str, description: str, note: str = "") -> Check:

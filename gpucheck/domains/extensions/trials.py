@@ -9,7 +9,7 @@ from gpucheck.domains.frameworks.failures import HARDWARE_ERRORS, is_taken
 from gpucheck.domains.gpu.inventory import HARDWARE
 from gpucheck.domains.occupancy.occupants import occupied
 from gpucheck.domains.torch.probes import TORCH_IMPORT, TORCH_WORK
-from gpucheck.engine.results import Remedy, Result, ask_staff, evidence_from, fail, no_answer, skip, undecided
+from gpucheck.engine.results import Remedy, Result, ask_staff, fail, no_answer, skip, undecided
 
 # With these, the checks that say why torch cannot use a GPU are asked even when they are not selected.
 TORCH_ON_GPU = (TORCH_IMPORT, TORCH_WORK, CUDA_WORK, CUBLAS_WORK)
@@ -28,7 +28,7 @@ def trial_failure(facts: FrameworkFacts, trial: Trial, what: str, summary: str, 
     """Decide why a trial's `op` did not pass. The summary and remedy apply when the fault is the work's own."""
     gpu = gpu_of(facts, trial)
     step = trial.op if trial.device.ok or trial.gpu is None else trial.device
-    evidence = evidence_from(step, trial)
+    evidence = step.evidence(trial)
     if not step.broke:
         result = no_answer(f"Trying {what}", step, trial)
     elif HARDWARE_ERRORS.search(step.message):

@@ -17,7 +17,7 @@ from gpucheck.domains.libs.shadowing import name_suspects, proven_remedy
 from gpucheck.domains.occupancy.occupants import memory_before_us, memory_is_short, occupied
 from gpucheck.domains.packages.broken import known_cause, likeliest_cause, proven_cause, show_whole_error
 from gpucheck.domains.packages.facts import Diagnosis
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, evidence_from, fail, no_answer, undecided
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail, no_answer, undecided
 from gpucheck.engine.steps import Step, Task
 
 HARDWARE_ERRORS = re.compile(r"uncorrectable (ECC|NVLink)|ECC_UNCORRECTABLE|fallen off the bus|GPU is lost")
@@ -35,7 +35,7 @@ _DRIVER_CHECKS = ("driver.gpu", "driver.module", "driver.container", "driver.lib
 def last_error_line(message: str) -> list[str]:
     """The last exception in a message, or else its first lines. TensorFlow wraps the real error in pages of advice."""
     errors = [line for line in message.splitlines()[1:] if re.match(r"\w*(Error|Exception): ", line)]
-    return [line[:400] for line in errors[-1:]] or evidence_from(Step(message=message))
+    return [line[:400] for line in errors[-1:]] or Step[None](message=message).evidence()
 
 
 def apply_diagnosis(facts: FrameworkFacts, name: str, step_name: str, result: Result) -> Result:
@@ -88,7 +88,7 @@ def import_failure(facts: FrameworkFacts, name: str) -> Result:
     step = task.build
     if not step.broke:
         return no_answer(f"Importing {name}", step, task)
-    evidence = evidence_from(step, task) if step.state == "crashed" else last_error_line(step.message)
+    evidence = step.evidence(task) if step.state == "crashed" else last_error_line(step.message)
     remedy = show_whole_error(facts, f"import {name}")
     how = "crashes the interpreter" if step.state == "crashed" else "fails"
     result = fail(f"`import {name}` {how}.", remedy, *evidence, brief=f"import {how}")
@@ -135,7 +135,7 @@ def _only_this_gpu_fails(label: str, what: str, said: str, evidence: list[str]) 
 def work_failure(facts: FrameworkFacts, gpu: Gpu, name: str, what: str, step: Step[Any], remedy: Remedy) -> Result:
     """Decide whose fault it is that a framework cannot do `what` on a GPU. `remedy` is for the environment's faults."""
     task = work_on(facts, name, gpu)
-    label, evidence = NAMES[name], evidence_from(step, task)
+    label, evidence = NAMES[name], step.evidence(task)
     causes: tuple[str, ...] = BARE_WORK
     if cublas.explains_frameworks(facts, gpu):
         causes += ("cublas.handle", "cublas.product")

@@ -13,7 +13,7 @@ from gpucheck.domains.gpu.inventory import EACH_JOB_GPU, HARDWARE, JobGpu, gpu_l
 from gpucheck.domains.gpu.probes import HEALTH, KERNEL_LOG
 from gpucheck.engine.check import Check, Judge
 from gpucheck.engine.probe_spec import AnyProbe
-from gpucheck.engine.results import Result, ask_staff, evidence_from, fail, passed, skip, undecided, warn
+from gpucheck.engine.results import Result, ask_staff, fail, passed, skip, undecided, warn
 from gpucheck.wording import count, listed
 
 _CORRUPTED_INFOROM = 14
@@ -61,7 +61,7 @@ def _judge_presence(facts: DriverFacts, gpu: JobGpu) -> Result:
             fix = "Run again. If it stays so, or nvidia-smi shows ERR!, use another node and tell cluster staff."
             return undecided(summary, fix, *errors, gpu_label(gpu), brief="a GPU's health is unknown")
         return passed("The GPU answers NVML.", brief="telemetry")
-    evidence = [*evidence_from(step), gpu_label(gpu)]
+    evidence = [*step.evidence(), gpu_label(gpu)]
     if step.code == RESET_REQUIRED:
         return fail("The GPU needs a reset.", ask_staff("reset this GPU"), *evidence, brief="a GPU needs a reset")
     remedy = ask_staff("reboot this node, and check the GPU's power, cooling and seating")

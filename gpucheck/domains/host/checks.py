@@ -11,7 +11,7 @@ from gpucheck.domains.host.probes import LIMITS
 from gpucheck.domains.network.interfaces import chosen_ports, is_multi_node
 from gpucheck.domains.network.probes import FABRIC
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, evidence_from, fail, no_answer, passed, warn
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail, no_answer, passed, warn
 from gpucheck.engine.steps import Step
 from gpucheck.schedulers import scheduler_of
 from gpucheck.wording import count, listed, size
@@ -84,7 +84,7 @@ def shm(facts: HostFacts) -> Result:
     effect = "so data loader workers and NCCL may fail"
     if step.code in (errno.ENOENT, errno.EACCES) or (step.value and not step.value.writable):
         summary = f"/dev/shm {'is missing' if step.code == errno.ENOENT else 'is not writable'}, {effect}."
-        return warn(summary, _larger_shm(facts, None), *evidence_from(step), brief="no usable /dev/shm")
+        return warn(summary, _larger_shm(facts, None), *step.evidence(), brief="no usable /dev/shm")
     if step.value is None:
         return _limit_not_read(facts, "Measuring /dev/shm", step)
     total, free = step.value.total, step.value.free

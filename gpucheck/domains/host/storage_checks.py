@@ -9,18 +9,7 @@ from gpucheck.domains.facts import HostFacts
 from gpucheck.domains.host.facts import OPTIONAL_ROLES, JobFolder, Role, Space
 from gpucheck.domains.host.probes import STORAGE
 from gpucheck.engine.check import check
-from gpucheck.engine.results import (
-    ENVIRONMENT,
-    Remedy,
-    Result,
-    ask_staff,
-    evidence_from,
-    fail,
-    no_answer,
-    passed,
-    skip,
-    warn,
-)
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail, no_answer, passed, skip, warn
 from gpucheck.engine.steps import NOT_RUN, Step, Task
 from gpucheck.wording import listed, quote, size
 
@@ -117,7 +106,7 @@ def space(facts: HostFacts) -> Iterator[Result]:
         refused = [place for place in group if not place.outcome.ok]
         problem = _shortage(facts, (refused or group)[0])
         remedy = _relocation_remedy(facts, group, "Delete what you no longer need")
-        evidence = [line for place in refused for line in evidence_from(place.outcome)]
+        evidence = [line for place in refused for line in place.outcome.evidence()]
         report = fail if refused else warn
         result = report(f"{problem} in {_name_all(group)}.", remedy, *evidence, brief=f"no room in {group[0].path}")
         yield result.softened(not any(place.role in ("temporary", "working") for place in refused))
@@ -133,7 +122,7 @@ def space(facts: HostFacts) -> Iterator[Result]:
 
 def _write_failure(facts: HostFacts, group: list[_Directory]) -> Result:
     first, where = group[0], _name_all(group)
-    step, evidence = first.outcome, [line for place in group for line in evidence_from(place.outcome)]
+    step, evidence = first.outcome, [line for place in group for line in place.outcome.evidence()]
     brief = f"cannot write to {first.path}"
     if step.state not in ("hung", "wrong") and not step.code:
         result = no_answer(f"Writing to {where}", step, first.folder)

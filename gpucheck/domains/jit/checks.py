@@ -22,7 +22,7 @@ from gpucheck.domains.python import checks as job
 from gpucheck.domains.torch import checks as torch
 from gpucheck.domains.torch.wheels import covers, major_minor
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, skip
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, skip
 from gpucheck.engine.steps import Step, Task
 from gpucheck.wording import listed, quote
 
@@ -110,7 +110,7 @@ def _move_caches(facts: JitFacts, variables: Sequence[str]) -> Remedy:
 
 
 def _soft_failure(summary: str, remedy: Remedy, step: Step[Any], task: Task, brief: str) -> Result:
-    evidence = [line.removeprefix("ToolError: ") for line in evidence_from(step, task)]
+    evidence = [line.removeprefix("ToolError: ") for line in step.evidence(task)]
     return fail(summary, remedy, *evidence, brief=brief).softened()
 
 

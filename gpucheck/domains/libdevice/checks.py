@@ -19,7 +19,7 @@ from gpucheck.domains.tensorflow.probes import TENSORFLOW_COMPILE
 from gpucheck.domains.torch.wheels import major_minor
 from gpucheck.engine.check import check
 from gpucheck.engine.probe_spec import AnyProbe
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, skip, warn
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, skip, warn
 from gpucheck.wording import listed
 
 _STATES: dict[PlaceState, str] = {
@@ -211,7 +211,7 @@ def _judge_compile(facts: FrameworkFacts, search: Search) -> Result:
     else:
         remedy = Remedy(ENVIRONMENT, f"Use the CUDA libraries that {name} was built for, or a release for this GPU.")
         causes += [*gpu_faults, "jax.op"] if is_jax else gpu_faults
-    result = fail(f"{name} cannot compile with XLA.", remedy, *evidence_from(step, task), brief="XLA cannot compile")
+    result = fail(f"{name} cannot compile with XLA.", remedy, *step.evidence(task), brief="XLA cannot compile")
     # TensorFlow that has no GPU device is reported there, and cannot be expected to compile either.
     broken_anyway = not is_jax and any(gpu.tensorflow.devices.ok and not gpu.tensorflow.op.ok for gpu in facts.gpus)
     return result.softened(broken_anyway or _can_do_without_xla(facts, search)).following(*causes)

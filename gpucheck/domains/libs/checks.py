@@ -25,7 +25,7 @@ from gpucheck.domains.torch.facts import TorchBuild
 from gpucheck.domains.torch.wheels import COMPANIONS, FIRST_TORCH_FOR_NUMPY_2, major_minor
 from gpucheck.engine.check import check
 from gpucheck.engine.probe_spec import AnyProbe
-from gpucheck.engine.results import Remedy, Result, evidence_from, fail, no_answer, passed, skip, warn
+from gpucheck.engine.results import Remedy, Result, fail, no_answer, passed, skip, warn
 from gpucheck.engine.steps import Task
 from gpucheck.wording import count, listed
 
@@ -156,7 +156,7 @@ def _numpy_failure(facts: FrameworkFacts, name: str, cannot: str, complaints: li
     else:
         remedy = show_whole_error(facts, "import torch; torch.ones(1).numpy()" if name == "torch" else f"import {name}")
     numpy = f"NumPy {version}" if version else "the installed NumPy"
-    evidence = complaints[:1] or evidence_from(facts.libs.numpy)
+    evidence = complaints[:1] or facts.libs.numpy.evidence()
     summary, brief = f"{NAMES[name]} cannot {cannot} {numpy}.", f"{numpy} does not fit {NAMES[name]}"
     return fail(summary, remedy, *evidence, brief=brief).softened(may_be_unused(facts, name))
 

@@ -19,7 +19,6 @@ from gpucheck.engine.results import (
     Remedy,
     Result,
     ask_staff,
-    evidence_from,
     fail,
     no_answer,
     passed,
@@ -93,7 +92,7 @@ def peers(facts: LinkFacts) -> Result:
         access = f"{len(task.direct.value or [])} of {len(work.gpus) * (len(work.gpus) - 1)} copies had peer access"
         summary = f"Copies between {_gpus_covered(facts, work.gpus)} arrived intact."
         return passed(summary, access, *_untried_gpus(facts, work.gpus), brief="peer copies")
-    doing, evidence = "Copying between GPUs", evidence_from(step)
+    doing, evidence = "Copying between GPUs", step.evidence()
     if step.state != "wrong":
         evidence += task.log[-1:]
     if not step.broke:
@@ -138,7 +137,7 @@ def _judge_failed_reduce(facts: LinkFacts) -> Result:
     doing = f"An NCCL all-reduce on GPUs {ranges(work.gpus)}" if work.gpus else "The NCCL all-reduce"
     if not step.broke:
         return no_answer(doing, step, rank)
-    evidence = [*evidence_from(step, rank), *work.first.nccl.warnings[:2], *work.first.route]
+    evidence = [*step.evidence(rank), *work.first.nccl.warnings[:2], *work.first.route]
     said, how = work.first.errors, _HOW_IT_BROKE.get(step.state, "fails")
     if _GPU_TAKEN.search(said):
         return _gpus_taken(doing, evidence)

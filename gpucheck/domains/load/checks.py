@@ -12,7 +12,7 @@ from gpucheck.domains.load.facts import GpuLoad, Measure, PcieLink, Spared
 from gpucheck.domains.load.probes import COPIES, GEMM, MEMORY_TEST
 from gpucheck.engine.check import Check, Judge
 from gpucheck.engine.probe_spec import AnyProbe
-from gpucheck.engine.results import Result, ask_staff, evidence_from, no_answer, passed, skip, undecided, warn
+from gpucheck.engine.results import Result, ask_staff, no_answer, passed, skip, undecided, warn
 from gpucheck.engine.steps import Task
 from gpucheck.wording import size
 
@@ -60,7 +60,7 @@ def _judge_failed_test(gpu: Gpu, task: Task, doing: str, own_id: str) -> Result:
     no_room = step.code == cuda.OUT_OF_MEMORY or (step.code == _ALLOC_FAILED and "cublas" in step.message)
     if step.broke and (no_room or step.code == cuda.UNAVAILABLE):
         fix = "Run again when nothing else uses this GPU, and with enough host memory."
-        result = undecided(f"{doing} could not get the GPU or its memory.", fix, *evidence_from(step))
+        result = undecided(f"{doing} could not get the GPU or its memory.", fix, *step.evidence())
     elif not step.broke or (step.state == "error" and step.code not in HARDWARE_CODES):
         result = no_answer(doing, step, task)  # says nothing of the hardware
     else:

@@ -9,7 +9,7 @@ from gpucheck.domains.network.interfaces import GLOO, TENSORPIPE, is_multi_node,
 from gpucheck.domains.network.probes import FABRIC, OWN_NAME, RENDEZVOUS
 from gpucheck.domains.torch.wheels import major_minor
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, skip, warn
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, skip, warn
 from gpucheck.schedulers import scheduler_of
 
 _DEFAULT_PORT = "29500"
@@ -42,11 +42,11 @@ def _judge_address(facts: NetworkFacts) -> Result:
             summary = f"MASTER_ADDR={address} does not resolve yet. torch keeps trying until rank 0's pod is up."
             fix = "If the job does not start, look at that pod and its headless service."
             brief = "MASTER_ADDR does not resolve yet"
-            return warn(summary, Remedy(ENVIRONMENT, fix), *evidence_from(step), brief=brief)
+            return warn(summary, Remedy(ENVIRONMENT, fix), *step.evidence(), brief=brief)
         # torch keeps trying, and only a batch scheduler's nodes are sure to have their names from the start.
         certain = job.distributed and step.state == "error" and (job.scheduler or not could_be_a_name)
         summary = f"MASTER_ADDR={address} does not resolve, so the ranks would wait for each other until they time out."
-        return fail(summary, remedy, *evidence_from(step), brief=brief).softened(not certain)
+        return fail(summary, remedy, *step.evidence(), brief=brief).softened(not certain)
     if step.value is None:
         return no_answer("Resolving MASTER_ADDR", step, facts.rpc.network)
     found = f"it resolves to {', '.join(step.value.addresses)}"
@@ -114,7 +114,7 @@ def _judge_host_name(facts: NetworkFacts) -> Result:
         if facts.job.under_torchrun or "PET_LOCAL_ADDR" in facts.job.variables:
             return skip(f"{subject} {problem}, but torchrun does without it.")
         summary = f"{subject} {problem}, so the workers of torchrun --standalone may not find each other."
-        return warn(summary, remedy, *evidence_from(step), brief="host name does not resolve")
+        return warn(summary, remedy, *step.evidence(), brief="host name does not resolve")
     unset = [variable for variable in (GLOO, TENSORPIPE) if not job_variables(facts).get(variable)]
     if not unset:
         return skip(f"{subject} {problem}, but Gloo and TensorPipe have been given an interface instead.")
@@ -123,7 +123,7 @@ def _judge_host_name(facts: NetworkFacts) -> Result:
         remedy = Remedy(ENVIRONMENT, "No interface leads out of this node. Give its container the host's network.")
     summary = f"{subject} {problem}, so Gloo and TensorPipe would listen on loopback, out of the other nodes' reach."
     lasting_cure = "cluster staff can mend this for everyone in /etc/hosts or DNS"
-    return fail(summary, remedy, *evidence_from(step), lasting_cure, brief=f"host name {problem}").softened()
+    return fail(summary, remedy, *step.evidence(), lasting_cure, brief=f"host name {problem}").softened()
 
 
 _JUDGES = {"network.master": _judge_address, "network.port": _judge_port, "network.hostname": _judge_host_name}

@@ -13,18 +13,7 @@ from gpucheck.domains.rpc.facts import RpcWorker
 from gpucheck.domains.rpc.probes import RPC, RPC_OPTIMIZER
 from gpucheck.domains.torch import checks as torch
 from gpucheck.engine.check import check
-from gpucheck.engine.results import (
-    CODE,
-    ENVIRONMENT,
-    Remedy,
-    Result,
-    ask_staff,
-    evidence_from,
-    fail,
-    no_answer,
-    passed,
-    skip,
-)
+from gpucheck.engine.results import CODE, ENVIRONMENT, Remedy, Result, ask_staff, fail, no_answer, passed, skip
 from gpucheck.engine.steps import Step
 
 
@@ -69,7 +58,7 @@ def _judge_step(facts: RpcFacts, name: str, doing: str, success: Result) -> Resu
     how = {"hung": "hangs", "crashed": "crashes a worker", "wrong": "gives a wrong result"}.get(step.state, "fails")
     reason, remedy, causes = _diagnose(facts, step, worker)
     summary = f"{doing} {how}: {reason}." if reason else f"{doing} {how}."
-    return fail(summary, remedy, *evidence_from(step, worker)).softened(step.state != "wrong").following(*causes)
+    return fail(summary, remedy, *step.evidence(worker)).softened(step.state != "wrong").following(*causes)
 
 
 @_rpc_check("rpc.start", "Two RPC workers find each other", needs=[RPC, RENDEZVOUS])

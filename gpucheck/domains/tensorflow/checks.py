@@ -18,7 +18,7 @@ from gpucheck.domains.python import checks as job
 from gpucheck.domains.tensorflow.probes import TENSORFLOW_IMPORT, TENSORFLOW_WORK
 from gpucheck.domains.torch.wheels import Version, major_minor
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, warn
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, warn
 from gpucheck.wording import listed, quote
 
 _NOT_LOADED = re.compile(r"Could not (?:dlopen|load dynamic) library '(libcu[^']+)'")
@@ -160,7 +160,7 @@ def _no_gpu_listed(facts: FrameworkFacts, gpu: Gpu, listed_types: list[str]) -> 
     complaints = [line for line in log if re.search(r"Ignoring|Skipping|failed|Could not|Cannot", line)][-3:]
     if not facts.nvml.init.ok and major_minor(_version_of(facts)) >= _FIRST_THAT_NEEDS_NVML:
         summary += ", and NVML, which it needs, does not work."
-        return fail(summary, driver.nvml_remedy(facts), *complaints, *evidence_from(facts.nvml.init), brief=brief)
+        return fail(summary, driver.nvml_remedy(facts), *complaints, *facts.nvml.init.evidence(), brief=brief)
     remedy = Remedy(ENVIRONMENT, "CUDA works outside TensorFlow. Use a TensorFlow release that supports this GPU.")
     return fail(f"{summary}.{no_cure}", remedy, *complaints, brief=brief)
 

@@ -18,7 +18,7 @@ from gpucheck.domains.torch.facts import TorchBuild
 from gpucheck.domains.torch.probes import TORCH_IMPORT, TORCH_WORK
 from gpucheck.domains.torch.wheels import covers, fitting_torch, major_minor
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, evidence_from, fail, no_answer, passed, warn
+from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, warn
 from gpucheck.engine.steps import Step
 
 absent = skip_without("torch")
@@ -54,7 +54,7 @@ def _judge_amd_build(facts: FrameworkFacts, build: TorchBuild) -> Result:
         fix = "Check the job's GPU request, ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES, "
         remedy = Remedy(ENVIRONMENT, fix + "and that you may open /dev/kfd.")
         summary = f"torch sees {step.value or 0} AMD GPUs, and the job needs {facts.job.gpus}."
-        return fail(summary, remedy, *evidence_from(step, facts.torch.rocm))
+        return fail(summary, remedy, *step.evidence(facts.torch.rocm))
     return passed("This is a ROCm build, and it sees the AMD GPUs.")
 
 
@@ -76,7 +76,7 @@ def build(facts: FrameworkFacts) -> Result:
         return fail(summary, fitting_torch(facts), brief=brief).softened(gpu_is_used(facts))
     reason = too_new_for_driver(facts, major_minor(found.cuda)[0])
     if reason and not any(gpu.torch.device.ok for gpu in facts.gpus):
-        evidence = next((evidence_from(gpu.torch.device) for gpu in facts.gpus if gpu.torch.device.broke), [])
+        evidence = next((gpu.torch.device.evidence() for gpu in facts.gpus if gpu.torch.device.broke), [])
         brief = f"{_label(found)} is too new for the driver"
         return fail(f"torch {found.version} {reason}.", fitting_torch(facts), *evidence[:1], brief=brief)
     return passed("This is a CUDA build that the driver can run.", *filter(None, [_architectures(facts)]))
@@ -103,7 +103,7 @@ def _judge_work(facts: FrameworkFacts, gpu: Gpu, step: Step[Any], what: str, bri
     found, built_for = torch_build(facts), _architectures(facts)
     if step.broke and gpu.device and built_for and not covers(built_for, gpu.device.capability):
         summary = f"torch {_label(found)} has no kernels for the {capability(gpu)}."
-        evidence = [*evidence_from(step)[:1], f"it is built for {built_for}"]
+        evidence = [*step.evidence()[:1], f"it is built for {built_for}"]
         brief = f"{_label(found)} has no kernels for this GPU"
         return fail(summary, fitting_torch(facts), *evidence, brief=brief).following(*BARE_WORK)
     result = work_failure(facts, gpu, "torch", what, step, _another_build(facts, gpu))
@@ -129,9 +129,7 @@ def conv(facts: FrameworkFacts, gpu: Gpu) -> Result:
     """A 2-D convolution, which loads cuDNN, compared with the CPU's."""
     if gpu.torch.conv.ok and gpu.torch.cudnn.state == "error":
         summary = "Convolution works, but torch objects to its cuDNN, which stops recurrent layers and version queries."
-        result = warn(
-            summary, _another_build(facts, gpu), *evidence_from(gpu.torch.cudnn), brief="objects to its cuDNN"
-        )
+        result = warn(summary, _another_build(facts, gpu), *gpu.torch.cudnn.evidence(), brief="objects to its cuDNN")
         return explain_failure(facts, "torch", gpu.torch.cudnn, gpu.torch, result)
     result = _judge_work(facts, gpu, gpu.torch.conv, "run a convolution", "convolution")
     return result.following(*result.follows, "torch.matmul")
