@@ -123,8 +123,9 @@ def main(folder, rounds, other_commit):
     node.env["CUDA_HOME"] = str(parts.nvidia_wheels() / "cuda_nvcc")
     import_torch = (f"{torch}/bin/python -c 'import torch'", [])
     with_torch = (f"PYTHONPATH={PRETEND_GPU} {gpucheck} --python {torch}", [TORCH_ON_GPU, RPC])
-    row("default run with torch and one GPU, against `import torch`", "1.07x", with_torch, import_torch)
-    row("the same with `--gpus 0`", "", (f"{gpucheck} --python {torch} --gpus 0", [TORCH, RPC]), import_torch)
+    cpu_job = (f"{gpucheck} --python {torch} --gpus 0", [TORCH, RPC])
+    row("default run with CPU torch and `--gpus 0`, against `import torch`", "1.07x", cpu_job, import_torch)
+    row("the same with one GPU, which that torch pretends to use", "1.5x", with_torch, import_torch)
     row("node only", "0.8 s", (gpucheck, [on_gpus(1)]))
     row("the same with any option, which loads the parser", "", (f"{gpucheck} --gpus 1", [on_gpus(1)]))
     if other_commit:
