@@ -76,7 +76,7 @@ class Bench:
             try:
                 outcome, timeout, wrong = cases[name]()
             except AssertionError as error:
-                outcome, wrong = None, [f"something was left behind {error}"]
+                outcome, wrong = None, [f"something was left behind: {error}"]
             else:
                 wrong = [*wrong, *objections(outcome, timeout)]
             if wrong or self.options.verbose:
@@ -107,7 +107,9 @@ class Bench:
             return scene.run(self.node(), {name: fault + at}, timeout, fault == "unkillable")
 
         outcome, timeout, wrong = self.until_reached(name, fault, sound.seconds, run)
-        return outcome, timeout, [*wrong, *about_report(outcome, False, sound.problems)]
+        # One only chooses the wording of fixes. The other has no answer for garbage to spoil.
+        may_pass = name == "environment.installers:describe" or (name, fault) == ("nvidia.nvml:prepare", "garbage")
+        return outcome, timeout, [*wrong, *about_report(outcome, may_pass, sound.problems)]
 
     def probes(self):
         cases, left = {}, set(probe_functions())

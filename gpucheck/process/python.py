@@ -177,7 +177,10 @@ class PythonProcess(ProbeProcess):
             return
         started, self._ready = self._ready, True
         self._end(None, STOPPED)
-        give_up = time.monotonic() + (_EXIT_GRACE if started else 0)
+        if not started:  # this ends a Python at once, but lets a supervisor that has just begun remove its folder
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGTERM)
+        give_up = time.monotonic() + _EXIT_GRACE
         while self._process.poll() is None and time.monotonic() < give_up:
             await asyncio.sleep(0.003)
         # A supervisor is left to finish cleaning up. Anything else is killed, and never waited for.

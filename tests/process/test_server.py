@@ -155,3 +155,11 @@ def test_a_retired_branch_has_exited_by_itself(with_root):
         assert is_gone(pid)
 
     with_root(work)
+
+
+def test_a_python_that_is_closed_before_it_was_heard_from_leaves_no_folder(with_root, tmp_path):
+    async def work(root):
+        asyncio.get_running_loop().remove_reader(root._outputs[0])  # so that its "ready" stays unread
+        await until(lambda: list(tmp_path.glob("gpucheck-*")))
+
+    with_root(work)

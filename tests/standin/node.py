@@ -132,8 +132,8 @@ class Node:
             timeout=400,
         )
         assert (self.root / "left.json").exists(), process.stderr
-        assert json.loads((self.root / "left.json").read_text()) == []
-        assert list((self.folder / "tmp").glob("gpucheck*")) == []
+        left = json.loads((self.root / "left.json").read_text()) + list((self.folder / "tmp").glob("gpucheck*"))
+        assert left == [], left
         return process
 
     def check(self, *arguments, env=None, before=(), cpu=False):
