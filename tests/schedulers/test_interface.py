@@ -82,7 +82,7 @@ def test_a_hint_is_for_the_jobs_own_scheduler(variables, hint):
 def test_the_report_and_the_shared_check_agree_on_the_ranks(launcher):
     variables = {launcher.local_size: "4", launcher.local_rank: "3", launcher.rank: "7"}
     job = read_job(variables, None, [])
-    assert (job.local_ranks, job.local_rank, job.rank) == (4, 3, 7)
+    assert (job.local_ranks, job.rank_on_node, job.rank) == (4, 3, 7)
     assert local_ranks(variables)[:2] == (4, 3)
 
 
