@@ -8,6 +8,10 @@ class BadInterpreter(UsageError):
     """--python or --via leads to no working Python."""
 
 
+class TooLarge(UsageError):
+    """A script or a program is past one of the stated limits."""
+
+
 class NotRequeued(Exception):
     """The job cannot be moved off its bad nodes. The message is the reason."""
 

@@ -42,3 +42,8 @@ def quote(word: str) -> str:
 
 def quote_all(words: Sequence[str]) -> str:
     return " ".join(map(quote, words))
+
+
+def at(place: str | None, sentence: str) -> str:
+    """The sentence, after the file and line that it is about if there is one."""
+    return f"{place}: {sentence}" if place else sentence

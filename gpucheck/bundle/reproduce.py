@@ -29,12 +29,12 @@ class Script:
     seen_failing: bool  # otherwise it is the probe nearest to the log's error, or the basic one
 
 
-def _check_to_repeat(case: Case) -> tuple[str, str | None, bool]:
+def _check_to_repeat(case: Case, facts: Facts) -> tuple[str, str | None, bool]:
     """A check or group, the GPU, and whether it was seen to fail rather than suggested by a log."""
     problems = problems_of(case)
     lead = problems[0].finding.status if problems else None
     for finding in (problem.finding for problem in problems if problem.finding.status == lead):
-        if not isinstance(finding, LogFinding):
+        if not isinstance(finding, LogFinding) and _check_named(finding.id).probes_to_reproduce(facts):
             return finding.id, finding.subject, True
     confirming = (one.finding.confirm_with for one in problems if isinstance(one.finding, LogFinding))
     return next(filter(None, confirming), ["cuda"])[-1], None, False
@@ -98,8 +98,8 @@ def _main_code(specs: list[AnyProbe], facts: Facts) -> str:
 
 
 def write_script(case: Case) -> Script:
-    check_id, subject, seen_failing = _check_to_repeat(case)
     facts = facts_of(case.report) or Facts(VERSION, Job(1), Target("", "own"))
+    check_id, subject, seen_failing = _check_to_repeat(case, facts)
     specs = list(_check_named(check_id).probes_to_reproduce(facts) or [CUDA_START])
     code = splice(_main_code(specs, facts))
     needs = "the job's own Python"

@@ -16,6 +16,7 @@ from gpucheck.cli.plain_help import PlainCommand, PlainGroup
 from gpucheck.cli.run import RUN_SETTINGS
 from gpucheck.cli.run import run as run_command
 from gpucheck.cli.saved import diff, show
+from gpucheck.cli.script import script
 from gpucheck.debug import internal_error
 from gpucheck.errors import CannotStart, UsageError
 from gpucheck.wording import escape_control_chars
@@ -30,6 +31,7 @@ app = typer.Typer(
 )
 app.callback(invoke_without_command=True)(check)
 app.command("run", cls=PlainCommand, context_settings=RUN_SETTINGS)(run_command)
+app.command(cls=PlainCommand, context_settings=RUN_SETTINGS)(script)
 for command in (explain, cluster, bundle, show, diff, checks):
     app.command(cls=PlainCommand)(command)
 app.command(hidden=True)(cluster_node)
@@ -39,7 +41,7 @@ def _wants_nagios() -> bool:
     """Whether a check was asked for in Nagios format. The raw arguments are read, since they may not parse."""
     words = " ".join(itertools.takewhile("--".__ne__, sys.argv[1:])).lower()
     asked = re.findall(r"(?<!\S)--(?:format[= ](\S+)|json)", words) or [os.environ.get("GPUCHECK_FORMAT", "").lower()]
-    return asked[-1] == "nagios" and (sys.argv[1:] or ["-"])[0].startswith(("-", "cluster"))
+    return asked[-1] == "nagios" and (sys.argv[1:] or ["-"])[0].startswith(("-", "cluster", "script"))
 
 
 def _report_error(message: str, status: int) -> int:

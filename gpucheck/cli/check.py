@@ -30,6 +30,7 @@ def check(
         bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
     ] = False,
     before_job: Annotated[bool, typer.Option("--before-job", hidden=True)] = False,  # from preflight()
+    caller: Annotated[str | None, typer.Option("--caller", hidden=True)] = None,  # its program, as JSON
 ) -> None:
     """Check that a GPU job will run on this node; if not, say why and who must do what.
 
@@ -40,6 +41,10 @@ def check(
             raise UsageError(f"write options after the command: gpucheck {context.invoked_subcommand} --OPTION")
         return
     request = checking.request(before_job)
+    if caller and not checking.passive:
+        from gpucheck.launch.environments import for_running_program
+
+        request = for_running_program(request, caller)
     chosen, verbosity = showing.validated(context, before_job=before_job)
     raise typer.Exit(_check_and_report(request, chosen, verbosity, showing.save, on_failure))
 

@@ -9,9 +9,12 @@ import typer
 from gpucheck.cli import options
 from gpucheck.cli.checking import Checking, OnFailure, Showing, with_option_groups
 from gpucheck.debug import internal_error
-from gpucheck.errors import UsageError
+from gpucheck.errors import TooLarge, UsageError
 
 if TYPE_CHECKING:
+    from gpucheck.invocation.submitted import Submitted
+    from gpucheck.node.collect import Progress
+    from gpucheck.node.request import Request
     from gpucheck.report.model import Report
 
 _REFUSED = 125
@@ -35,6 +38,14 @@ def show(report: "Report", chosen: options.Format, verbosity: int) -> None:
                 stream.write(page.encode("utf-8", "replace"))
 
 
+def _check_submission(submitted: "Submitted", request: "Request", progress: "Progress | None") -> "Report":
+    from gpucheck.launch.script import check_script
+
+    if not submitted.path:
+        raise UsageError("name the script as a file: one on standard input cannot be checked")
+    return check_script(submitted, request, progress)
+
+
 @with_option_groups
 def run(
     context: typer.Context,
@@ -45,23 +56,33 @@ def run(
 ) -> None:
     """Check, then become COMMAND. Only a failure stops it, with exit status 125.
 
-    The check is of the Python that COMMAND is, or that its first line names. All of our output goes to standard error.
+    The check is of the node and of the Python programs that COMMAND starts. If COMMAND submits a batch script, it is
+    that of `gpucheck script`. All of our output goes to standard error.
     """
     if not words:
         raise UsageError("name the command to run, as in: gpucheck run -- python train.py")
     request, (chosen, verbosity) = checking.request(before_job=True), showing.validated(context, before_job=True)
 
     from gpucheck.cli import output
+    from gpucheck.invocation.submitted import submitted_by
     from gpucheck.launch import command
+    from gpucheck.launch.job_request import request_for
     from gpucheck.launch.on_failure import errors_as_notice, print_notice, respond_to_failure
     from gpucheck.launch.rank_leader import shared_check
 
     found = command.find(words)
-    request = command.request_for(found, request, options.was_typed(context, "python"))
     with contextlib.ExitStack() as others_wait:
         try:
             with output.progress_line(verbosity >= 0) as progress:
-                report, leads = others_wait.enter_context(shared_check(request, progress))
+                if submitted := submitted_by(words):
+                    report, leads = _check_submission(submitted, request, progress), True
+                else:
+                    request = request_for(words, request, options.was_typed(context, "python"))
+                    report, leads = others_wait.enter_context(shared_check(request, progress))
+        except TooLarge as limit:
+            print_notice(f"nothing is decided: {limit}")
+            if request.strict:
+                raise typer.Exit(_REFUSED) from None
         except UsageError:
             raise
         except Exception as error:

@@ -4,9 +4,12 @@ import difflib
 import functools
 from collections.abc import Iterable
 
+from gpucheck.domains.arguments import checks as arguments
+from gpucheck.domains.conflicts import checks as conflicts
 from gpucheck.domains.cpu import checks as cpu
 from gpucheck.domains.cublas import checks as cublas
 from gpucheck.domains.cuda import checks as cuda
+from gpucheck.domains.directives import checks as directives
 from gpucheck.domains.driver import checks as driver
 from gpucheck.domains.extensions import checks as extensions
 from gpucheck.domains.gpu import checks as gpu
@@ -14,8 +17,10 @@ from gpucheck.domains.gpu import link_checks as gpu_links
 from gpucheck.domains.gpu import memory_checks as gpu_memory
 from gpucheck.domains.gpu import power_checks as gpu_power
 from gpucheck.domains.gpu import xid_checks as xid
+from gpucheck.domains.gpu_libraries import checks as gpu_libraries
 from gpucheck.domains.host import checks as host
 from gpucheck.domains.host import storage_checks as storage
+from gpucheck.domains.imports import checks as imports
 from gpucheck.domains.jax import checks as jax
 from gpucheck.domains.jit import checks as jit
 from gpucheck.domains.job import checks as ranks
@@ -27,21 +32,27 @@ from gpucheck.domains.load import checks as load
 from gpucheck.domains.network import checks as network
 from gpucheck.domains.network import fabric_checks as fabric
 from gpucheck.domains.occupancy import checks as gpu_occupancy
+from gpucheck.domains.program import checks as program
+from gpucheck.domains.program import launch_checks as launch
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.rpc import checks as rpc
+from gpucheck.domains.shell import checks as shell
+from gpucheck.domains.source import checks as source
 from gpucheck.domains.tensorflow import checks as tensorflow
 from gpucheck.domains.torch import checks as torch
 from gpucheck.engine.check import Check, checks_in
 from gpucheck.errors import UsageError
 
 NODE = (bugs, job, driver, cuda, gpu, gpu_memory, gpu_links, gpu_power, gpu_occupancy, xid, load, cublas)
-FRAMEWORKS = (torch, extensions, rpc, tensorflow, jax, libdevice, libs, jit)
-MODULES = (*NODE, *FRAMEWORKS, cpu, host, storage, ranks, network, fabric, links)
+FRAMEWORKS = (torch, extensions, rpc, tensorflow, jax, libdevice, libs, jit, conflicts)
+PROGRAM = (directives, shell, source, imports, gpu_libraries, program, launch, arguments)
+MODULES = (*NODE, *FRAMEWORKS, cpu, host, storage, ranks, network, fabric, links, *PROGRAM)
 
 CHECKS = checks_in(*MODULES)
 GROUPS = list(dict.fromkeys(check.group for check in CHECKS.values()))
 
 CLUSTER = "cluster"
+OF_THE_JOB = frozenset(["script", "program"])  # groups that need a script or a command to look at
 
 
 @functools.cache

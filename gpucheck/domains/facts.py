@@ -4,13 +4,18 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from gpucheck.domains.arguments.facts import ArgumentPaths
+from gpucheck.domains.conflicts.facts import Conflicts
 from gpucheck.domains.cpu.facts import Cpu
 from gpucheck.domains.cublas.facts import Cublas, CublasGpu
 from gpucheck.domains.cuda.facts import CudaGpu, Device
+from gpucheck.domains.directives.facts import Directives
 from gpucheck.domains.driver.facts import CudaStart, NodeTask, Nvml
 from gpucheck.domains.extensions.facts import Extensions
 from gpucheck.domains.gpu.facts import Health, NvmlGpu
+from gpucheck.domains.gpu_libraries.facts import LibraryTrial
 from gpucheck.domains.host.facts import Host
+from gpucheck.domains.imports.facts import Imports
 from gpucheck.domains.jax.facts import Jax
 from gpucheck.domains.jit.facts import Jit
 from gpucheck.domains.libdevice.facts import XlaSearch
@@ -19,8 +24,11 @@ from gpucheck.domains.links.facts import Links
 from gpucheck.domains.load.facts import Load
 from gpucheck.domains.network.facts import Fabric
 from gpucheck.domains.policy import Policy
+from gpucheck.domains.program.facts import Program
 from gpucheck.domains.python.facts import Package, Target
 from gpucheck.domains.rpc.facts import Rpc
+from gpucheck.domains.shell.facts import Shell
+from gpucheck.domains.source.facts import Source
 from gpucheck.domains.tensorflow.facts import TensorFlow, TensorFlowGpu
 from gpucheck.domains.torch.facts import Torch, TorchGpu
 from gpucheck.engine.check import Scope
@@ -63,6 +71,10 @@ class JobFacts(Struct, omit_defaults=True):
     job: Job
     target: Target
     policy: Policy = field(default_factory=Policy)
+    programs: list[Program] = []  # that the job starts with this Python
+    sources: list[Source] = []
+    imports: list[Imports] = []  # of each source
+    shell: Shell = field(default_factory=Shell)
 
     def package(self, name: str) -> Package | None:
         environment = self.target.survey.environment.value
@@ -111,6 +123,10 @@ class Facts(FrameworkFacts):
     host: Host = field(default_factory=Host)
     fabric: Fabric = field(default_factory=Fabric)
     links: Links = field(default_factory=Links)
+    gpu_libraries: dict[str, LibraryTrial] = {}
+    conflicts: Conflicts = field(default_factory=Conflicts)
+    arguments: list[ArgumentPaths] = []
+    directives: Directives = field(default_factory=Directives)
     # The results of probes with no collector of their own: by the name of their type, and then by GPU, or under "0".
     readings: dict[str, dict[str, Any]] = {}
     bugs: list[Bug] = []
@@ -140,6 +156,19 @@ class LinkFacts(FrameworkFacts, kw_only=True):
 
 class LoadFacts(DriverFacts, kw_only=True):
     load: Load
+
+
+class LibraryFacts(FrameworkFacts, kw_only=True):
+    gpu_libraries: dict[str, LibraryTrial]
+    conflicts: Conflicts
+
+
+class ArgumentFacts(JobFacts, kw_only=True):
+    arguments: list[ArgumentPaths]
+
+
+class DirectiveFacts(JobFacts, kw_only=True):
+    directives: Directives
 
 
 class RpcFacts(NetworkFacts, kw_only=True):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpucheck.engine.results import Result
+from gpucheck.engine.results import SITE, Result
 from gpucheck.engine.selection import Selection
 
 # A result is folded only into one that weighs as much, so that folding never changes the verdict for the better.
@@ -21,7 +21,9 @@ def results_for(results: list[Result], check_id: str, subject: str | None) -> li
 
 def soften(result: Result, selection: Selection) -> Result:
     """Make a warning of a failure that may not matter to the job, unless the user named its check."""
-    is_soft = result.status == "fail" and result.soft and not selection.names(selection.catalogue[result.id])
+    check = selection.catalogue[result.id]
+    may_not_matter = result.soft or (check.group in selection.unused and result.owner != SITE)
+    is_soft = result.status == "fail" and may_not_matter and not selection.names(check)
     return replace(result, status="warn") if is_soft else result
 
 

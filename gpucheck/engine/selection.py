@@ -28,6 +28,9 @@ class Selection:
     require: frozenset[str] = frozenset()
     deep: bool = False
     passive: bool = False
+    absent: frozenset[str] = frozenset()  # groups that have nothing to look at, and are left out unless they are named
+    within: frozenset[str] | None = None  # if given, the only checks that can be tried in this place
+    unused: frozenset[str] = frozenset()  # groups that the job is known not to use, whose failures only warn
 
     def __post_init__(self) -> None:
         for name in sorted(self.only | self.require):
@@ -47,9 +50,11 @@ class Selection:
     def includes(self, check: Check) -> bool:
         if check.id in self.skip or (self.passive and not _is_passive(check)):
             return False
+        if self.within is not None and check.id not in self.within:
+            return False
         if check.id in self.only | self.require:  # an id outranks its group
             return True
-        wanted = self.names(check) or not self.only
+        wanted = self.names(check) or not (self.only or check.group in self.absent)
         return wanted and check.group not in self.skip and (self.deep or not check.deep)
 
     @cached_property

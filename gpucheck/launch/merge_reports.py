@@ -1,9 +1,10 @@
-"""Makes one report of the checks that tasks bound to different GPUs made on one node."""
+"""Makes one report of several on one node: of tasks bound to different GPUs, or of a job's several environments."""
 
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from gpucheck.domains.catalogue import CHECKS
 from gpucheck.report.model import Finding, Report, verdict_of
 
 _NO_ANSWER = Finding(
@@ -40,3 +41,24 @@ def merge_task_reports(first: Report, others: Sequence[Report | None], strict: b
         notes=[*first.notes, "GPUs are numbered across the tasks"],
         findings=findings,
     )
+
+
+def merge_program_reports(first: Report, others: Sequence[Report], strict: bool) -> Report:
+    """Add the checks of the job's other environments. A check that has a problem in one passes in none."""
+    if not others:
+        return first
+    findings = [one for report in (first, *others) for one in report.findings]
+    troubled = {one.id for one in findings if one.is_problem}
+    answered = {one.id for one in findings if one.status != "skip"}
+    kept: list[Finding] = []
+    for one in findings:
+        is_outranked = (
+            not one.subject and one.id in (troubled if one.status == "pass" else answered) and not one.is_problem
+        )
+        if not (is_outranked or one in kept):
+            kept.append(one)
+    order = list(CHECKS)
+    kept.sort(key=lambda one: order.index(one.id))
+    seconds = round(sum(report.seconds for report in (first, *others)), 2)
+    python = first.python or others[0].python
+    return replace(first, verdict=verdict_of(kept, strict), seconds=seconds, python=python, findings=kept)

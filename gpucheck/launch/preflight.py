@@ -3,11 +3,13 @@
 It runs in a process of its own, since the caller may have an event loop, threads or signal handlers.
 """
 
+import json
 import multiprocessing
 import os
 import socket
 import sys
 import time
+import traceback
 from collections.abc import Iterable
 
 from gpucheck import __version__
@@ -15,6 +17,7 @@ from gpucheck.errors import UsageError
 from gpucheck.process.commands import run_all, variables_without
 from gpucheck.report import digest, files, text
 from gpucheck.report.model import SCHEMA, Finding, Report, Verdict
+from gpucheck.schedulers.current import printable
 from gpucheck.schedulers.launchers import local_ranks
 from gpucheck.wording import escape_control_chars
 
@@ -22,6 +25,7 @@ __all__ = ["Finding", "PreflightError", "Report", "UsageError", "preflight"]
 
 _START = "import sys; sys.path[:] = {path!a}; from gpucheck.__main__ import main; main()"
 _DEFAULT_TIMEOUT, _ON_FAILURE_SECONDS = 300.0, 130.0
+_LONGEST_ARGUMENT = 30_000  # characters; the kernel takes 128 KiB
 
 Names = str | Iterable[str] | None
 Path = str | os.PathLike[str] | None
@@ -73,10 +77,26 @@ def _own_path() -> list[str]:
     return [entry for entry in map(str, sys.path) if entry and entry != scripts] + [home]
 
 
+def _caller() -> list[str]:
+    """The option that describes the running program. A notebook or a prompt has no file to read."""
+    main = sys.modules.get("__main__")
+    file, spec = getattr(main, "__file__", None), getattr(main, "__spec__", None)
+    if not (isinstance(file, str) and os.path.isfile(file)) or "ipykernel" in sys.modules:
+        return []
+    lines = [line for frame, line in traceback.walk_stack(None) if frame.f_globals is vars(main)]
+    program = {"kind": "module", "name": spec.name} if spec else {"kind": "file", "name": os.path.relpath(file)}
+    state = {
+        "reached_line": lines[-1] if lines else 0,
+        "search_path": [os.path.abspath(one) for one in map(str, sys.path)],
+    }
+    described = json.dumps({**program, **state, "arguments": sys.argv[1:]}, ensure_ascii=False)
+    return [f"--caller={printable(described)}"] if len(described) < _LONGEST_ARGUMENT else []
+
+
 def _check_in_child(arguments: list[str], seconds: float, strict: bool) -> tuple[Report, str]:
     """Run gpucheck in a child process, and return its report and its standard error."""
     command = [sys.executable, "-c", _START.format(path=_own_path()), "--json", "--before-job"]
-    command += [f"--python={sys.executable}", *arguments]
+    command += [f"--python={sys.executable}", *_caller(), *arguments]
     variables = variables_without("GPUCHECK_VIA$")
     output = run_all({"check": command}, seconds + _ON_FAILURE_SECONDS, files.LARGEST_FILE, variables)["check"]
     if output.status == UsageError.status and not output.text:  # a report that could not be saved still counts
@@ -106,7 +126,7 @@ def preflight(
     requeue: bool = False,
     quiet: bool = False,
 ) -> Report:
-    """Checks this node and the running interpreter's environment, and returns the report.
+    """Checks this node, the running interpreter's environment and the rest of the program, and returns the report.
 
     The arguments are the command's options, and GPUCHECK_* variables supply those that are left out. A pass is one
     line on standard error, and `quiet` prints nothing. Raises PreflightError on a failure, and UsageError on a bad

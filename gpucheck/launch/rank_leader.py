@@ -19,6 +19,7 @@ from typing import TypeVar
 import msgspec
 
 from gpucheck import __version__, clock
+from gpucheck.launch.environments import check_job
 from gpucheck.launch.merge_reports import merge_task_reports
 from gpucheck.node.check import check_node
 from gpucheck.node.collect import Progress
@@ -29,7 +30,7 @@ from gpucheck.schedulers.launchers import LocalRanks, local_ranks
 
 T = TypeVar("T")
 
-_NODE_WIDE_GROUPS = ("cpu", "host", "network", "rpc", "jit", "libdevice")
+_NODE_WIDE_GROUPS = ("cpu", "host", "network", "rpc", "jit", "libdevice", "program", "script")
 _VIEW_VARIABLES = (MASK, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "PYTHONPATH")
 _WAIT_FOR_FIRST = 10.0  # for local rank 0, after which any rank may lead
 _WAIT_FOR_NEXT_RANK = 3.0  # a script may call gpucheck in some ranks only
@@ -138,7 +139,7 @@ class _Leader:
             if not self._admit(min(left, _WAIT_FOR_NEXT_RANK)):
                 break
         self.deadline = self.earliest_deadline
-        own = check_node(_with_deadline(self.request, self.deadline), progress, self._delegate)
+        own = check_job(_with_deadline(self.request, self.deadline), progress, self._delegate)
         self._delegate()
         self.listener.close()  # a later gpucheck of the same step starts afresh
         report = merge_task_reports(own, [self._answer_of(channel) for channel in self.helpers], self.request.strict)
@@ -171,7 +172,16 @@ def _follow(channel: _Channel, request: Request, deadline: float) -> Report | No
 
 def _meet(ranks: LocalRanks, request: Request) -> tuple[socket.socket | None, bool]:
     """The socket, and whether this rank leads. Local rank 0 should: only it will bind MASTER_PORT."""
-    same_question = (__version__, os.geteuid(), ranks.launch_id, ranks.size, request.arguments(), request.launcher)
+    programs = [(program.kind, program.name, program.code) for program in request.programs]
+    same_question = (
+        __version__,
+        os.geteuid(),
+        ranks.launch_id,
+        ranks.size,
+        request.arguments(),
+        request.launcher,
+        programs,
+    )
     address = "\0gpucheck-" + hashlib.sha256(ascii(same_question).encode()).hexdigest()[:32]
     patience = min(request.timeout / 4, _WAIT_FOR_FIRST)
     may_lead_at = clock.now() + (patience if ranks.rank else 0)
@@ -207,4 +217,4 @@ def shared_check(request: Request, progress: Progress | None = None) -> Iterator
                 return
             if (channel := _Channel(connection)).same_user:
                 report = _follow(channel, request, deadline)
-    yield report or check_node(_with_deadline(request, deadline), progress), report is None
+    yield report or check_job(_with_deadline(request, deadline), progress), report is None

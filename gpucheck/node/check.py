@@ -1,5 +1,7 @@
 """One check of this node, from options to report."""
 
+import contextlib
+import dataclasses
 import shlex
 import socket
 import sys
@@ -14,11 +16,14 @@ from gpucheck.domains.facts import VERSION, Facts
 from gpucheck.domains.python.facts import Target
 from gpucheck.domains.python.target import choose_target
 from gpucheck.engine.selection import Selection
+from gpucheck.errors import BadInterpreter
 from gpucheck.node.collect import Progress, collect
 from gpucheck.node.judge import judge_node
 from gpucheck.node.request import Request
+from gpucheck.process.workplace import working_in
 from gpucheck.report.model import SCHEMA, Finding, GpuEntry, Interpreter, Report, verdict_of
 from gpucheck.schedulers.current import current_job
+from gpucheck.shell.model import Unchecked
 from gpucheck.wording import ranges
 
 _WRAP_UP = 1.0  # seconds of the timeout kept for starting Python, ending the probes and reporting
@@ -32,6 +37,8 @@ def _notes_on(facts: Facts, findings: list[Finding], selection: Selection, stric
         notes.append("nothing was checked")
     elif selection.passive:
         notes.append("passive: no work was tried")
+    elif facts.job.submission:
+        notes.append("no node or GPU was checked")
     elif not facts.target.survey.environment.ok or not (
         facts.package("torch") or facts.package("tensorflow") or facts.package("jax") or selection.only
     ):
@@ -61,9 +68,21 @@ def _collect_and_judge(
     request: Request, timeout: float, progress: Progress | None, cpu_measured: Callable[[], None] | None
 ) -> tuple[Facts, list[Finding]]:
     selection = request.selection
-    job = current_job(request.gpus, sorted(selection.skip & {"torch", "tensorflow", "jax"}), selection.passive)
-    facts = Facts(VERSION, job, target_for(request), request.policy)
-    collect(facts, selection.probes, max(timeout - _WRAP_UP, timeout / 2), progress, cpu_measured)
+    try:
+        with working_in(*request.workplace) if request.workplace else contextlib.nullcontext():
+            job = current_job(request.gpus, sorted(selection.skip & {"torch", "tensorflow", "jax"}), selection.passive)
+            job.submission = request.submission
+            facts = Facts(VERSION, job, target_for(request), request.policy, list(request.programs))
+            facts.shell, facts.directives = request.shell, request.directives
+            collect(facts, selection.probes, max(timeout - _WRAP_UP, timeout / 2), progress, cpu_measured)
+    except BadInterpreter as error:
+        if not request.via_is_ours:
+            raise
+        place = request.programs[0].place if request.programs else None
+        unchecked = Unchecked(place, "The container's Python", error.args[0])
+        shell = replace(request.shell, unchecked=[unchecked, *request.shell.unchecked])
+        hidden = dataclasses.replace(request, launcher="", via=(), via_is_ours=False, programs=(), shell=shell)
+        return _collect_and_judge(hidden, timeout, progress, None)
     return facts, judge_node(facts, selection)
 
 

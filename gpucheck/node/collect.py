@@ -5,6 +5,8 @@ import functools
 import time
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from gpucheck import clock
 from gpucheck.debug import traceback_lines
 from gpucheck.domains.cuda.probes import listed_gpus
@@ -135,3 +137,7 @@ def collect(
 
     asyncio.run(main())
     facts.target.path = printable(facts.target.path)  # only now: the real bytes were needed to start it
+    # These may hold secrets.
+    facts.programs = [replace(program, arguments=[], code="") for program in facts.programs]
+    for code in filter(None, (source.code.value for source in facts.sources)):
+        code.variables = {}

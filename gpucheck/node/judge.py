@@ -1,17 +1,27 @@
 """Hands one node's facts to the engine."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from gpucheck.domains.facts import Facts
 from gpucheck.domains.gpu.inventory import job_gpus
+from gpucheck.domains.source.lookup import is_unreached
 from gpucheck.engine.evaluate import evaluate
 from gpucheck.engine.selection import Selection
 from gpucheck.engine.steps import Task
 from gpucheck.engine.unanswered import UnfinishedTask
 from gpucheck.report.model import Finding
+
+# The groups that matter only to a program that reaches one of these frameworks.
+_FRAMEWORK_GROUPS = {
+    **dict.fromkeys(("torch", "rpc", "jit"), ("torch",)),
+    "tensorflow": ("tensorflow",),
+    "jax": ("jax",),
+    "libdevice": ("tensorflow", "jax"),
+}
 
 
 def _unfinished_tasks(part: object, place: str) -> Iterator[UnfinishedTask]:
@@ -36,4 +46,5 @@ def _tasks_that_matter(facts: Facts) -> Iterator[UnfinishedTask]:
 
 
 def judge_node(facts: Facts, selection: Selection) -> list[Finding]:
-    return evaluate(facts, selection, facts.policy.advice, _tasks_that_matter(facts))
+    unused = (group for group, users in _FRAMEWORK_GROUPS.items() if all(is_unreached(facts, name) for name in users))
+    return evaluate(facts, replace(selection, unused=frozenset(unused)), facts.policy.advice, _tasks_that_matter(facts))

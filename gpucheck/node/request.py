@@ -4,16 +4,26 @@ import math
 import os
 import shlex
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from gpucheck.domains.catalogue import CHECKS, of_cluster, parse_names
+from gpucheck.domains.catalogue import CHECKS, OF_THE_JOB, of_cluster, parse_names
+from gpucheck.domains.directives.facts import Directives
 from gpucheck.domains.policy import Policy
+from gpucheck.domains.program.facts import Program
+from gpucheck.domains.shell.facts import Shell
 from gpucheck.engine.selection import Selection
 from gpucheck.errors import UsageError
 from gpucheck.node.policy_files import HOME_SECONDS, home_answers, load_policy
+from gpucheck.schedulers.job import Submission
 
 _DEFAULT_TIMEOUT = 300.0
+
+
+class Workplace(NamedTuple):
+    variables: Mapping[str, str]
+    folder: str
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,13 @@ class Request:
     python_flags: tuple[str, ...] = ()
     launcher: str | None = None  # starts the job's real Python out of our sight; a --via to suggest, or empty
     launches_tasks: bool = False  # that launcher is srun or its kin, and `launcher` is its name
+    via_is_ours: bool = False  # taken from the job's command, so that a failure of it is no mistake of the user's
+    workplace: Workplace | None = None  # those of the job's Python, where they are not gpucheck's own
+    programs: tuple[Program, ...] = ()
+    others: tuple["Request", ...] = ()  # for the job's other environments, of which only the programs are checked
+    submission: Submission | None = None  # before the queue, what the job requests
+    shell: Shell = field(default_factory=Shell)
+    directives: Directives = field(default_factory=Directives)
 
     def arguments(self) -> list[str]:
         """The options that ask another gpucheck for the same, but for the timeout."""
@@ -85,7 +102,7 @@ def make_request(
     only_names, skip_names, required_names = (parse_names(names or []) for names in (only, skip, require))
     for name in sorted(of_cluster(only_names | required_names)):
         raise UsageError(f"'{name}' takes more than one node: use `gpucheck cluster`")
-    asked = Selection(CHECKS, only_names, skip_names, required_names, deep, passive)
+    asked = Selection(CHECKS, only_names, skip_names, required_names, deep, passive, OF_THE_JOB)
     if only and not asked.only:
         raise UsageError("--only needs a group or check; `gpucheck checks` lists them")
     patience = min(HOME_SECONDS, timeout / 4)

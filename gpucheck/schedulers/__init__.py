@@ -15,8 +15,12 @@ SCHEDULERS = (
 )
 
 
+def scheduler_named(name: str | None) -> Scheduler:
+    return next((scheduler for scheduler in SCHEDULERS if scheduler.name == name), Scheduler())
+
+
 def scheduler_of(job: Job) -> Scheduler:
-    return next((scheduler for scheduler in SCHEDULERS if scheduler.name == job.scheduler), Scheduler())
+    return scheduler_named(job.scheduler)
 
 
 def option_hint(resource: Resource, job: Job | None = None) -> str:

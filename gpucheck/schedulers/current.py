@@ -88,6 +88,8 @@ def read_job(variables: Variables, gpus: int | None, ignored_frameworks: list[st
         local_rank=first_number(variables, TORCHRUN.local_rank) or 0,
         rank_on_node=first_number(variables, *(one.local_rank for one in LAUNCHERS)) or 0,
         world_size=first_number(variables, "WORLD_SIZE") or 1,
+        allocated_nodes=allocated,
+        in_step=SRUN.local_size in variables,
         kubernetes="KUBERNETES_SERVICE_HOST" in variables,
     )
     scheduler.read_grant(environment, job)

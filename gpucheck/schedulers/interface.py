@@ -54,6 +54,7 @@ class Scheduler:
     core_request = Hint("Give the job or container at least {amount}.")
     first_node = ""  # a shell word that gives the name of the job's first node
     find_gpu_node = "If this is a login node, run gpucheck inside a GPU job."
+    tasks_request = Hint("Request the tasks for each node, and not in all.")
     one_task_per_node: Sequence[str] = ()  # lines for the job script
 
     def owns(self, variables: Variables) -> bool:

@@ -3,6 +3,36 @@
 from msgspec import Struct
 
 
+class Launch(Struct, omit_defaults=True):
+    """What a launcher's command line asks for. None is a number that it does not give, or that is not known yet."""
+
+    launcher: str
+    package: str | None = None  # for torchrun and its kin, which start one rank for each GPU, the one that provides it
+    ranks_option: str = ""
+    nodes_option: str = ""
+    host_option: str = ""
+    spreads: bool = False  # it starts processes on the other nodes itself
+    names_hosts: bool = False
+    runs_python: bool = False
+    per_node: int | None = None
+    total: int | None = None
+    nodes: int | None = None
+    node_rank: int | None = None
+    meets_locally: bool = False  # its rendezvous is on localhost
+
+
+class Submission(Struct, omit_defaults=True):
+    """What a batch script requests. None means that it does not say, and that the site's defaults decide."""
+
+    scheduler: str | None = None
+    nodes: int | None = None  # at most
+    gpus_per_node: int | None = None  # at most
+    asks_for_gpus: bool | None = None  # None where a constraint or a whole node may bring them
+    gpus_place: str | None = None
+    megabytes: int | None = None  # of memory on a node
+    memory_place: str | None = None
+
+
 class Job(Struct, omit_defaults=True):
     gpus: int  # needed on this node
     gpus_from: str | None = None  # what says so; None for "at least one"
@@ -27,6 +57,9 @@ class Job(Struct, omit_defaults=True):
     rank_on_node: int = 0  # as any launcher counts
     world_size: int = 1
     kubernetes: bool = False
+    allocated_nodes: int | None = None  # by a scheduler
+    in_step: bool = False  # the scheduler's launcher started this process
+    submission: Submission | None = None  # set when the job is checked before the queue, on a login node
 
     @property
     def under_torchrun(self) -> bool:

@@ -84,7 +84,7 @@ def _nvidia_wheels(installed: _Installed) -> List[Dict[str, Any]]:
     return wheels
 
 
-def _requirements_of(record: str) -> Iterator[str]:
+def requirements_of(record: str) -> Iterator[str]:
     egg = record.endswith(".egg-info")
     path = os.path.join(record, "requires.txt" if egg else "METADATA")
     with contextlib.suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
@@ -99,12 +99,12 @@ def _torch_dependants(installed: _Installed) -> List[Dict[str, str]]:
     return [
         {"name": name, "version": version, "requires": requirement}
         for name, (version, record) in installed.items()
-        for requirement in _requirements_of(record)
+        for requirement in requirements_of(record)
         if _NAMES_TORCH.match(requirement) and re.search("[<>=]", requirement.partition(";")[0])
     ]
 
 
-def _marker_values() -> Dict[str, str]:
+def marker_values() -> Dict[str, str]:
     system = os.uname()
     return {
         "implementation_name": sys.implementation.name,
@@ -124,12 +124,12 @@ def dependencies_of(distribution: Optional[str]) -> Optional[Dict[str, Any]]:
     installed = distributions(sys.path)
     if distribution not in installed or not is_wheel(installed[distribution][1]):
         return None
-    requirements = [text for text in _requirements_of(installed[distribution][1]) if "extra ==" not in text]
+    requirements = [text for text in requirements_of(installed[distribution][1]) if "extra ==" not in text]
     names = [_canonical(re.split(r"[^\w.-]", text)[0]) for text in requirements]
     return {
         "requirements": requirements,
         "installed": {name: installed[name][0] for name in names if name in installed},
-        "markers": _marker_values(),
+        "markers": marker_values(),
     }
 
 
@@ -140,4 +140,4 @@ def examine(has_torch: bool) -> None:
     if has_torch:
         dependants = attempt("need_torch", lambda: _torch_dependants(installed))
         if any(";" in one["requires"] for one in dependants or []):
-            attempt("markers", _marker_values)
+            attempt("markers", marker_values)

@@ -19,7 +19,7 @@ from .distributions import conda_records, distributions, is_wheel
 # The packages that a fix may have to replace, remove or hold.
 _FIXABLE = re.compile(
     r"((py)?torch[\w-]*|cpuonly|tensorflow(-[cg]pu)?|tf-nightly|jax[\w-]*|numpy|protobuf|mkl"
-    r"|flash-attn|xformers|bitsandbytes)$"
+    r"|flash-attn|xformers|bitsandbytes|(opencv|onnxruntime|cupy)[\w-]*)$"
 )
 _TABLE_HEADER = re.compile(r"\s*\[+([^\[\]=]+)\]+\s*$")
 _NAME_AS_KEY = re.compile(r"""\s*["']?([\w-]+)["']?\s*[=.]""")

@@ -41,6 +41,8 @@ def _failure(facts: FrameworkFacts, name: str, found: Extension, operation: str,
     if not step.broke:
         return no_answer(f"Importing {name}", step, trial).following(*NO_USABLE_GPU, "torch.matmul", "torch.conv")
     causes = ["torch.build"]  # another torch needs other extensions anyway
+    if any(name in (one.statement.package, *one.failure.packages) for tried in facts.imports for one in tried.broken):
+        causes.append("program.imports")
     if name == "torch_sparse" and "torch_scatter" in step.message:  # which it imports
         causes.append("torch.scatter")
     return fail(summary, remedy, *step.evidence(trial), brief=brief).softened().following(*causes)

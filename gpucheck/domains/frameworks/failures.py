@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from gpucheck.domains.cublas import checks as cublas
 from gpucheck.domains.cuda.facts import EXCLUSIVE_MODE
 from gpucheck.domains.driver.remedies import BARE_WORK, STARTED_TOO_EARLY, gpu_is_used
-from gpucheck.domains.facts import DriverFacts, FrameworkFacts, Gpu
+from gpucheck.domains.facts import DriverFacts, FrameworkFacts, Gpu, JobFacts
 from gpucheck.domains.frameworks.lookup import NAMES, import_of, package_of, work_on
 from gpucheck.domains.gpu.inventory import HARDWARE
 from gpucheck.domains.libs.faults import causes_in_libs, uncured_error
@@ -17,6 +17,7 @@ from gpucheck.domains.libs.shadowing import name_suspects, proven_remedy
 from gpucheck.domains.occupancy.occupants import memory_before_us, memory_is_short, occupied
 from gpucheck.domains.packages.broken import known_cause, likeliest_cause, proven_cause, show_whole_error
 from gpucheck.domains.packages.facts import Diagnosis
+from gpucheck.domains.source.lookup import is_unreached
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail, no_answer, undecided
 from gpucheck.engine.steps import Step, Task
 
@@ -26,10 +27,15 @@ _HOST_SHORTAGE = re.compile(
     r"Resource temporarily unavailable|Too many open files|Cannot allocate memory|MemoryError|bad_alloc|OS call failed"
     r"|can't start new thread|(?i:pthread_create|thread creation)|failed to map segment"
 )
+_NEEDS_THE_NODE = re.compile(
+    r"libcuda\.so|libnvidia-ml|libamdhip|libhsa"
+    r"|(?i:no (NVIDIA |CUDA )?driver|active drivers|no CUDA.capable|no CUDA GPUs)"
+    r"|CUDA_ERROR_NO_DEVICE|InsufficientDriver|cuInit|NVMLError|SIGILL|libibverbs|libfabric|libucp|libpmi"
+)
 _LIBRARY_INIT_ERRORS = re.compile(r"NOT_INITIALIZED|INTERNAL_ERROR")
 # The signatures of errors that another build of the framework would meet too.
 _NOT_THE_BUILDS_FAULT = ("host.", "memory.host_", "libs.mkl_", "libs.openmp_twice", "cublas.deterministic")
-_DRIVER_CHECKS = ("driver.gpu", "driver.module", "driver.container", "driver.library")
+DRIVER_CHECKS = ("driver.gpu", "driver.module", "driver.container", "driver.library")
 
 
 def last_error_line(message: str) -> list[str]:
@@ -79,8 +85,13 @@ def bad_xla_flags(task: Task) -> Result | None:
 
 
 def may_be_unused(facts: FrameworkFacts, name: str) -> bool:
-    """Whether this is a CPU-only build beside another framework that works on the GPU."""
-    return package_of(facts, name).build == "cpu" and gpu_is_used(facts)
+    """Whether the program does not reach it, or it is a CPU-only build beside a framework that works on the GPU."""
+    return is_unreached(facts, name) or (package_of(facts, name).build == "cpu" and gpu_is_used(facts))
+
+
+def needs_a_compute_node(facts: JobFacts, error: str) -> bool:
+    """Whether this error may be the login node's own: it has no GPU, may have another CPU, and limits its users."""
+    return bool(facts.job.submission and (_NEEDS_THE_NODE.search(error) or _HOST_SHORTAGE.search(error)))
 
 
 def import_failure(facts: FrameworkFacts, name: str) -> Result:
@@ -89,12 +100,15 @@ def import_failure(facts: FrameworkFacts, name: str) -> Result:
     if not step.broke:
         return no_answer(f"Importing {name}", step, task)
     evidence = step.evidence(task) if step.state == "crashed" else last_error_line(step.message)
+    if needs_a_compute_node(facts, "\n".join(evidence)):
+        fix = "Put `gpucheck run --` before the program in the job, to check it there."
+        return undecided(f"`import {name}` was not checked: it needs a compute node.", fix, *evidence)
     remedy = show_whole_error(facts, f"import {name}")
     how = "crashes the interpreter" if step.state == "crashed" else "fails"
     result = fail(f"`import {name}` {how}.", remedy, *evidence, brief=f"import {how}")
     result = result.softened(may_be_unused(facts, name))
     if "libcuda.so" in step.message:
-        result = result.following(*_DRIVER_CHECKS)
+        result = result.following(*DRIVER_CHECKS)
     return explain_failure(facts, name, step, task, result)
 
 

@@ -11,6 +11,7 @@ from gpucheck.domains.facts import Facts, Gpu
 from gpucheck.domains.frameworks.lookup import package_of, work_on
 from gpucheck.domains.libs.facts import Cure, Retry, Suspect, Suspects
 from gpucheck.domains.packages.probes import diagnose
+from gpucheck.domains.python.facts import Package
 from gpucheck.domains.session import Session, VariableChanges
 from gpucheck.engine.probe_spec import ProbeSpec
 from gpucheck.engine.steps import Step, Task
@@ -71,17 +72,24 @@ async def _try_without(suspects: Suspects, retry: Retry, repeat: _Repeat, may_be
 
 
 async def seek_cure(session: Session, name: str, failed: Task, repeat: _Repeat, may_be_flaky: bool = False) -> None:
-    """Repeat a failed task without each suspect, diagnose it if that cures nothing, and record both as a `Retry`."""
-    step, package = step_to_retry(failed), package_of(session.facts, name)
+    """Retry a framework's failure, and record what that showed."""
+    facts = session.facts
+    facts.libs.retries[name] = await retry_failure(session, package_of(facts, name), failed, repeat, may_be_flaky)
+
+
+async def retry_failure(session: Session, package: Package, failed: Task, repeat: _Repeat, may_be_flaky: bool) -> Retry:
+    """Repeat a package's failed task without each suspect, and diagnose it if that cures nothing."""
+    step = step_to_retry(failed)
     assert step
     error, crashed = _work_steps(failed)[step].message, _work_steps(failed)[step].state == "crashed"
-    retry = session.facts.libs.retries[name] = Retry(step, error)
+    retry = Retry(step, error)
     said = "\n".join([error, *failed.log[-20:]])
     suspects = await session.run(_FIND_SUSPECTS, package=package.folder, error=said)
     await _try_without(suspects, retry, repeat, may_be_flaky)
     if not retry.cure:
         # After an exception the log is mostly noise. After a crash there is only the log.
         retry.diagnosis = await diagnose(session, package, said if crashed else error)
+    return retry
 
 
 def gpu_to_retry(facts: Facts, name: str) -> Gpu | None:

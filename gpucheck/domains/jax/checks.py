@@ -63,7 +63,7 @@ def _cuda_major(facts: FrameworkFacts, version: _Release, driver: int) -> int:
     return next(majors, None) or newest
 
 
-def _install_gpu_build(facts: FrameworkFacts, advice: str) -> Remedy:
+def install_gpu_build(facts: FrameworkFacts, advice: str) -> Remedy:
     """Install the same release's plugin, for the CUDA version that it has or else the newest that this node runs."""
     environment, driver = environment_of(facts), driver_major(facts) or 12
     if driver < 12:
@@ -119,7 +119,7 @@ def plugin(facts: FrameworkFacts) -> Result:
     build, package = _build_of(facts), package_of(facts, "jax")
     name, works = f"JAX {build.version}", any(task.op.ok for task in facts.jax.gpus.values())
     if package.build != "cuda":
-        remedy = _install_gpu_build(facts, "Install the plugin and NVIDIA's libraries.")
+        remedy = install_gpu_build(facts, "Install the plugin and NVIDIA's libraries.")
         summary = f"{name} has no CUDA plugin, and would run on the CPU."
         return fail(summary, remedy, brief=f"{build.version} is CPU-only").softened(gpu_is_used(facts))
     if variables := build.kept_off_gpu:
@@ -127,12 +127,12 @@ def plugin(facts: FrameworkFacts) -> Result:
         remedy = Remedy(ENVIRONMENT, "If JAX should use the GPU:", [f"unset {' '.join(variables)}"])
         return fail(f"{settings} keeps JAX off the GPU.", remedy, brief="kept off the GPU").softened(gpu_is_used(facts))
     if (reason := too_new_for_driver(facts, package.cuda_major)) and not works:
-        remedy = _install_gpu_build(facts, "Install the plugin that fits the driver in its place.")
+        remedy = install_gpu_build(facts, "Install the plugin that fits the driver in its place.")
         return fail(f"{name} {reason}.", remedy, brief=f"{build.version} is too new for the driver")
     if faults := _plugin_faults(build, package.cuda_major):
         summary = "JAX's CUDA plugin does not match jaxlib, "
         summary += "which then does without its linear algebra and other kernels."
-        remedy = _install_gpu_build(facts, "Install them together.")
+        remedy = install_gpu_build(facts, "Install them together.")
         return fail(summary, remedy, *faults, brief="its CUDA plugin does not match jaxlib").softened(works)
     parts = [f"{part} {version}" for part, version in build.parts.items()]
     return passed("This JAX is built for CUDA.", *parts, brief=package.cuda and f"CUDA {package.cuda}")
@@ -149,7 +149,7 @@ def backend(facts: FrameworkFacts, gpu: Gpu) -> Result:
     if flags := bad_xla_flags(task):
         shared = any(bad_xla_flags(one) for one in (facts.tensorflow.imported, gpu.tensorflow))
         return flags.following(*_TENSORFLOW_CHECKS) if shared else flags
-    remedy = _install_gpu_build(facts, "Install JAX with its CUDA libraries.")
+    remedy = install_gpu_build(facts, "Install JAX with its CUDA libraries.")
     if task.devices.broke:
         return work_failure(facts, gpu, "jax", "start on the GPU", task.devices, remedy)
     if not task.devices.ok:
@@ -173,7 +173,7 @@ def op(facts: FrameworkFacts, gpu: Gpu) -> Result:
     task = facts.jax.gpus[gpu.id]
     if task.op.ok:
         return passed("A jitted matrix product ran on the GPU, and is right.", brief="jitted matmul")
-    remedy = _install_gpu_build(facts, "Use the CUDA libraries that it was built for, or a release made for this GPU.")
+    remedy = install_gpu_build(facts, "Use the CUDA libraries that it was built for, or a release made for this GPU.")
     result = bad_xla_flags(task) or work_failure(facts, gpu, "jax", "multiply matrices", task.op, remedy)
     if result.owner != ENVIRONMENT or not BLAMES_TOOLKIT.search(task.op.message):
         return result

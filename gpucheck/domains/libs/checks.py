@@ -139,7 +139,9 @@ def wheels(facts: FrameworkFacts) -> Result:
     if blamed[name]:
         summary = f"{NAMES[name]} fails, because NVIDIA's wheels that it needs are damaged."
         error = last_error_line(uncured_error(facts, name))[:1]
-        return fail(summary, remedy, *error, *evidence, brief="NVIDIA's wheels are damaged")
+        return fail(summary, remedy, *error, *evidence, brief="NVIDIA's wheels are damaged").softened(
+            may_be_unused(facts, name)
+        )
     summary = f"{NAMES[name]} is left with libraries that were built for another CUDA version."
     return warn(summary, remedy, *evidence, brief="wheels of two CUDA versions clash")
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from gpucheck.domains.facts import FrameworkFacts
-from gpucheck.domains.frameworks.lookup import package_of
 from gpucheck.domains.packages import conda_commands, pip_commands, pixi_commands, uv_commands
 from gpucheck.domains.packages.changes import Change, index_of, is_for_conda, uses_wheelhouse
 from gpucheck.domains.packages.facts import DamagedPackage
@@ -77,9 +76,14 @@ def _install_overlay(facts: FrameworkFacts, framework: str, advice: str, changes
     return Remedy(ENVIRONMENT, advice + missing_pip_note(facts) + login_node_note(facts), commands)
 
 
+def _package(facts: FrameworkFacts, framework: str) -> Package:
+    """The framework's package. Without one, only the environment itself says whether it can be changed."""
+    return facts.package(framework) or Package("", writable=False)
+
+
 def change_packages(facts: FrameworkFacts, framework: str, advice: str, *changes: Change) -> Remedy:
     """The remedy that makes these changes, for the sake of `framework`."""
-    package, installer, main = package_of(facts, framework), facts.target.installer, changes[0]
+    package, installer, main = _package(facts, framework), facts.target.installer, changes[0]
     package = (facts.extensions.survey.installed.value or {}).get(main.package.replace("-", "_"), package)
     by_conda = is_for_conda(facts, main)
     if not _can_change(facts, package):
@@ -111,7 +115,7 @@ def _reinstall_commands(facts: FrameworkFacts, damaged: Sequence[DamagedPackage]
 
 def reinstall_packages(facts: FrameworkFacts, framework: str, advice: str, damaged: Sequence[DamagedPackage]) -> Remedy:
     """Puts the same builds back, and changes no other package."""
-    package = package_of(facts, framework)
+    package = _package(facts, framework)
     has_no_source = any("+" in one.version and not index_of(one.version) for one in damaged)
     if has_no_source and not uses_wheelhouse(facts):
         return Remedy(ENVIRONMENT, f"{advice} No public index has this build, so take it from where it came.")

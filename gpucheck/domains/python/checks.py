@@ -40,9 +40,12 @@ def python(facts: JobFacts) -> Result:
     if target.launcher is not None:
         summary = "The command starts Python where gpucheck cannot see it, so the job's environment was not checked."
         how = "add --python PATH or --via COMMAND, or put gpucheck inside the script"
+        reasons = [one.sentence for one in facts.shell.unchecked[:4]]
         if target.launcher:
             how = f"add --via {quote(target.launcher)}"
-        return undecided(summary, f"Say how to reach that Python: {how}.", brief="the job's Python is out of sight")
+        return undecided(
+            summary, f"Say how to reach that Python: {how}.", *reasons, brief="the job's Python is out of sight"
+        )
     if target.too_old:
         summary = f"{target.path} is Python {target.too_old}, too old to probe: that needs 3.6 or later."
         brief = f"Python {target.too_old} is too old to probe"

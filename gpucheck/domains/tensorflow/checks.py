@@ -64,7 +64,7 @@ def _gpu_requirements(version: str, python: Version) -> list[str]:
     return [f"tensorflow[and-cuda]=={version}"]
 
 
-def _install_gpu_build(facts: FrameworkFacts, advice: str) -> Remedy:
+def install_gpu_build(facts: FrameworkFacts, advice: str) -> Remedy:
     """Install the GPU build of the same release if the driver can run it, or else of the last one that it can."""
     version, environment = _version_of(facts).partition("+")[0], environment_of(facts)
     build, package = facts.tensorflow.imported.build.value, package_of(facts, "tensorflow")
@@ -119,7 +119,7 @@ def build(facts: FrameworkFacts) -> Result:
     found, package = facts.tensorflow.imported.build.value, package_of(facts, "tensorflow")
     if found and found.cuda:
         return passed("This is a CUDA build.", brief=package.cuda and f"CUDA {package.cuda}")
-    remedy = _install_gpu_build(facts, "Install the GPU build in its place.")
+    remedy = install_gpu_build(facts, "Install the GPU build in its place.")
     summary = f"TensorFlow {_version_of(facts)} is a CPU-only build."
     return fail(summary, remedy, brief=f"{_version_of(facts)} is CPU-only").softened(gpu_is_used(facts))
 
@@ -131,7 +131,7 @@ def _provide_libraries(facts: FrameworkFacts, gpu: Gpu, missing: list[str]) -> R
         export = prepend_to_path("LD_LIBRARY_PATH", quote(folders))
         return Remedy(ENVIRONMENT, "They are installed where TensorFlow does not look:", [export])
     if major_minor(_version_of(facts)) >= _FIRST_WITH_CUDA_EXTRA and not uses_wheelhouse(facts):
-        return _install_gpu_build(facts, "Install NVIDIA's libraries with it.")
+        return install_gpu_build(facts, "Install NVIDIA's libraries with it.")
     if not (package.cuda and package.cudnn):
         return Remedy(ENVIRONMENT, "Load the CUDA and cuDNN modules that have these libraries (module avail cuda).")
     fix = f"Load modules for CUDA {package.cuda} and cuDNN {package.cudnn}"
@@ -152,7 +152,7 @@ def _no_gpu_listed(facts: FrameworkFacts, gpu: Gpu, listed_types: list[str]) -> 
     no_cure = " XLA_GPU needs only the driver; renaming the device in your code is no cure." if xla_only else ""
     brief = f"{_version_of(facts)} lists XLA_GPU but no GPU" if xla_only else f"{_version_of(facts)} lists no GPU"
     if reason := too_new_for_driver(facts, package_of(facts, "tensorflow").cuda_major):
-        remedy = _install_gpu_build(facts, "Install a release that fits the driver.")
+        remedy = install_gpu_build(facts, "Install a release that fits the driver.")
         return fail(f"{summary}: it {reason}.", remedy, brief=brief)
     if missing:
         summary += f", because CUDA libraries would not load.{no_cure}"
@@ -203,5 +203,5 @@ def op(facts: FrameworkFacts, gpu: Gpu) -> Result:
     fix = f"It is built for CUDA {package.cuda} and cuDNN {package.cudnn}. Use those, or a release made for this GPU."
     remedy = Remedy(ENVIRONMENT, fix)
     if too_new_for_driver(facts, package.cuda_major):
-        remedy = _install_gpu_build(facts, "It is too new for the driver.")
+        remedy = install_gpu_build(facts, "It is too new for the driver.")
     return bad_xla_flags(task) or work_failure(facts, gpu, "tensorflow", "multiply matrices", task.op, remedy)

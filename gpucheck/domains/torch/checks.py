@@ -39,7 +39,9 @@ def _architectures(facts: FrameworkFacts) -> str:
 def imports(facts: FrameworkFacts) -> Result:
     """Imports torch under the job's interpreter. An import that is only slow is undecided, not failed."""
     if found := facts.torch.imported.build.value:
-        return passed(f"torch {_label(found)} imports.", brief=_label(found))
+        if found.cuda or found.rocm or facts.job.gpus:  # torch.build judges it
+            return passed(f"torch {_label(found)} imports.", brief=_label(found))
+        return passed(f"torch {_label(found)} imports. It cannot use a GPU.", brief=f"{_label(found)} cannot use a GPU")
     return import_failure(facts, "torch")
 
 

@@ -17,6 +17,7 @@ Version = tuple[int, int]  # major and minor
 
 FIRST_TORCH_FOR_NUMPY_2 = (2, 3)
 _LAST_TORCHAUDIO = (2, 11)  # it serves every later torch
+_USUAL_DRIVER = 12060  # assumed on a login node: its builds run under any driver for CUDA 12 or later
 COMPANIONS = ("torchvision", "torchaudio")
 _CONDA_CPU_MARKERS = ("pytorch-cpu", "cpuonly")  # each holds conda's torch to a CPU build
 # torch release: oldest and newest Python 3.x, CUDA builds
@@ -134,7 +135,8 @@ def fitting_torch(facts: FrameworkFacts, advice: str = "Install a build that fit
     node = facts.system.node.value
     if node and node.tegra:
         return Remedy(ENVIRONMENT, "Install the torch build that NVIDIA publishes for this JetPack release.")
-    driver, arm = facts.cuda.version.value or 0, environment.machine == "aarch64"
+    driver = facts.cuda.version.value or (_USUAL_DRIVER if facts.job.submission else 0)
+    arm = environment.machine == "aarch64"
     builds = fitting_builds(major_minor(environment.version), driver, gpus, arm)
     fits = [(release, cuda) for release, cuda in builds if (release, divmod(cuda, 10)) != (installed, installed_cuda)]
     if not fits:

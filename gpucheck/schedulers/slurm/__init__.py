@@ -25,6 +25,9 @@ class Slurm(Scheduler):
     )
     first_node = '"$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)"'
     find_gpu_node = "Request one (#SBATCH --gres=gpu:1); after salloc, start gpucheck with srun."
+    tasks_request = Hint(
+        "Request the tasks for each node, in place of --ntasks:", ["#SBATCH --ntasks-per-node={number}"]
+    )
     one_task_per_node = ("#SBATCH --ntasks-per-node=1",)
 
     def node_count(self, environment: Surroundings) -> int | None:

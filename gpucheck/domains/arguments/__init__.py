@@ -1,0 +1,1 @@
+"""The paths and models that the program's arguments name."""

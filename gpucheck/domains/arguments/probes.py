@@ -1,0 +1,60 @@
+"""Looks at what each program's arguments name, where the program will run."""
+
+import posixpath
+
+from gpucheck.domains.arguments.facts import ArgumentPaths
+from gpucheck.domains.arguments.roles import Role, roles_in
+from gpucheck.domains.session import Session, collects
+from gpucheck.domains.source.facts import Code
+from gpucheck.domains.source.lookup import code_of
+from gpucheck.domains.source.probes import SOURCE
+from gpucheck.engine.probe_spec import ProbeSpec
+
+ARGUMENTS = ProbeSpec("program.arguments:look_at", ArgumentPaths, after=[SOURCE])
+_MOST_VALUES = 50
+_USE_THE_HUB = (
+    "transformers",
+    "diffusers",
+    "huggingface_hub",
+    "sentence_transformers",
+    "vllm",
+    "trl",
+    "peft",
+    "sglang",
+)
+
+
+@collects(ARGUMENTS)
+async def _look_at_arguments(session: Session) -> None:
+    facts, seen = session.facts, set[tuple[Role, str]]()
+    for position, program in enumerate(facts.programs if session.target else ()):
+        code = code_of(facts, program) or Code()
+        found = list(roles_in(program.arguments))
+        found += [("model", place, name) for name, place in code.models.items()]
+        values: dict[str, dict[str, str]] = {"input": {}, "output": {}, "model": {}, "cache": {}}
+        for role, option, value in found[:_MOST_VALUES]:
+            is_relative_elsewhere = "changes_folder" in code.habits and role != "model" and not posixpath.isabs(value)
+            is_unused = role == "model" and "/" not in value and not any(map(code.imports_of, _USE_THE_HUB))
+            if role == "cache" or not ((role, value) in seen or is_relative_elsewhere or is_unused):
+                seen.add((role, value))
+                values[role][value] = option
+        if not (values["input"] or values["output"] or values["model"]):
+            continue
+        inputs, outputs, models, caches = map(list, values.values())
+        bases = [folder + ending for folder in code.path_before[:1] for ending in ("", "/configs", "/config", "/data")]
+        task = await session.run(
+            ARGUMENTS,
+            inputs=inputs,
+            outputs=outputs,
+            models=models,
+            caches=caches,
+            bases=bases,
+            variables=code.variables,
+        )
+        reported = {*(task.absent.value or ()), *(task.unwritable.value or ())}
+        reported.update(task.models.value.missing if task.models.value else ())
+        task.program = position
+        task.options = {
+            value: option for named in values.values() for value, option in named.items() if value in reported
+        }
+        facts.arguments.append(task)

@@ -1,0 +1,75 @@
+"""Tells, by their options' names, which of a program's arguments are evidently inputs, outputs or models."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from gpucheck.shell.model import is_known
+
+Role = Literal["input", "output", "model", "cache"]
+
+
+def _any_word(words: str) -> re.Pattern[str]:
+    return re.compile(rf"(^|[-_.])({words})(s|dir|path|file|folder|root)?($|[-_.])")
+
+
+_OUTPUT = _any_word("o|out|output|save|log|logging|result|dest|destination|dump|export|write|work|store|tensorboard|tb")
+_EITHER_WAY = _any_word(
+    "resume|ckpt|checkpoint|cache|tmp|temp|target|report|stat|metric|pred|prediction|key|token|secret|password|url"
+    "|prefix|pattern|format|split|prompt|text|ext|processed|run|exp"
+)
+_INPUT = _any_word(
+    "config|cfg|conf|data|dataset|input|in|pretrained|weight|load|init|vocab|annotation|ann|manifest|deepspeed"
+    "|(train|val|valid|validation|eval|test|dev)[-_]?(file|data|set|path|dir|list|csv|json)"
+)
+_MODEL = re.compile(r"(^|[-_.])(model|tokenizer|name[-_]or[-_]path)([-_](name|id))?$")
+_NAMES_A_HUB_MODEL = re.compile(r"name[-_]or[-_]path|model[-_]id|pretrained")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_FILE = re.compile(
+    r".+\.(ya?ml|jsonl?|toml|cfg|ini|py|gin|[ct]sv|txt|parquet|h5|hdf5|np[yz]|pkl|pth?|ckpt|safetensors|tar)"
+)
+_SETTINGS_FILE = re.compile(r".+\.(ya?ml|toml|cfg|gin)")
+
+
+def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each value, with its option. That is empty for a positional argument."""
+    option = ""
+    for word in arguments:
+        name, equals, value = word.partition("=")
+        if equals and re.fullmatch(r"[-+\w.]+", name):
+            option = ""
+            yield name, value
+        elif word.startswith("-"):
+            option = word
+        else:
+            yield option, word
+
+
+def _role(option: str, value: str) -> Role | None:
+    name = option.lstrip("-+").lower()
+    is_marked_path = value.startswith(("/", "./", "../", "~/")) or value.endswith("/")
+    is_path = is_marked_path or bool(_FILE.fullmatch(value)) or value.count("/") > 1
+    if name.replace("_", "-") == "cache-dir":
+        return "cache"
+    if _OUTPUT.search(name):
+        return "output" if is_path or "/" in value or re.search("dir|folder|path", name) else None
+    if _MODEL.search(name):
+        if not is_path:
+            return "model" if _HUB_NAME.fullmatch(value) and ("/" in value or _NAMES_A_HUB_MODEL.search(name)) else None
+        return "input" if _NAMES_A_HUB_MODEL.search(name) or _SETTINGS_FILE.fullmatch(value) else None
+    if not name:
+        return "input" if _SETTINGS_FILE.fullmatch(value) else None
+    # Hydra finds its configuration from the program's own folder, by rules of its own.
+    if name in ("config-name", "config-path") and not is_marked_path:
+        return None
+    is_path = is_path or ("/" in value and bool(re.search("dir|folder|path|root|file", name)))
+    is_loaded = bool(re.search("load|init|pretrained", name))
+    return "input" if is_path and _INPUT.search(name) and (is_loaded or not _EITHER_WAY.search(name)) else None
+
+
+def roles_in(arguments: Sequence[str]) -> Iterator[tuple[Role, str, str]]:
+    """The role, the option and the value of each argument whose role is evident."""
+    for option, value in _options(arguments):
+        is_plain = value and is_known(value) and not re.search(r"://|[\s{}$%,\[\]:]", value)
+        if is_plain and (role := _role(option, value)):
+            yield role, option, value

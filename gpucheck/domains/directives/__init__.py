@@ -1,0 +1,1 @@
+"""A batch script's request to the scheduler."""

@@ -1,0 +1,1 @@
+"""CuPy, ONNX Runtime and Numba."""

@@ -1,0 +1,77 @@
+"""The finding for packages that are not installed: where they are, or how to get them."""
+
+from collections.abc import Sequence
+
+from gpucheck.domains.facts import FrameworkFacts
+from gpucheck.domains.imports.distributions import NOT_ON_PYPI, requirement_for
+from gpucheck.domains.imports.facts import Absence, BrokenImport, Imports, OtherEnvironment
+from gpucheck.domains.libs.shadowing import prepend_to_path
+from gpucheck.domains.packages.changes import Change, name_in
+from gpucheck.domains.packages.install import change_packages
+from gpucheck.domains.program.facts import Program
+from gpucheck.domains.source.checks import fail_if_certain
+from gpucheck.engine.results import CODE, ENVIRONMENT, Remedy, Result
+from gpucheck.wording import listed, quote
+
+
+def install(facts: FrameworkFacts, advice: str, *requirements: str) -> Remedy:
+    """The remedy that installs these, and keeps the installed torch as it is."""
+    return change_packages(facts, "torch", advice, Change(name_in(requirements[0]), requirements))
+
+
+def _activate(environment: OtherEnvironment) -> Remedy:
+    fix = f"The program's imports work in {environment.prefix}. Activate that in the job script, before the program:"
+    if environment.conda and "/.pixi/" not in environment.prefix:
+        return Remedy(
+            ENVIRONMENT, fix, ['eval "$(conda shell.bash hook)"', f"conda activate {quote(environment.prefix)}"]
+        )
+    if environment.conda:
+        return Remedy(ENVIRONMENT, f"The program's imports work in {environment.prefix}. Start it with `pixi run`.")
+    return Remedy(ENVIRONMENT, fix, [f"source {quote(environment.prefix + '/bin/activate')}"])
+
+
+def _remedy(facts: FrameworkFacts, tried: Imports, modules: Sequence[str]) -> Remedy:
+    if tried.works_in:
+        return _activate(tried.works_in)
+    first = tried.absences.get(modules[0], Absence())
+    if first.folder:
+        fix = f"{modules[0]} is in {first.folder}, where Python does not look. Add this to the job script:"
+        return Remedy(ENVIRONMENT, fix, [prepend_to_path("PYTHONPATH", quote(first.folder))])
+    if modules[0] in NOT_ON_PYPI:
+        return Remedy(ENVIRONMENT, NOT_ON_PYPI[modules[0]])
+    elsewhere = [name for name in modules if tried.absences.get(name, Absence()).folder]
+    requirements = list(
+        dict.fromkeys(filter(None, (requirement_for(name) for name in modules if name not in elsewhere)))
+    )
+    typo = f"Did you mean {first.similar}? If not, " if first.similar else ""
+    if not requirements:
+        fix = f"If {modules[0]} is yours, put the folder that holds it on PYTHONPATH, or install your project."
+        return Remedy(CODE, typo.removesuffix("If not, ") + fix)
+    advice = f"{typo}{'a' if typo else 'A'}ctivate the environment that has {'them' if modules[1:] else 'it'}"
+    if first.site_modules:
+        advice += f", or load the site's module (module avail {first.site_modules[0]})"
+    return install(facts, advice + ", or install from the package index as below.", *requirements)
+
+
+def _whereabouts(tried: Imports, modules: Sequence[str]) -> list[str]:
+    lines = [f"{one.prefix} has {listed(one.has)}" for one in tried.environments if not tried.works_in]
+    for name in modules:
+        absence = tried.absences.get(name, Absence())
+        lines += [f"the module {one} may provide {name}" for one in absence.site_modules[:2]]
+        lines += [f"~/.local has {name}, and this Python does not look there"] if absence.in_unused_user_site else []
+    return lines
+
+
+def absent_packages(facts: FrameworkFacts, program: Program, tried: Imports, absent: Sequence[BrokenImport]) -> Result:
+    """One finding for all of these, since they usually have one cause: the wrong environment."""
+    statements = {one.statement.package: one.statement for one in reversed(absent)}
+    modules = list(dict.fromkeys(one.statement.package for one in absent))
+    first = statements[modules[0]]
+    subject = {"-m": "`python -m`", "its launcher": "The launcher"}.get(first.place)
+    summary = program.at(f"{subject} needs {modules[0]}") if subject else f"{first.place} imports {modules[0]}"
+    summary += f", which is not installed for {facts.target.path}."
+    if modules[1:]:
+        summary += f" Nor {'are' if modules[2:] else 'is'} {listed(modules[1:])}."
+    evidence = [f"{statements[name].place}: {statements[name].statement}"[:200] for name in modules[1:7]]
+    remedy, brief = _remedy(facts, tried, modules), f"{listed(modules[:3])} not installed"
+    return fail_if_certain(program, first.doubt, summary, remedy, *evidence, *_whereabouts(tried, modules), brief=brief)

@@ -1,0 +1,72 @@
+"""The distribution that provides a module, where its name is another."""
+
+_DISTRIBUTIONS = {
+    "absl": "absl-py",
+    "attr": "attrs",
+    "Bio": "biopython",
+    "bs4": "beautifulsoup4",
+    "clip": "openai-clip",
+    "Crypto": "pycryptodome",
+    "cupy": "cupy-cuda12x",
+    "cv2": "opencv-python-headless",
+    "dateutil": "python-dateutil",
+    "docx": "python-docx",
+    "dotenv": "python-dotenv",
+    "faiss": "faiss-cpu",
+    "fitz": "pymupdf",
+    "git": "gitpython",
+    "grpc": "grpcio",
+    "haiku": "dm-haiku",
+    "hydra": "hydra-core",
+    "ignite": "pytorch-ignite",
+    "jwt": "pyjwt",
+    "Levenshtein": "levenshtein",
+    "lightning_fabric": "pytorch-lightning",
+    "mpl_toolkits": "matplotlib",
+    "onnxruntime": "onnxruntime-gpu",
+    "open_clip": "open-clip-torch",
+    "OpenGL": "pyopengl",
+    "orbax": "orbax-checkpoint",
+    "ot": "pot",
+    "PIL": "pillow",
+    "pkg_resources": "setuptools<81",
+    "pynvml": "nvidia-ml-py",
+    "pywt": "pywavelets",
+    "ruamel": "ruamel.yaml",
+    "serial": "pyserial",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "skopt": "scikit-optimize",
+    "sonnet": "dm-sonnet",
+    "speech_recognition": "speechrecognition",
+    "tensorflow": "tensorflow[and-cuda]",
+    "jax": "jax[cuda12]",
+    "tree": "dm-tree",
+    "umap": "umap-learn",
+    "whisper": "openai-whisper",
+    "yaml": "pyyaml",
+    "zmq": "pyzmq",
+    # Python 3.12 and 3.13 dropped these from the standard library.
+    "distutils": "setuptools",
+    "cgi": "legacy-cgi",
+    "imghdr": "standard-imghdr",
+    "audioop": "audioop-lts",
+}
+# For these a package of the same name is another project, or there is none.
+NOT_ON_PYPI = {
+    "imp": "Python 3.12 removed imp. Use importlib, or Python 3.11.",
+    "tkinter": "This Python was built without Tk. A batch job has no display, so remove the import.",
+    "turtle": "It needs a display, and an editor often adds this import by mistake. Remove it.",
+    "apex": "Build NVIDIA's apex from its source: the package called apex on PyPI is another project.",
+    "detectron2": "Build it from its source: it is not on PyPI.",
+    "google": "Install the package for this part of it, such as protobuf. google.colab exists only on Colab.",
+}
+# Names that are as likely to be a project's own, which must not be fetched from PyPI on a guess.
+_GENERIC = "src lib libs utils util common core config configs data dataset model models modules scripts tools train"
+
+
+def requirement_for(module: str) -> str | None:
+    """What to install for a missing top-level module. None where no package should be suggested."""
+    if module in NOT_ON_PYPI or module in _GENERIC.split() or module.startswith("_"):
+        return None
+    return _DISTRIBUTIONS.get(module, module.replace("_", "-"))

@@ -1,0 +1,1 @@
+"""The job's command, and whether its launch fits the allocation."""

@@ -1,0 +1,1 @@
+"""A script's syntax and set-up."""

@@ -1,0 +1,92 @@
+"""The program's own code: does it exist and compile, and do its modules fit each other?"""
+
+import posixpath
+from collections.abc import Iterator
+
+from gpucheck.domains.facts import JobFacts
+from gpucheck.domains.frameworks.lookup import environment_of
+from gpucheck.domains.program.facts import Program
+from gpucheck.domains.python import checks as job
+from gpucheck.domains.source.facts import CodeProblem
+from gpucheck.domains.source.lookup import distinct_programs, no_program
+from gpucheck.domains.source.probes import SOURCE
+from gpucheck.engine.check import check
+from gpucheck.engine.results import CODE, ENVIRONMENT, Remedy, Result, fail, no_answer, passed, undecided, warn
+from gpucheck.shell.model import is_among, may_appear
+from gpucheck.wording import count
+
+_MOST_SHOWN = 5
+
+
+def fail_if_certain(
+    program: Program, doubt: str | None, summary: str, remedy: Remedy, *evidence: str, brief: str
+) -> Result:
+    """A failure, or a warning that says why the job may survive it."""
+    doubt = doubt or (f"{program.place} may not run, or is allowed to fail" if program.optional else None)
+    if doubt is None:
+        return fail(summary, remedy, *evidence, brief=brief)
+    return warn(f"{summary} The job may survive this: {doubt}.", remedy, *evidence, brief=brief)
+
+
+def not_checked(summary: str, *evidence: str) -> Result:
+    fix = "To check it, put `gpucheck run --` before that command in the job, where everything is known."
+    return undecided(summary, fix, *evidence, brief="part of the job was not checked")
+
+
+def _describe(facts: JobFacts, program: Program, problem: CodeProblem) -> tuple[str, Remedy, str]:
+    """The summary, the remedy and the brief."""
+    place, meant = problem.place, f"Did you mean {problem.nearest}?" if problem.nearest else ""
+    if problem.kind == "missing":
+        fix = meant or "Correct the path, or cd to the program's folder first."
+        return program.at(f"{place} does not exist."), Remedy(CODE, fix), f"{place} does not exist"
+    if problem.kind == "unreadable":
+        return f"{place} cannot be read.", Remedy(ENVIRONMENT, "Correct its permissions."), f"{place} cannot be read"
+    if problem.kind == "syntax":
+        python = f"Python {environment_of(facts).version}"
+        fix = f"Correct that line. If it is right for another Python, activate that one: this is {facts.target.path}."
+        return f"{place} does not compile under {python}.", Remedy(CODE, fix), f"syntax error at {place}"
+    if problem.kind == "relative":
+        fix = "Import it by its full name."
+        if problem.is_main and program.kind == "file":
+            module = posixpath.normpath(program.name).removesuffix(".py").replace("/", ".")
+            example = f"python -m {module}" if "." in module and module[0] != "." else "python -m PACKAGE.MODULE"
+            fix = f"Start it as a module of its package, from the folder above that: `{example}`."
+        return f"{place} has a relative import with no package above it.", Remedy(CODE, fix), f"bad import at {place}"
+    if problem.hides:
+        summary = f"{place} needs {problem.module}.{problem.name}, but your {problem.own} hides the installed package."
+        fix = f"Rename {problem.own}, and change the imports that mean it."
+        return summary, Remedy(CODE, fix), f"{problem.own} hides a package"
+    lacks = "no module" if problem.kind == "module" else "nothing called"
+    summary = f"{place} imports from your {problem.module}, which has {lacks} {problem.name}."
+    return summary, Remedy(CODE, meant or "Correct the name, or add what is missing."), f"bad import at {place}"
+
+
+def _judge(facts: JobFacts, program: Program, problem: CodeProblem) -> Result:
+    created, file = program.may_be_created, problem.file or ""
+    if problem.kind == "missing" and may_appear(file, created):
+        return not_checked(program.at(f"{problem.place} was not checked: an earlier line may create it."))
+    if is_among(file, created) or is_among(f"{file}/{problem.name}.py", created):
+        return not_checked(f"{problem.place} was not checked: an earlier line of the script may change it.")
+    summary, remedy, brief = _describe(facts, program, problem)
+    evidence = [problem.said, problem.hides and f"the installed one is {problem.hides}"]
+    evidence += [f"looked for {file}"] if problem.kind == "missing" and file != problem.place else []
+    return fail_if_certain(program, problem.doubt, summary, remedy, *filter(None, evidence), brief=brief)
+
+
+@check("program.file", "The program exists and compiles", needs=[SOURCE], after=[job.python], unless=[no_program])
+def file(facts: JobFacts) -> Iterator[Result]:
+    """Compiles the program, and the modules of yours that it reaches, under the job's own Python. None of it is run.
+    Also finds an import of a module or name that your own code lacks, and a file of yours that hides a package."""
+    results = [no_answer("Reading the program", one.code, one) for one in facts.sources if not one.code.ok]
+    programs = list(distinct_programs(facts))
+    for program, code in programs:
+        problems = sorted(code.problems, key=lambda problem: bool(problem.doubt))[:_MOST_SHOWN]
+        results += [_judge(facts, program, problem) for problem in problems]
+        if code.too_large:
+            summary = f"{program.name} was not checked whole: {code.too_large}, the limit."
+            results.append(undecided(summary, "Leave this out with --skip program.", brief="the program is too large"))
+    yield from results
+    if not results:
+        files = count(sum(code.files for _, code in programs) or 1, "file")
+        name = programs[0][0].name if len(programs) == 1 else count(len(programs), "program")
+        yield passed(f"{name}: {files} compiled.", brief=name)

@@ -1,0 +1,194 @@
+"""Looks through commands that start another in an environment of their choosing.
+
+An environment manager is asked for the variables that it would set, in a way that installs nothing.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from gpucheck import clock
+from gpucheck.command_line import Options, Syntax
+from gpucheck.invocation.python import PYTHON_PROGRAMS, is_named
+from gpucheck.process.commands import Output, run_all
+from gpucheck.process.workplace import working_in
+from gpucheck.shell.model import ShellCommand, is_known, shown
+
+_PRINT_VARIABLES = ("/bin/sh", "-c", 'printf "\\0"; exec /usr/bin/env -0')  # the shell brings PWD up to date
+_ENV = Syntax(valued="u unset C chdir S split-string")
+_CONDA = Syntax(valued="n name p prefix cwd r root-prefix e env a attach label")
+_PIXI = Syntax(valued="e environment m manifest-path w workspace color auth-file")
+_UV = Syntax(
+    valued="extra no-extra group no-group only-group env-file w with with-editable with-requirements package p python"
+    " index default-index i index-url extra-index-url f find-links index-strategy P upgrade-package resolution"
+    " prerelease exclude-newer reinstall-package link-mode C config-setting cache-dir color directory project"
+    " config-file no-build-isolation-package python-preference"
+)
+_UV_RUN_ONLY = ("env-file", "no-env-file", "m", "module", "no-sync", "exact", "no-project")
+_CONTAINER = Syntax(
+    valued="B bind env env-file H home o overlay pwd cwd W workdir S scratch mount app hostname network network-args"
+    " dns security no-mount add-caps drop-caps fusemount cpus memory apply-cgroups"
+)
+_COMMANDS_OF_PIXI = re.compile(rf"{PYTHON_PROGRAMS.pattern}|(ba)?sh|mpi\w+|env")  # any other name may be a task's
+_EDITED_AFTER = 10.0  # seconds by which pixi's own changes to a manifest, a lock file and an environment may differ
+
+
+class Hidden(Exception):
+    """The wrapper cannot be looked through. The message says why."""
+
+
+class NoSuchEnvironment(Exception):
+    def __init__(self, name: str, said: str) -> None:
+        super().__init__(name, said)
+        self.name, self.said = name, said
+
+
+def known_variables(command: ShellCommand) -> dict[str, str]:
+    return {name: value for name, value in command.variables.items() if is_known(value)}
+
+
+def _ask(command: ShellCommand, words: Sequence[str], deadline: float) -> Output:
+    if not is_known("".join(words)):
+        raise Hidden("its options depend on something that was not run")
+    with working_in(known_variables(command), command.folder):
+        return run_all({"": words}, max(0.0, deadline - clock.now()))[""]
+
+
+def _inside(command: ShellCommand, output: Output, rest: Sequence[str]) -> ShellCommand:
+    if output.problem:
+        raise Hidden(output.problem)
+    variables = dict(entry.partition("=")[::2] for entry in output.text.split("\0")[1:-1])
+    unknown = {name: value for name, value in command.variables.items() if not is_known(value)}
+    return replace(command, words=rest, variables=unknown | variables, folder=variables.get("PWD", command.folder))
+
+
+def _env(command: ShellCommand, deadline: float) -> ShellCommand:
+    options, rest = _ENV.split(command.words[1:])
+    if options.has("S", "split-string"):
+        raise Hidden("gpucheck does not follow env -S")
+    variables = {} if options.has("i", "ignore-environment") or rest[:1] == ["-"] else dict(command.variables)
+    for option in options:
+        variables.pop(option.value if option.name in ("u", "unset") else "", None)
+    while rest and ("=" in rest[0] or rest[0] == "-"):
+        name, _, variables[name] = rest.pop(0).partition("=")
+    variables.pop("-", None)
+    folder = os.path.normpath(os.path.join(command.folder, options.value("C", "chdir") or ""))
+    return replace(command, words=rest, variables=variables, folder=folder)
+
+
+def _own_words(command: ShellCommand, rest: Sequence[str]) -> list[str]:
+    return [word for word in command.words[: len(command.words) - len(rest)] if word != "--"]
+
+
+def _conda_run(command: ShellCommand, deadline: float) -> ShellCommand:
+    options, rest = _CONDA.split(command.words[2:])
+    output = _ask(command, [*_own_words(command, rest), *_PRINT_VARIABLES], deadline)
+    if output.status and re.search(r"EnvironmentLocationNotFound|prefix does not exist", output.errors + output.text):
+        raise NoSuchEnvironment(options.value("n", "name", "p", "prefix") or "", output.errors.strip())
+    return _inside(command, output, rest)
+
+
+def _as_words(options: Options) -> list[str]:
+    return [
+        word for one in options for word in (("--" if one.name[1:] else "-") + one.name, *filter(None, [one.value]))
+    ]
+
+
+def _declares_its_packages(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return b"# /// script" in file.read(1 << 16)
+    except OSError:
+        return False
+
+
+def _uv_run(command: ShellCommand, deadline: float) -> ShellCommand:
+    options, rest = _UV.split(command.words[2:])
+    folder = os.path.join(command.folder, options.value("directory") or "")
+    is_file = bool(rest) and rest[0].endswith(".py")
+    if options.has("w", "with", "with-editable", "with-requirements", "isolated", "s", "script") or (
+        is_file and _declares_its_packages(os.path.join(folder, rest[0]))
+    ):
+        raise Hidden("uv will first make an environment for it")
+    uv, shared = command.words[0], Options(one for one in options if one.name not in _UV_RUN_ONLY)
+    if not options.has("no-project"):
+        # Even without syncing, `uv run` would make a missing environment.
+        state = _ask(command, [uv, "sync", "--check", "--inexact", "--offline", *_as_words(shared)], deadline)
+        syncs = not (options.has("no-sync") or command.variables.get("UV_NO_SYNC"))
+        is_outdated = state.problem and "No `pyproject.toml` found" not in state.errors
+        if (
+            "Would create project environment" in state.errors
+            or "Would replace" in state.errors
+            or (is_outdated and syncs)
+        ):
+            raise Hidden("uv will first change its environment, or could not tell offline; `uv sync` does that now")
+    own = Options(one for one in options if one.name not in ("m", "module", "no-sync", "offline", "frozen", "locked"))
+    output = _ask(command, [uv, "run", "--no-sync", "--offline", *_as_words(own), *_PRINT_VARIABLES], deadline)
+    python = ["python", "-m"] if options.has("m", "module") else ["python"] if is_file else []
+    return _inside(command, output, [*python, *rest])
+
+
+def _pixi_run(command: ShellCommand, deadline: float) -> ShellCommand:
+    options, rest = _PIXI.split(command.words[2:])
+    own = _as_words(Options(one for one in options if one.name not in ("as-is", "frozen", "locked", "no-install")))
+    if not rest or " " in rest[0] or not is_named(_COMMANDS_OF_PIXI, rest[0]):
+        raise Hidden("gpucheck does not follow pixi's tasks")
+    inner = _inside(
+        command, _ask(command, [command.words[0], "run", "--as-is", *own, *_PRINT_VARIABLES], deadline), rest
+    )
+    manifest, record = inner.variables.get("PIXI_PROJECT_MANIFEST", ""), inner.variables.get("CONDA_PREFIX", "")
+    try:
+        installed = os.path.getmtime(os.path.join(record, "conda-meta/pixi"))
+        edited = max(map(os.path.getmtime, (manifest, os.path.join(os.path.dirname(manifest), "pixi.lock"))))
+    except OSError:
+        installed, edited = 0.0, _EDITED_AFTER + 1
+    if edited > installed + _EDITED_AFTER and not options.has("as-is", "no-install"):
+        raise Hidden("pixi may first change its environment; `pixi install` does that now")
+    return replace(inner, folder=command.folder)
+
+
+_Unwrap = Callable[[ShellCommand, float], ShellCommand]
+_RUNNERS: dict[str, _Unwrap] = {"uv": _uv_run, "pixi": _pixi_run}
+_RUNNERS |= dict.fromkeys(("conda", "mamba", "micromamba"), _conda_run)
+
+
+def wrapper_for(words: Sequence[str]) -> _Unwrap | None:
+    """The function that gives the command inside this one. It raises Hidden or NoSuchEnvironment."""
+    name = os.path.basename(words[0])
+    if name == "env":
+        return _env
+    return _RUNNERS.get(name) if list(words[1:2]) == ["run"] else None
+
+
+class Container:
+    """An `apptainer exec` or `singularity exec`."""
+
+    NAMES = re.compile(r"apptainer|singularity")
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self._start = list(words[: words.index("exec") + 1])
+        self.options, rest = _CONTAINER.split(words[len(self._start) :])
+        self.image, self.words = "".join(rest[:1]), rest[1:]
+
+    def shows_gpus(self, command: ShellCommand) -> bool:
+        by_variable = any(re.fullmatch(r"(APPTAINER|SINGULARITY)_(NV|ROCM|NVCCLI)", one) for one in command.variables)
+        return by_variable or self.options.has("nv", "nvccli", "rocm")
+
+    def via(self) -> tuple[str, ...]:
+        """The command that enters it without changing or locking it. Raises Hidden."""
+        if "://" in self.image and not self.image.startswith("instance://"):
+            raise Hidden("its image would first have to be downloaded")
+        options = Options()
+        for option in self.options:
+            if option.name in ("o", "overlay"):
+                option = option._replace(value=re.sub(r"(:r[ow])?$", ":ro", option.value, count=1))
+            if option.name == "env" and not re.search(r"PATH=|PYTHON|^LD_|HF_\w*(HOME|CACHE|OFFLINE)", option.value):
+                continue  # it may hold a secret, and the report keeps this command
+            if option.name not in ("w", "writable"):
+                options.append(option)
+        words = (*self._start, *_as_words(options), self.image)
+        if not is_known("".join(words)):
+            raise Hidden(f"`{shown(shlex.join(words))}` depends on something that was not run")
+        return words

@@ -1,0 +1,158 @@
+"""Carries out one simple command of a script, or notes that it was not carried out."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from gpucheck.shell import queries, set_up
+from gpucheck.shell.effects import QUESTIONS, absolute
+from gpucheck.shell.model import UNKNOWN, is_among, is_known
+from gpucheck.shell.state import Leave, State
+from gpucheck.wording import quote, quote_all
+
+_DO_NOTHING = (":", "true", "trap", "wait", "ulimit", "umask", "alias", "unalias", "disown", "jobs", "bind", "complete")
+_SET_VARIABLES = ("read", "readarray", "mapfile", "getopts", "let")
+_LEAVE = ("exit", "return", "break", "continue")
+_CHANGE_THE_SHELL = ("source", ".", "cd", "pushd", "popd", "eval", "set", "shift", "shopt")
+_BUILTINS = (*_DO_NOTHING, *_SET_VARIABLES, *_LEAVE, *_CHANGE_THE_SHELL, "test", "[", "false")
+# Functions that change the shell in ways of their own, and so are not run.
+_OTHER_SET_UP = re.compile(r"workon|spack (load|env)|uenv (start|view)|pyenv (shell|activate)|vpkg_require|use|reuse")
+_SHELL_OPTIONS = ("nullglob", "dotglob", "globstar", "nocasematch")
+
+
+class Reader(Protocol):
+    """What a command needs of the reader that came to it."""
+
+    state: State
+    hooks: set[str]
+
+    def read_text(self, text: str) -> bool | None: ...
+
+    def read_sourced(self, path: str, arguments: Sequence[str]) -> bool | None: ...
+
+
+def _set(state: State, arguments: Sequence[str]) -> bool:
+    words = iter(arguments)
+    for word in words:
+        if word == "--" or not word.startswith(("-", "+")):
+            state.bash.run(quote_all(["set", "--", *([] if word == "--" else [word]), *words]))
+            break
+        letters = word[1:] + {"errexit": "e", "allexport": "a"}.get(next(words, "") if "o" in word else "", "")
+        if "e" in letters:
+            state.exits_on_error = word[0] == "-"
+        for letter in set(letters) & {"a", "f"}:
+            state.bash.run(f"set {word[0]}{letter}")
+    return True
+
+
+def _find_sourced(state: State, name: str) -> str | None:
+    """The file that `source` would read: a bare name is looked for on PATH first."""
+    on_path = None if "/" in name else shutil.which(name, os.R_OK, state.bash.value_of("PATH") or "")
+    path = on_path or absolute(name, state.folder)
+    return path if os.path.isfile(path) else None
+
+
+def source(reader: Reader, name: str, arguments: Sequence[str]) -> bool | None:
+    state = reader.state
+    path = _find_sourced(state, name) if is_known(name) else None
+    if path and set_up.is_set_up_file(path):
+        return set_up.source_for_real(state, path, arguments)
+    if path and not is_among(path, [one for one in state.created if not os.path.isdir(one)]):
+        return reader.read_sourced(path, arguments)
+    if path or not is_known(name) or state.may_yet_exist(name):
+        state.lose_track("reads a file that is not known before the job runs")
+        return None
+    is_environment = os.path.basename(name) in ("activate", "conda.sh")
+    state.report("environment" if is_environment else "source", name, f"{name}: No such file or directory")
+    return False
+
+
+def _evaluate(reader: Reader, text: str) -> bool | None:
+    state = reader.state
+    if text.split() and " ".join(text.split()) in reader.hooks:
+        return not state.bash.run(f"builtin eval {quote(text)}").status
+    if text.lstrip().startswith(UNKNOWN):
+        state.lose_track()
+        return None
+    return reader.read_text(text)
+
+
+def _hook(reader: Reader, words: Sequence[str]) -> bool | None:
+    state = reader.state
+    if not state.find(words[0]):
+        if state.installed_at or ("/" in words[0] and state.may_yet_exist(words[0])):
+            state.print(UNKNOWN)
+            return None
+        return False
+    answer = state.bash.run(f"{quote_all(words)} 2>/dev/null")
+    state.print(answer.text)
+    reader.hooks.add(" ".join(answer.text.split()))
+    return not answer.status
+
+
+def _builtin(reader: Reader, words: Sequence[str]) -> bool | None:
+    state, (name, *arguments) = reader.state, words
+    if name in ("source", ".") and arguments:
+        if name == "source" and state.setting.posix:
+            state.report("tool", name)
+            return False
+        return source(reader, arguments[0], arguments[1:])
+    if name in ("cd", "pushd", "popd"):
+        return set_up.change_folder(state, words)
+    if name in ("test", "["):
+        return queries.test(state, arguments[:-1] if name == "[" else arguments)
+    if name == "eval":
+        return _evaluate(reader, " ".join(arguments))
+    if name == "set":
+        return _set(state, arguments)
+    if name in _LEAVE:
+        raise Leave(name, {"0": True}.get(arguments[0], False) if arguments and is_known(arguments[0]) else None)
+    if name == "shift" or (name == "shopt" and arguments[-1:] and arguments[-1] in _SHELL_OPTIONS):
+        return not state.bash.run(quote_all(words)).status
+    if name in _SET_VARIABLES or words[:2] == ["printf", "-v"]:
+        state.forget("OPTARG", "REPLY", *(re.split(r"[^\w]", word)[0] for word in arguments))
+        return None
+    return name != "false"
+
+
+def carry_out(reader: Reader, words: list[str], variables: Mapping[str, str], stdin: str | None) -> bool | None:
+    """Say whether the command succeeds, or None if that is not known. `variables` are those set for it alone."""
+    state, name = reader.state, words[0]
+    if queries.is_query(words):
+        return queries.answer(state, words)
+    if name in ("builtin", "command", "time", "exec") and words[1:]:
+        status = carry_out(reader, words[2:] if words[1] == "-p" and words[2:] else words[1:], variables, stdin)
+        if name == "exec":
+            raise Leave("exit")
+        return status
+    if name == "exec":
+        return True
+    if set_up.is_set_up(words):
+        return set_up.carry_out(state, words)
+    if state.output is not None and set_up.is_hook(words):
+        return _hook(reader, words)
+    if name in _BUILTINS or words[:2] == ["printf", "-v"]:
+        return _builtin(reader, words)
+    is_function = is_known(name) and state.bash.run(f"builtin declare -F -- {quote(name)}").status == 0
+    if _OTHER_SET_UP.fullmatch(name) or _OTHER_SET_UP.fullmatch(" ".join(words[:2])):
+        state.lose_track()
+    elif is_function and name not in ("conda", "mamba", "micromamba"):
+        state.lose_track(f"calls the function {name}, which was not run")
+    else:
+        state.record(words, variables, stdin)
+    state.print(UNKNOWN)
+    return None
+
+
+def is_question(name: str) -> bool:
+    """Whether a script that puts && after this command is asking something, and not just going on."""
+    return bool(QUESTIONS.fullmatch(os.path.basename(name))) or name in (
+        "test",
+        "[",
+        "command",
+        "type",
+        "which",
+        "hash",
+    )

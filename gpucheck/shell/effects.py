@@ -1,0 +1,83 @@
+"""What a command that is not run might have done to files, to packages or to the shell."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from gpucheck.schedulers.launch_options import SCHEDULER_CLIENTS
+from gpucheck.shell.model import ANY_FILE, UNKNOWN, is_known
+
+_ONLY_READS = re.compile(
+    r"echo|printf|cat|ls|ll|date|hostname|uname|whoami|id|groups|which|whereis|env|printenv|sleep|wait|nproc|free|df|du"
+    r"|ps|top|lscpu|lspci|uptime|e?grep|head|tail|wc|cut|tr|sort|uniq|seq|expr|bc|awk|paste|shuf|jq|stat|tree|getent|ip"
+    r"|ifconfig|nslookup|ping|(nvidia|rocm|amd)-smi|nvcc|ldd|diff|cmp|rm|rmdir|kill|pkill|mail|clear|sync|dirname|basename"
+    r"|realpath|readlink|ulimit|umask|trap|alias|unalias|hash|shopt|disown|jobs|times?|complete|bind|stty|tput|gpucheck"
+)
+_WRITES_LAST_ARGUMENT = re.compile(r"cp|mv|ln|rsync|scp|install")
+_WRITES_ARGUMENTS = re.compile(r"mkdir|touch|tee|chmod|sed|dos2unix")
+_FETCHES = re.compile(r"git|curl|wget|tar|unzip|g?zip|gunzip|find")
+_INSTALLER = re.compile(r"pip[\d.]*|uv|pixi|poetry|pdm|conda|(micro)?mamba|apt(-get)?|spack|setup\.py")
+_INSTALLS = {"install", "uninstall", "sync", "add", "remove", "create", "update", "upgrade", "develop", "build_ext"}
+_PYTHON = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|.*\.py")
+_CODE_THAT_WRITES = re.compile(r"open|write|save|dump|download|mkdir|makedirs|shutil|subprocess|system|pretrained")
+# Commands whose status is asked for as a question, so that success cannot be assumed.
+QUESTIONS = re.compile(r"e?grep|cmp|diff|ping|pgrep|nc|ls|stat|mountpoint|(nvidia|rocm|amd)-smi|read|getopts")
+
+
+def is_housekeeping(words: Sequence[str]) -> bool:
+    """Whether this is one of the tools that scripts use around their work, and that start nothing."""
+    name = os.path.basename(words[0])
+    if name in ("env", "gpucheck"):
+        return not words[1:] if name == "env" else "--" not in words
+    is_known_tool = any(tools.fullmatch(name) for tools in (_ONLY_READS, _WRITES_LAST_ARGUMENT, _WRITES_ARGUMENTS))
+    return is_known_tool or bool(_FETCHES.fullmatch(name) or SCHEDULER_CLIENTS.fullmatch(name))
+
+
+def installs_packages(words: Sequence[str]) -> bool:
+    names = [os.path.basename(word) for word in words]
+    at = next((at for at, name in enumerate(names) if _INSTALLER.fullmatch(name)), None)
+    if at is None:
+        return False
+    actions = [word for word in words[at + 1 :] if not word.startswith("-")][:2]
+    return "run" not in actions[:1] and not _INSTALLS.isdisjoint(actions)
+
+
+def _paths_among(words: Sequence[str], folder: str) -> list[str]:
+    values = (word.partition("=")[2] if word.startswith("-") else word for word in words)
+    return [absolute(value, folder) for value in values if value]
+
+
+def absolute(path: str, folder: str) -> str:
+    return path if path.startswith(UNKNOWN) else os.path.normpath(os.path.join(folder, path))
+
+
+def may_create(words: Sequence[str], folder: str) -> list[str]:
+    """The paths at or under which this command may make or change files."""
+    name, arguments = os.path.basename(words[0]), words[1:]
+    is_query = arguments[:1] in (["--version"], ["-V"], ["list"], ["info"], ["freeze"], ["show"], ["status"], ["log"])
+    if name in ("env", "gpucheck") and not is_housekeeping(words):
+        return [ANY_FILE]
+    if (
+        _ONLY_READS.fullmatch(name)
+        or SCHEDULER_CLIENTS.fullmatch(name)
+        or is_query
+        or list(arguments[:2]) in (["env", "list"], ["-m", "pip"])
+    ):
+        return []
+    if _WRITES_LAST_ARGUMENT.fullmatch(name):
+        *sources, target = _paths_among(arguments, folder) or [folder]
+        if not sources:  # ln -s TARGET
+            return [folder]
+        copies_whole = all(is_known(one) and not one.endswith(("/", ".")) for one in arguments[:-1])
+        if os.path.isdir(target) and copies_whole:
+            return [os.path.join(target, os.path.basename(source)) for source in sources]
+        return [target]
+    if _WRITES_ARGUMENTS.fullmatch(name):
+        changes_files = name != "sed" or any(word.startswith(("-i", "--in")) for word in arguments)
+        return _paths_among(arguments, folder) if changes_files else []
+    if any(_PYTHON.fullmatch(os.path.basename(word)) for word in words):
+        only_prints = arguments[:1] == ["-c"] and not _CODE_THAT_WRITES.search(" ".join(arguments))
+        return [] if only_prints else [ANY_FILE]
+    if any(_ONLY_READS.fullmatch(word) for word in arguments[-1:]):  # started through a launcher
+        return []
+    return [ANY_FILE, folder, *_paths_among([word for word in arguments if "/" in word], folder)]

@@ -1,0 +1,161 @@
+"""Has bash expand the script's words, after taking out all that could run a command or is not known yet."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+
+from tree_sitter import Node
+
+from gpucheck.process.shell import Answer, Bash
+from gpucheck.shell.model import UNKNOWN, is_known
+from gpucheck.shell.syntax import Script, descendants, text_of
+from gpucheck.wording import quote
+
+_INERT = ("raw_string", "ansi_c_string", "comment")
+_SUBSTITUTION = re.compile(r"(?<!\\)(?:\\\\)*(?:`|\$\((?!\()|[<>]\()")
+_DIFFERS_EACH_RUN = re.compile(r"[$!_]|S?RANDOM|SECONDS|BASHPID|PPID|EPOCH\w+|LINENO|PIPESTATUS|FUNCNAME")
+_DEFAULTS = ("-", ":-", "=", ":=", "+", ":+")
+# A second defence, should the parser overlook a substitution: its subshell exits before its first command.
+_GUARD = r"""__gc_guarded() {
+  local __gc_pid=$BASHPID __gc_text=$1 __gc_result; shift
+  builtin shopt -s extdebug; builtin trap '[[ $BASHPID = "$__gc_pid" ]] || builtin exit 1' DEBUG
+  builtin eval "$__gc_text"; __gc_result=$?
+  builtin trap - DEBUG; builtin shopt -u extdebug; return $__gc_result
+}"""
+
+
+class Expander:
+    """`substitute` gives a command substitution's output, and `differs_in_job` says which variables are not known yet.
+
+    Its second argument is whether the variable is unset here, with no default given.
+    """
+
+    def __init__(
+        self, bash: Bash, substitute: Callable[[Node], str], differs_in_job: Callable[[str, bool], bool]
+    ) -> None:
+        self._bash, self._substitute, self._differs_in_job = bash, substitute, differs_in_job
+        self._held = 0
+        self.script: Script | None = None  # the one being read
+        self.own_path: str | None = None  # $0
+        self.last_status: bool | None = True
+        bash.run(_GUARD)
+
+    def _reference_to(self, value: str) -> str:
+        """Text that expands to the value, and is split into words just as what it replaces would have been."""
+        self._held += 1
+        self._bash.assign(f"__gc_{self._held}", value)
+        return f"__gc_{self._held}"
+
+    def _special_value(self, name: str) -> str | None:
+        if name == "0":
+            return self.own_path or UNKNOWN
+        if name == "BASH_SOURCE":
+            return (self.script and self.script.path) or UNKNOWN
+        if name == "?":
+            return {True: "0", False: "1", None: UNKNOWN}[self.last_status]
+        return UNKNOWN if _DIFFERS_EACH_RUN.fullmatch(name) else None
+
+    def _value(self, name: str, has_default: bool = False) -> str:
+        if (special := self._special_value(name)) is not None:
+            return special
+        value = self._bash.value_of(name) if re.fullmatch(r"\w+|[@*]", name, re.ASCII) else ""
+        return UNKNOWN if self._differs_in_job(name, value is None and not has_default) else value or ""
+
+    def _rests_on_unknown(self, nodes: Sequence[Node]) -> bool:
+        below = (node for one in nodes for node, _ in descendants(one))
+        names = (text_of(node) for node in below if node.type.endswith("variable_name"))
+        return not all(is_known(self._value(name)) for name in names)
+
+    def _parameter(self, node: Node) -> str:
+        """An expansion such as $NAME or ${NAME%.py}. An operation on an unknown value gives an unknown one."""
+        first, *operands = node.named_children or [node]
+        variable = first.child_by_field_name("name") or first
+        name, operators = text_of(variable), [text_of(one) for one in node.children_by_field_name("operator")]
+        has_default = bool(operators) and operators[0] in _DEFAULTS
+        index = first.named_children[1:] if first.type == "subscript" else []
+        if "@" in operators or operators == ["!"] or self._rests_on_unknown(index if has_default else index + operands):
+            is_keys = operators == ["!"] and first.type == "subscript"
+            return text_of(node) if is_keys else UNKNOWN
+        value = self._value(name, has_default)
+        if not is_known(value) and (operators or value == UNKNOWN):
+            return UNKNOWN
+        text = self._with_children(node)
+        if not is_known(text) and not has_default:
+            return UNKNOWN
+        if self._special_value(name) is not None:
+            braced = text if node.type == "expansion" else f"${{{name}}}"
+            return braced.replace(name, self._reference_to(value), 1)
+        return text
+
+    def _with_children(self, node: Node) -> str:
+        data, parts, done = node.text or b"", [], 0
+        for child in node.children:
+            parts += [os.fsdecode(data[done : child.start_byte - node.start_byte]), self.vetted(child)]
+            done = child.end_byte - node.start_byte
+        return "".join(parts) + os.fsdecode(data[done:])
+
+    def vetted(self, node: Node) -> str:
+        """The node's text, in a form whose expansion runs nothing."""
+        text = text_of(node)
+        space = text[: len(text) - len(text.lstrip())]  # which the parser counts to an expansion within quotes
+        if node.type in _INERT:
+            return text
+        if node.type == "command_substitution":
+            return f"{space}${{{self._reference_to(self._substitute(node))}}}"
+        if node.type == "process_substitution" or node.is_error:
+            return UNKNOWN
+        if node.type in ("simple_expansion", "expansion"):
+            return space + self._parameter(node).lstrip()
+        if node.type == "arithmetic_expansion":
+            text = self._with_children(node)
+            return text if is_known(text) and not self._rests_on_unknown([node]) else space + UNKNOWN
+        if node.children:
+            return self._with_children(node)
+        return UNKNOWN if node.is_named and _SUBSTITUTION.search(text) else text
+
+    def _try(self, code: str) -> Answer:
+        return self._bash.run(f'( __gc_guarded {quote(code)} "$@" )')
+
+    def keep(self, code: str) -> Answer:
+        """Carry out vetted code. It is tried in a subshell first, since an error in an expansion ends a shell."""
+        answer = self._try(code)
+        if not answer.status:
+            self._bash.run(f'__gc_guarded {quote(code)} "$@"')
+        return answer
+
+    def _joined(self, nodes: Sequence[Node]) -> str:
+        """The parser sometimes cuts a word in two, so nodes that touch stay together."""
+        gaps = (" " * (node.start_byte > before.end_byte) for before, node in zip([*nodes[:1], *nodes], nodes))  # noqa: B905
+        return "".join(gap + self.vetted(node) for gap, node in zip(gaps, nodes, strict=True))
+
+    def words(self, nodes: Sequence[Node]) -> list[str] | Answer:
+        """The words that these nodes expand to, or the shell's complaint."""
+        text = self._joined(nodes)
+        code = f'for __gc_word in {text}; do builtin printf "%s\\0" "$__gc_word"; done'
+        answer = self.keep(code) if re.search(r"\$\{\w+:?=", text) else self._try(code)
+        return answer if answer.status else answer.text.split("\0")[:-1]
+
+    def value(self, node: Node) -> str:
+        """The node as one word, as on the right of an assignment."""
+        answer = self._try(f'__gc_word={self.vetted(node)}; builtin printf %s "$__gc_word"')
+        return UNKNOWN if answer.status else answer.text
+
+    def holds(self, node: Node) -> bool | None:
+        """The truth of a `[[ ]]` or `(( ))`, or None if it rests on something unknown."""
+        text = self.vetted(node)
+        if not is_known(text) or self._rests_on_unknown([node]) or self._holds_unknown(text):
+            return None
+        answer = self._try(text)
+        if node.type == "compound_statement" and not answer.text:
+            self._bash.run(f'__gc_guarded {quote(text)} "$@"')  # for its assignments
+        return None if answer.text else not answer.status
+
+    def _holds_unknown(self, text: str) -> bool:
+        return not all(is_known(self._bash.value_of(name) or "") for name in re.findall(r"__gc_\d+", text))
+
+    def matches(self, word: str, pattern: Node) -> bool | None:
+        text = self.vetted(pattern)
+        if not is_known(text + word):
+            return True if text == "*" else None
+        answer = self._try(f"case {quote(word)} in {text}) ;; *) builtin false ;; esac")
+        return None if answer.text else not answer.status

@@ -1,0 +1,110 @@
+"""What reading a shell script gives."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec import Struct
+
+from gpucheck.wording import at
+
+UNKNOWN = "\ue000"  # stands, within a word or a value, for text that only running the script would give
+ANY_FILE = "*"  # among the paths that an earlier line may create, if that line is a program with outputs of its own
+# Folders that a login node and a compute node do not share.
+_NODE_LOCAL = re.compile(r"/(tmp|dev|var|run|proc|sys|etc|raid|nvme|ssd|l?scratch[-_]?local|lscratch|local)\w*(/|$)")
+
+ProblemKind = Literal[
+    "syntax",
+    "backslash",
+    "module",
+    "environment",
+    "source",
+    "folder",
+    "variable",
+    "tool",
+    "command",
+    "not_executable",
+    "script",
+    "image",
+]
+
+
+def is_known(text: str) -> bool:
+    return UNKNOWN not in text
+
+
+def shown(text: str) -> str:
+    return text.replace(UNKNOWN, "...")
+
+
+def is_among(path: str, places: Sequence[str]) -> bool:
+    """Whether a path is one of these absolute paths, or lies under one. UNKNOWN in them matches any ending."""
+    starts = (one.partition(UNKNOWN)[0] if UNKNOWN in one else one.rstrip("/") + "/" for one in places)
+    return (path + "/").startswith(tuple(starts))
+
+
+def may_appear(path: str, created: Sequence[str]) -> bool:
+    """Whether a missing path may be there by the time that it is needed, given what earlier lines may create."""
+    return ANY_FILE in created or is_among(path, created) or any(is_among(one, [path]) for one in created)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where and how the script is read."""
+
+    deadline: float
+    before_queue: bool = False  # on a login node, whose files and variables are not quite the job's
+    job_variables: str = "(?!)"  # a pattern for those that the scheduler will set
+    login: bool = False  # the shell reads the user's profile first
+    exits_on_error: bool = False
+    posix: bool = False  # it is a plain sh, which has no `source`
+
+
+def is_node_local(path: str, start: str) -> bool:
+    """Whether a path may be on a compute node and not here. What lies beside the job's own folder is shared."""
+    local = _NODE_LOCAL.match(path)
+    return bool(local and not is_among(start, [local.group()]))
+
+
+@dataclass(frozen=True)
+class ShellCommand:
+    """An outside command that the job would start. Its words and variables may hold secrets, so it is never saved."""
+
+    words: Sequence[str]  # after expansion, without assignments and redirections
+    variables: Mapping[str, str]  # its whole environment
+    folder: str  # its working directory
+    place: str | None = None  # as in job.sh:12
+    stdin: str | None = None  # the text of its here-document
+    doubt: str | None = None  # why its environment or folder is not known, as in "job.sh:3 was not run"
+    blocked: bool = False  # a step of its set-up fails, which is reported in its place
+    optional: bool = False  # it may never be reached, or the script expects that it can fail
+    may_be_created: Sequence[str] = ()  # absolute paths at or under which an earlier line may make or change files
+
+
+class ShellProblem(Struct, omit_defaults=True):
+    kind: ProblemKind
+    place: str | None
+    name: str = ""  # of the module, environment, file, folder, variable or command
+    said: list[str] = []  # by the shell or the tool
+    optional: bool = False  # the job may well survive it
+
+
+class Unchecked(Struct):
+    """Something that the job will start, and that could not be looked at."""
+
+    place: str | None
+    what: str
+    why: str
+    via: str | None = None  # a --via that would reach it
+
+    @property
+    def sentence(self) -> str:
+        return at(self.place, f"{self.what} was not checked: {self.why}.")
+
+
+@dataclass(frozen=True)
+class Reading:
+    commands: list[ShellCommand] = field(default_factory=list)
+    problems: list[ShellProblem] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)

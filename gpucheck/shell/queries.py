@@ -1,0 +1,68 @@
+"""Commands that only answer a question. Their answers decide conditions and fill command substitutions."""
+
+import os
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from gpucheck.shell.effects import absolute
+from gpucheck.shell.model import UNKNOWN, is_among, is_known
+from gpucheck.shell.state import State
+from gpucheck.wording import quote_all
+
+_PRINT = ("echo", "pwd")
+_SYSTEM_TOOLS = ("dirname", "basename", "realpath", "readlink", "whoami", "id", "seq", "expr")
+# A profile evaluates what these print, which changes nothing that a job uses.
+_FOR_THE_PROMPT = re.compile(
+    r"dircolors|lesspipe(\.sh)?|starship|direnv|zoxide|fzf|ssh-agent|register-python-argcomplete"
+)
+_LOOK_UP = ("which", "type", "hash")
+FILE_TEST = re.compile(r"-[bcdefghkprsuwxGLNOS]")
+_LONGEST_SEQUENCE = 5  # digits
+
+
+def file_may_differ(state: State, path: str) -> bool:
+    if not state.exists(path):
+        return state.may_yet_exist(path)
+    return is_among(absolute(path, state.folder), state.created) and not os.path.isdir(absolute(path, state.folder))
+
+
+def test(state: State, arguments: Sequence[str]) -> bool | None:
+    """The truth of `test` or `[`."""
+    files = [path for option, path in pairwise(arguments) if FILE_TEST.fullmatch(option)]
+    if not is_known("".join(arguments)) or any(file_may_differ(state, path) for path in files):
+        return None
+    answer = state.bash.run(quote_all(["builtin", "test", *arguments]))
+    return not answer.status
+
+
+def _look_up(state: State, name: str) -> bool | None:
+    found = state.find(name) if is_known(name) and not state.doubt else None
+    if found or not (state.setting.before_queue or state.doubt or state.installed_at):
+        state.print(f"{found}\n" if found else "")
+        return bool(found)
+    state.print(UNKNOWN)  # the compute node may have it
+    return None
+
+
+def is_query(words: Sequence[str]) -> bool:
+    if words[0] == "seq" and any(len(word) > _LONGEST_SEQUENCE for word in words[1:]):
+        return False
+    if _FOR_THE_PROMPT.fullmatch(os.path.basename(words[0])):
+        return True
+    return words[0] in (*_PRINT, *_SYSTEM_TOOLS, *_LOOK_UP) or list(words[:2]) in (["command", "-v"], ["command", "-V"])
+
+
+def answer(state: State, words: Sequence[str]) -> bool | None:
+    """Answer a command for which `is_query` holds. The system's own tools are used, never those on the job's PATH."""
+    if words[0] in (*_LOOK_UP, "command"):
+        return _look_up(state, words[-1])
+    if state.output is None or _FOR_THE_PROMPT.fullmatch(os.path.basename(words[0])):
+        return True
+    is_certain = is_known("".join(words)) and not (state.doubt and words[0] in ("pwd", "realpath", "readlink"))
+    if not is_certain and words[0] != "echo":
+        state.print(UNKNOWN)
+        return None
+    result = state.bash.run(f"builtin command -p {quote_all(words)} 2>/dev/null")
+    state.print(UNKNOWN if result.status else result.text)
+    return None if result.status else True

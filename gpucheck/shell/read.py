@@ -1,0 +1,66 @@
+"""Reads one script from start to end, in a shell of its own."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Sequence
+
+from gpucheck.process.shell import Bash, ShellEnded
+from gpucheck.shell import commands
+from gpucheck.shell.model import Reading, Setting, ShellCommand, ShellProblem, Unchecked
+from gpucheck.shell.reader import Reader
+from gpucheck.shell.state import Leave, State
+from gpucheck.shell.syntax import Script
+from gpucheck.wording import quote, quote_all
+
+_PROFILES = (".bash_profile", ".bash_login", ".profile")
+_START_UP_VARIABLES = ("BASH_ENV", "ENV", "SHELLOPTS", "BASHOPTS")  # bash would act on these before we could
+
+
+def _syntax_error(bash: Bash, script: Script) -> ShellProblem | None:
+    """bash's own verdict, since tree-sitter refuses some scripts that bash takes. `-n` only parses."""
+    answer = bash.run(f'builtin printf %s {quote(script.text)} | BASH_ENV= "$BASH" -O extglob -n')
+    found = re.search(r"(?m)line (\d+): (?!warning)(.*)", answer.text)
+    if not (answer.status and found):
+        return None
+    line = min(int(found[1]), len(script.text.splitlines()))
+    return ShellProblem("syntax", script.fixed_place or f"{script.name}:{line}", said=[found[2]])
+
+
+def _start_up(reader: Reader) -> None:
+    """Read what bash would read before the script. A fault there is not the script's, and is not reported."""
+    state, variables = reader.state, reader.state.start.variables
+    files = [variables.get("BASH_ENV", "")]
+    if state.setting.login:
+        profiles = (os.path.join(variables.get("HOME", "/"), name) for name in _PROFILES)
+        files = ["/etc/profile", next(filter(os.path.isfile, profiles), ""), *files]
+    with state.tolerant():
+        for file in filter(os.path.isfile, files):
+            commands.source(reader, file, [])
+    state.reading = Reading()
+    state.created = list(state.start.may_be_created)
+
+
+def read_script(script: Script, arguments: Sequence[str], start: ShellCommand, setting: Setting) -> Reading:
+    """What the script would start, if `start` ran it. Raises TooLarge past a limit."""
+    program = shutil.which("bash") or shutil.which("bash", path=os.defpath)
+    if program is None:
+        return Reading(unchecked=[Unchecked(start.place, script.name, "reading a script needs bash")])
+    variables = {name: value for name, value in start.variables.items() if name not in _START_UP_VARIABLES}
+    with contextlib.closing(Bash(program, variables, setting.deadline)) as bash:
+        state = State(bash, start, setting)
+        try:
+            if error := _syntax_error(bash, script):
+                return Reading(problems=[*script.broken_continuations(), error][:1])
+            bash.run(f"builtin cd -- {quote(start.folder)}; set -- {quote_all(arguments)}")
+            if "BASH_ENV" in start.variables:
+                bash.run(f"export BASH_ENV={quote(start.variables['BASH_ENV'])}")
+            reader = Reader(state, script)
+            with contextlib.suppress(Leave):
+                _start_up(reader)
+                state.reading.problems.extend(script.broken_continuations())
+                reader.read(script)
+        except ShellEnded as ended:
+            state.reading.unchecked.append(Unchecked(state.place, "the rest of the script", f"this line {ended}"))
+    return state.reading

@@ -1,0 +1,101 @@
+"""The only commands of a script that are really run: those that choose modules, environments and the folder.
+
+Each is handed to the shell as quoted words, never as the script's own text.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+
+from gpucheck.shell.model import ProblemKind, is_known
+from gpucheck.shell.state import State
+from gpucheck.wording import quote_all
+
+_MODULE_CHANGES = re.compile(r"(try-|try_)?(load|add)|load_any|unload|rm|del|purge|(un)?use|swap|switch|restore|reset")
+_MODULE_OTHERS = re.compile(
+    r"list|li|av(ail)?|spider|show|display|help|whatis|keyword|overview|save(list)?|s|describe|disable|is-\w+|update"
+)
+_MODULE_ERROR = re.compile(r"ERROR:|Unable to locate a modulefile")  # Environment Modules 3 exits with 0
+_CONDAS = ("conda", "mamba", "micromamba")
+_SYSTEM_SET_UP = re.compile(r"/etc/(profile|bashrc|bash\.bashrc|profile\.d/[^/]+)")
+_MODULE_SYSTEM_FILES = ("../libexec/lmod", "../libexec/modulecmd.tcl", "../bin/modulecmd", "modulerc")
+
+
+def _run(state: State, words: Sequence[str], kind: ProblemKind, name: str) -> bool | None:
+    if not is_known("".join(words)):
+        state.lose_track("depends on something that was not run")
+        return None
+    answer = state.bash.run(quote_all(words))
+    if not answer.status and not (kind == "module" and _MODULE_ERROR.search(answer.text)):
+        return True
+    if (kind == "folder" and state.may_yet_exist(name)) or (kind == "environment" and state.installed_at):
+        state.lose_track(f"needs {name}, which may be there only in the job")
+        return None
+    state.report(kind, name, re.sub(r"(?m)^bash: (eval: )?line \d+: ", "", answer.text))
+    return False
+
+
+def change_folder(state: State, words: Sequence[str]) -> bool | None:
+    target = next((word for word in words[1:] if word == "-" or not word.startswith("-")), "~")
+    return _run(state, ["builtin", *words], "folder", target)
+
+
+def _module(state: State, words: Sequence[str]) -> bool | None:
+    plain = [word for word in words[1:] if not word.startswith("-")]
+    is_shorthand = words[0] == "ml" and bool(words[1:]) and not (plain and _MODULE_OTHERS.fullmatch(plain[0]))
+    names_action = bool(plain and _MODULE_CHANGES.fullmatch(plain[0]))
+    if not (is_shorthand or names_action or not is_known("".join(plain[:1]))):
+        return None
+    return _run(state, words, "module", " ".join(plain[1:] if names_action else plain))
+
+
+def is_set_up(words: Sequence[str]) -> bool:
+    if os.path.basename(words[0]) in _CONDAS:
+        return list(words[1:2]) in (["activate"], ["deactivate"])
+    return words[0] in ("module", "ml", "deactivate")
+
+
+def carry_out(state: State, words: Sequence[str]) -> bool | None:
+    """Run a command for which `is_set_up` holds, and say whether it succeeded."""
+    if "deactivate" in words[:2]:  # scripts say this in case an environment is active
+        return state.find(words[0]) == words[0] and not state.bash.run(quote_all(words)).status
+    if not state.find(words[0]):
+        if state.installed_at or not is_known(state.bash.value_of("PATH") or ""):
+            state.lose_track()
+        elif words[0] in _CONDAS or _MODULE_CHANGES.fullmatch("".join(words[1:2])) or words[0] == "ml":
+            state.report("tool", words[0])
+        return False
+    if words[0] in ("module", "ml"):
+        return _module(state, words)
+    return _run(state, words, "environment", " ".join(words[2:]) or "base")
+
+
+def is_set_up_file(path: str) -> bool:
+    """Whether this is an environment's or a module system's own script, which is sourced for real."""
+    folder, name = os.path.split(os.path.realpath(path))
+
+    def beside(*names: str) -> bool:
+        return any(os.path.exists(os.path.join(folder, one)) for one in names)
+
+    if name in ("activate", "deactivate"):
+        return beside("../pyvenv.cfg", "../conda-meta", "activate_this.py")
+    if name in ("conda.sh", "mamba.sh", "micromamba.sh"):
+        return beside("../../conda-meta", "../../condabin")
+    is_module_system = os.path.basename(folder) == "init" and beside(*_MODULE_SYSTEM_FILES)
+    return is_module_system or bool(_SYSTEM_SET_UP.fullmatch(path))
+
+
+def source_for_real(state: State, path: str, arguments: Sequence[str]) -> bool | None:
+    # With no arguments of its own, a sourced file sees the script's, and conda's would take them for a name.
+    words = ["builtin", "source", path, *arguments]
+    if os.path.basename(path) != "activate":  # the others end with whatever status their last test had
+        return not state.bash.run(quote_all(words)).status
+    return _run(state, words, "environment", " ".join(arguments) or path)
+
+
+def is_hook(words: Sequence[str]) -> bool:
+    """Whether this command prints set-up for the shell to evaluate, or where to find it."""
+    asks = " ".join(words[1:])
+    if os.path.basename(words[0]) not in _CONDAS or not is_known(asks):
+        return False
+    return bool(re.fullmatch(r"shell\.\w+ (hook|activate.*)|shell hook.*|info --(base|root)", asks))

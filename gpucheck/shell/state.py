@@ -1,0 +1,157 @@
+"""What is known, at one point in a script, of the shell that will run it."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from gpucheck.process.shell import Bash
+from gpucheck.shell.effects import absolute, installs_packages, may_create
+from gpucheck.shell.model import (
+    UNKNOWN,
+    ProblemKind,
+    Reading,
+    Setting,
+    ShellCommand,
+    ShellProblem,
+    is_node_local,
+    may_appear,
+)
+from gpucheck.wording import quote
+
+_SHELLS_OWN = re.compile(r"__gc_\w+|BASH\w*|S?RANDOM|SECONDS|EPOCH\w+|LINENO|PIPESTATUS|FUNCNAME|DIRSTACK|OLDPWD|_")
+_LINES_SAID = 4
+
+
+class Leave(Exception):
+    """An exit, return, break or continue. `how` is that word."""
+
+    def __init__(self, how: str, status: bool | None = None) -> None:
+        super().__init__(how)
+        self.how, self.status = how, status
+
+
+class State:
+    def __init__(self, bash: Bash, start: ShellCommand, setting: Setting) -> None:
+        self.bash, self.start, self.setting = bash, start, setting
+        self.reading = Reading()
+        self.place: str | None = start.place
+        self.doubt, self.blocked, self.optional = start.doubt, start.blocked, start.optional
+        self.created = list(start.may_be_created)
+        self.installed_at: str | None = None  # the line that changes packages, which outlasts a subshell
+        self.exits_on_error = setting.exits_on_error
+        self.output: list[str] | None = None  # within a command substitution, what it has printed
+
+    @property
+    def folder(self) -> str:
+        return self.bash.value_of("PWD") or UNKNOWN
+
+    def lose_track(self, why: str = "was not run") -> None:
+        self.doubt = self.doubt or f"{self.place} {why}"
+
+    def forget(self, *names: str) -> None:
+        for name in names:
+            if name.isidentifier():
+                self.bash.run(f"{name}[0]={quote(UNKNOWN)}" if self._is_array(name) else f"{name}={quote(UNKNOWN)}")
+
+    def _is_array(self, name: str) -> bool:
+        """An array is emptied, so that what stands for it is all that it holds."""
+        is_array = self.bash.run(f"builtin declare -p {name}").text.startswith(("declare -a", "declare -A"))
+        return is_array and not self.bash.run(f"{name}=()").status
+
+    def may_yet_exist(self, path: str) -> bool:
+        """Whether a file that is missing now may be there when the job needs it."""
+        path = absolute(path, self.folder)
+        elsewhere = self.setting.before_queue and is_node_local(path, self.start.folder)
+        return elsewhere or may_appear(path, self.created)
+
+    def report(self, kind: ProblemKind, name: str, said: str = "", *, stops_job: bool = False) -> None:
+        """Record a step that fails. The shell goes on after it, so in a running job its outcome is checked instead."""
+        if self.doubt or self.blocked:  # it follows from that
+            return
+        matters = stops_job or self.exits_on_error or (self.setting.before_queue and kind != "source")
+        lines = [line.strip()[:300] for line in said.splitlines() if line.strip()][:_LINES_SAID]
+        self.reading.problems.append(ShellProblem(kind, self.place, name, lines, self.optional or not matters))
+        self.blocked = matters and not self.optional
+
+    def record(self, words: Sequence[str], variables: Mapping[str, str], stdin: str | None) -> None:
+        """Note an outside command, which is not run, and what it might have done."""
+        folder = self.folder
+        doubt = self.doubt or (self.installed_at and f"{self.installed_at} changes packages, and was not run")
+        if self.output is None:
+            command = ShellCommand(words, {**self.bash.environment(), **variables}, folder, self.place, stdin, doubt)
+            found = replace(command, blocked=self.blocked, optional=self.optional, may_be_created=tuple(self.created))
+            self.reading.commands.append(found)
+        if installs_packages(words):
+            self.installed_at = self.installed_at or self.place
+        self.may_write(*may_create(words, folder))
+
+    def may_write(self, *paths: str) -> None:
+        self.created = list(dict.fromkeys([*self.created, *paths]))
+
+    def print(self, text: str) -> None:
+        if self.output is not None:
+            self.output.append(text)
+
+    @contextlib.contextmanager
+    def tolerant(self, applies: bool = True) -> Iterator[None]:
+        """Within this, the script expects that a command can fail."""
+        before, self.optional = self.optional, self.optional or applies
+        try:
+            yield
+        finally:
+            self.optional = before
+
+    @contextlib.contextmanager
+    def subshell(self) -> Iterator[None]:
+        before = self.doubt, self.blocked, self.exits_on_error
+        try:
+            with self.bash.subshell(), contextlib.suppress(Leave):
+                yield
+        finally:
+            self.doubt, self.blocked, self.exits_on_error = before
+
+    def one_of(self, branches: Sequence[Callable[[], object]], exhaustive: bool = False) -> None:
+        """Read branches of which it is not known which will run. What they do not agree on becomes unknown."""
+        before, doubts = self._snapshot(), [self.doubt]
+        outcomes = [] if exhaustive else [before]
+        for branch in branches:
+            with self.subshell(), self.tolerant():
+                try:
+                    branch()
+                except Leave as leave:
+                    if leave.how == "exit":
+                        continue
+                outcomes.append(self._snapshot())
+                doubts.append(self.doubt)
+        self.doubt = next(filter(None, doubts), None)
+        for name in sorted({name for outcome in outcomes for name in outcome}.union(before)):
+            self._settle(name, before.get(name), {outcome.get(name) for outcome in outcomes})
+
+    def _snapshot(self) -> dict[str, str]:
+        found = {name: text for name, text in self.bash.declarations().items() if not _SHELLS_OWN.fullmatch(name)}
+        return {**found, "@": self.bash.value_of("*") or ""}
+
+    def _settle(self, name: str, before: str | None, after: set[str | None]) -> None:
+        if after <= {before}:
+            return
+        if name == "@":
+            self.bash.run(f"set -- {quote(UNKNOWN)}")
+        elif name == "PWD":
+            self.doubt = self.doubt or f"{self.place} may change the folder"
+        elif len(after) == 1:
+            declaration = after.pop()
+            self.bash.run(declaration.replace("declare", "declare -g", 1) if declaration else f"unset {name}")
+        else:
+            self.forget(name)
+            if any(re.match(r"declare -\w*x", text or "") for text in after):
+                self.bash.run(f"export {name}")
+
+    def find(self, name: str) -> str | None:
+        """What the shell would run for this name: a path, or the name itself for a function or a builtin."""
+        answer = self.bash.run(f"builtin command -v -- {quote(name)}")
+        return None if answer.status else answer.text.rstrip("\n")
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(os.path.join(self.folder, path))

@@ -1,0 +1,41 @@
+"""Signs, in the text of the user's code, of what it does once it runs."""
+
+import re
+from typing import Dict, Iterator, Tuple
+
+_SIGNS = {
+    "gpu": r"""\.cuda\(|["']cuda[:"']|["']nccl["']|device_map\s*=|accelerator\s*=\s*["']gpu|/(device:)?GPU:|\bcupy\b"""
+    r"|MirroredStrategy|CUDAExecutionProvider|cuda\.(jit|set_device)",
+    "nccl": r"""["']nccl["']""",
+    "gloo": r"""["']gloo["']""",
+    "wraps_ranks": r"(?i)rank\W{0,4} ?% ?[\w.]*(device|gpu)",
+    "trainer": r"(?<!class )\b(Trainer|Fabric|LightningCLI)\(",
+    "own_cluster": r"(?i)slurm|plugins\s*=|LightningEnvironment",
+    "cuda_kernel": r"cuda\.jit",
+    "downloads": r"download\s*=\s*True",
+    "changes_folder": r"\bchdir\(",
+    "runs_other_code": r"import_module\(|__import__\(|\bsubprocess\b|os\.system\(|instantiate\(|\brunpy\b|\bexec\(",
+}
+_PATTERNS = {name: re.compile(pattern) for name, pattern in _SIGNS.items()}
+_COMMENT = re.compile(r"(?m)^[ \t]*#.*")
+_MODEL = re.compile(r"""\.from_pretrained\(\s*["'](\w[\w.-]*(?:/[\w.-]+)?)["']\s*[,)]""")
+
+
+def _line_of(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
+def habits_in(text: str, wanted: Dict[str, str]) -> Iterator[Tuple[str, int]]:
+    """Each sign that is not yet in `wanted`, with the first line that shows it."""
+    text = _COMMENT.sub("", text)
+    for name, pattern in _PATTERNS.items():
+        found = None if name in wanted else pattern.search(text)
+        if found:
+            yield name, _line_of(text, found.start())
+
+
+def models_in(text: str) -> Iterator[Tuple[str, int]]:
+    """The Hugging Face models that the code names, where it leaves their cache to the variables."""
+    text = _COMMENT.sub("", text)
+    for found in _MODEL.finditer(text) if "cache_dir" not in text else ():
+        yield found.group(1), _line_of(text, found.start())

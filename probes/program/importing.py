@@ -1,0 +1,189 @@
+"""Really imports what the program imports, in the form and order written, while keeping the user's own code out."""
+
+import ctypes
+import importlib
+import os
+import re
+import sys
+import traceback
+import warnings
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, Dict, List, Optional, Sequence
+
+from ..runtime.files import names_in
+from ..runtime.steps import attempt, step
+from ..runtime.tools import run_program
+from .modules import find_below, find_top, folders_of, is_mere_folder, is_own, loaded_at_start, may_have
+
+_IMPORT_LIMIT = 120.0  # seconds, after which the other imports get their turn
+_JOINS_THE_JOB = re.compile(r"PMIX?_|OMPI_(COMM|MCA_(ess|orte|pmix))|HYDI?_|PALS_|MPI_LOCAL")
+_LACKING = re.compile(r"module '([\w.]+)' has no attribute")
+_WATCHED = ("torch", "tensorflow", "jax", "cupy", "onnxruntime", "numba", "lightning", "pytorch_lightning", "numpy")
+
+Statement = Dict[str, Any]  # its module, and the names of `from module import ...`
+
+
+class OwnCode(BaseException):
+    """An installed package needs something that only running the user's code would give."""
+
+
+class _Unread(ModuleType):
+    """Stands for one of the user's modules. It lacks what that certainly lacks, and gives up on the rest."""
+
+    def __getattr__(self, name: str) -> Any:
+        spec: Any = self.__spec__
+        if not name.startswith("__") and may_have(spec.loader_state, name):
+            raise OwnCode(spec.origin)
+        raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
+
+
+class _Gate:
+    """The first finder. It answers for the user's modules, so that Python never reaches their files."""
+
+    is_gpuchecks = True
+
+    def __init__(self, own_folders: List[str]) -> None:
+        self.own_folders = own_folders
+        self.met: Dict[str, str] = {}  # the user's modules that packages have asked for, and their paths
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Optional[ModuleSpec]:
+        parent, _, last = name.rpartition(".")
+        holder: Any = sys.modules.get(parent)
+        if isinstance(holder, _Unread) and holder.__spec__:
+            spec = find_below(last, holder.__spec__.loader_state)
+        elif parent:
+            return None
+        else:
+            spec = find_top(name, sys.path)
+            if not (spec and is_own(spec, self.own_folders)):
+                return None
+        if spec is None or is_mere_folder(spec):
+            raise ModuleNotFoundError(f"No module named '{name}'", name=name)
+        loader: Any = self
+        place = (folders_of(spec) or [spec.origin or ""])[0]
+        return ModuleSpec(name, loader, origin=place, loader_state=spec, is_package=bool(folders_of(spec)))
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        self.met.setdefault(spec.name, spec.origin or "")
+        return _Unread(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        pass
+
+
+def _hidden_modules(before: Sequence[str]) -> List[str]:
+    """The modules that this process has loaded, and in whose place the program would get one of the user's."""
+    names = {name.partition(".")[0] for folder in before for name in names_in(folder)}
+    specs = (find_top(name, [*before, *sys.path]) for name in sorted(names & set(sys.modules) - loaded_at_start()))
+    return [spec.name for spec in specs if spec and is_own(spec, list(before)) and not is_mere_folder(spec)]
+
+
+def take_the_programs_place(before: Sequence[str], after: Sequence[str], variables: Dict[str, str]) -> _Gate:
+    warnings.simplefilter("ignore")
+    for name in list(filter(_JOINS_THE_JOB.match, os.environ)):  # a rank's connection to its launcher works once
+        del os.environ[name]
+    os.environ.update(variables)
+    for name in _hidden_modules(before):
+        for loaded in [one for one in sys.modules if one == name or one.startswith(name + ".")]:
+            del sys.modules[loaded]
+    gate: Any = _Gate([*before, *after])
+    sys.meta_path.insert(0, gate)
+    sys.path[:] = [*before, *sys.path, *after]
+    mpi = find_top("mpi4py", sys.path)
+    if mpi and not is_own(mpi, gate.own_folders):
+        importlib.import_module("mpi4py").rc.initialize = False
+    return gate  # type: ignore[no-any-return]
+
+
+def carry_out(statement: Statement) -> None:
+    names = statement.get("names")
+    exec(f"from {statement['module']} import {', '.join(names)}" if names else f"import {statement['module']}", {})
+
+
+def _packages_in(error: BaseException) -> List[str]:
+    """The top-level packages that the error passed through, the outermost first."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    names = (str(frame.f_globals.get("__name__", "")).partition(".")[0] for frame in frames)
+    own = (__name__.partition(".")[0], "importlib", "_frozen_importlib", "_frozen_importlib_external", "")
+    return [name for name in names if name not in own]
+
+
+def _describe(error: BaseException) -> Dict[str, Any]:
+    """Lazy packages wrap the real error in one of their own, so the whole chain is read."""
+    packages, said = _packages_in(error), f"{type(error).__name__}: {error}"
+    while isinstance(error.__cause__, Exception):
+        error = error.__cause__
+        packages, said = packages + _packages_in(error), f"{type(error).__name__}: {error}"
+    lacking = _LACKING.search(str(error)) if isinstance(error, AttributeError) else None
+    name = getattr(error, "name", None) if isinstance(error, ImportError) else None
+    if isinstance(error, ImportError) and not name:  # before Python 3.7
+        lacking = re.search(r"cannot import name \S+ from '([\w.]+)'", str(error))
+    is_missing = isinstance(error, ModuleNotFoundError)
+    is_lacking = str(error).startswith("cannot import name")
+    return {
+        "error": said.strip()[:2000],
+        "packages": [name for at, name in enumerate(packages) if name not in packages[at + 1 :]],
+        "missing": name if is_missing else None,
+        "lacking": lacking.group(1) if lacking else name if is_lacking else None,
+    }
+
+
+def _failure_of(statement: Statement, gate: _Gate) -> Optional[Dict[str, Any]]:
+    try:
+        carry_out(statement)
+    except OwnCode as needed:
+        return {"error": "", "needs_own": str(needed)}
+    except (Exception, SystemExit) as error:
+        failure = _describe(error)
+        failure["hidden_by"] = gate.met.get((failure["missing"] or failure["lacking"] or "").partition(".")[0])
+        return failure
+    return None
+
+
+def _threading_clash() -> Optional[str]:
+    """mkl-service leaves MKL_THREADING_LAYER=INTEL behind, which ends a child process that imports torch first."""
+    getenv = ctypes.CDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    if not ("mkl" in sys.modules and "torch" in sys.modules and getenv(b"MKL_THREADING_LAYER") == b"INTEL"):
+        return None
+    child = [sys.executable, "-c", "import sys; del sys.path[0]; import torch, mkl"]
+    status, said = run_program(child, variables=dict(os.environ, MKL_THREADING_LAYER="INTEL"))
+    is_cured = status and not run_program(child, variables=dict(os.environ, MKL_THREADING_LAYER="GNU"))[0]
+    return said.strip().partition("\n")[0] if is_cured else None
+
+
+def import_each(
+    statements: List[Statement], before: List[str], after: List[str], variables: Dict[str, str], is_fork: bool = False
+) -> None:
+    """`is_fork` says that a framework is already imported here, which must not hide what the program would meet."""
+    if is_fork and not step(
+        "faithful", lambda: not (variables or _hidden_modules(before) or find_top("mkl", sys.path))
+    ):
+        return
+    gate, failures = take_the_programs_place(before, after, variables), []
+    for position, statement in enumerate(statements):
+        step("position", lambda: position)  # noqa: B023
+        failure = step("imported", lambda: _failure_of(statement, gate), _IMPORT_LIMIT)  # noqa: B023
+        if failure:
+            failures.append(dict(failure, position=position))
+            step("failures", lambda: failures)
+    loaded = {name: sys.modules[name] for name in _WATCHED if name in sys.modules and name not in gate.met}
+    step("loaded", lambda: {name: str(getattr(module, "__version__", "")) for name, module in loaded.items()})
+    attempt("threading_clash", _threading_clash)
+
+
+def import_together(
+    statements: List[Statement], before: List[str], after: List[str], variables: Dict[str, str]
+) -> None:
+    """One step that succeeds only if all of them do, for trying a cure."""
+
+    def work() -> None:
+        take_the_programs_place(before, after, variables)
+        try:
+            for statement in statements:
+                carry_out(statement)
+        except OwnCode as needed:
+            raise ImportError(f"it needs {needed}") from None
+
+    step("imported", work, _IMPORT_LIMIT)
