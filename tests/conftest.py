@@ -8,6 +8,7 @@ import pytest
 
 from tests import parts
 from tests.lab.fixtures import lab, lab_of  # noqa: F401
+from tests.project import Project
 from tests.standin.build import build
 from tests.standin.node import UNSHARE, Node
 
@@ -63,3 +64,9 @@ def gpu_torch(node):
         return node.check("--python", parts.cpu_torch(), *arguments, env=variables, before=before)
 
     return check
+
+
+@pytest.fixture
+def project(node, environment):
+    """An empty project, with its own empty environment first on PATH."""
+    return Project(node, environment)

@@ -17,7 +17,7 @@ from gpucheck.invocation.wrappers import Container, Hidden, NoSuchEnvironment, k
 from gpucheck.schedulers.interface import MASK, split_list
 from gpucheck.schedulers.job import Launch
 from gpucheck.schedulers.launch_options import OTHER_LAUNCHERS, Launched, read_launcher, tasks_that_lightning_refuses
-from gpucheck.shell.effects import is_housekeeping
+from gpucheck.shell.effects import installs_packages, is_housekeeping
 from gpucheck.shell.model import (
     ANY_FILE,
     ProblemKind,
@@ -82,9 +82,10 @@ class Follower:
     def __init__(self, setting: Setting, via: Sequence[str] = ()) -> None:
         """With `via`, every Python is started through that command."""
         self.plan, self._setting, self._first_route = Plan(), setting, _Route(via=tuple(via))
+        self._installed: str | None = None  # why packages may have changed, which a script's caller does not see
 
     def _cannot_check(self, command: ShellCommand, why: str, via: str | None = None) -> None:
-        named = [word for word in command.words[1:] if word.endswith((".py", ".sh"))][:1]
+        named = [word for word in command.words[1:] if word.endswith((".py", ".sh")) and " " not in word][:1]
         what = "`" + shown(" ".join([os.path.basename(command.words[0]), *named]))[:200] + "`"
         if (one := Unchecked(command.place, what, why, via)) not in self.plan.shell.unchecked:
             self.plan.shell.unchecked.append(one)
@@ -99,7 +100,7 @@ class Follower:
         name = next(filter(_DECIDES_IMPORTS.fullmatch, unknown), None)
         if not command.doubt and not (is_known(command.folder) and os.path.isdir(command.folder)):
             return "its folder is not known before the job runs"
-        return command.doubt or (name and f"${name} depends on something that was not run")
+        return command.doubt or self._installed or (name and f"${name} depends on something that was not run")
 
     def _locate(self, name: str, command: ShellCommand, matters: bool) -> str | None:
         """Find a command, or else record why it cannot be started or cannot be checked."""
@@ -124,7 +125,8 @@ class Follower:
         if not command.words or is_housekeeping(command.words):
             return
         name = os.path.basename(command.words[0])
-        is_tool = bool(_TOOLS.fullmatch(name)) and not wrapper_for(command.words)
+        tool = command.words[2] if PYTHON.fullmatch(name) and "-m" in command.words[1:2] and command.words[2:] else name
+        is_tool = bool(_TOOLS.fullmatch(tool) and command.place) and not wrapper_for(command.words)
         if command.blocked:
             self.plan.shell.blocked = True
         elif not is_known(command.words[0]):
@@ -134,6 +136,8 @@ class Follower:
                 self._cannot_check(command, doubt)
         elif not is_tool:
             self._follow_known(name, command, route)
+        if command.place and installs_packages(command.words):
+            self._installed = self._installed or f"{command.place} changes packages, and was not run"
 
     def _follow_known(self, name: str, command: ShellCommand, route: _Route) -> None:
         words = command.words
@@ -239,9 +243,8 @@ class Follower:
     def _python(self, python: str, arguments: Sequence[str], command: ShellCommand, route: _Route) -> None:
         flags, program = read_python_line(arguments, command.stdin)
         if program and program.kind == "module":
-            if _TOOLS.fullmatch(program.name) and command.place:
-                return
-            if launched := read_launcher(program.name, program.arguments, command.variables):
+            launched = read_launcher(program.name, program.arguments, command.variables)
+            if launched and launched.launch.package:
                 self._launcher(launched, command, route, python)
                 return
         if program and not is_known(program.name + program.code):

@@ -14,6 +14,7 @@ from gpucheck.wording import quote, quote_all
 
 _END = b"\0@gpucheck "
 _LONGEST_OUTPUT = 16 << 20
+_EVALUATED = ("OPTIND", "RANDOM", "SRANDOM", "SECONDS", "HISTCMD", "LINENO")  # bash takes their values as arithmetic
 # Code arrives on descriptor 88 and answers leave on 89, so that what it starts can disturb neither.
 _SERVER = r"""
 exec 88<&0 89>&1 0</dev/null 2>&1
@@ -93,7 +94,8 @@ class Bash:
         return found[0] if found else None
 
     def assign(self, name: str, value: str) -> None:
-        self.run(f"builtin printf -v {quote(name)} %s {quote(value)}")
+        if name.isidentifier() and name not in _EVALUATED:
+            self.run(f"builtin printf -v {name} %s {quote(value)}")
 
     def environment(self) -> dict[str, str]:
         """What a program that it started now would be given."""

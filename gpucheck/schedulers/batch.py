@@ -13,7 +13,8 @@ from gpucheck.command_line import Option, Options, Syntax
 from gpucheck.schedulers.interface import Variables
 from gpucheck.schedulers.job import Submission
 
-_KEPT_IN_A_CLEAN_START = ("HOME", "USER", "LOGNAME", "LANG", "SHELL")
+# The module system is kept too, since the site's profile provides it in one way or another.
+_ALWAYS_KEPT = re.compile(r"HOME|USER|LOGNAME|LANG|SHELL|BASH_ENV|BASH_FUNC_(_?module|ml).*|MODULE\w+|LMOD_\w+")
 _MEGABYTES = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1 << 20}
 
 
@@ -36,7 +37,7 @@ class Start:
 
 
 def clean_variables(variables: Variables) -> dict[str, str]:
-    kept = {name: variables[name] for name in _KEPT_IN_A_CLEAN_START if name in variables}
+    kept = {name: value for name, value in variables.items() if _ALWAYS_KEPT.fullmatch(name)}
     return {**kept, "PATH": "/usr/local/bin:/usr/bin:/bin"}
 
 

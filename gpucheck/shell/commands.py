@@ -64,8 +64,11 @@ def source(reader: Reader, name: str, arguments: Sequence[str]) -> bool | None:
     if path or not is_known(name) or state.may_yet_exist(name):
         state.lose_track("reads a file that is not known before the job runs")
         return None
-    is_environment = os.path.basename(name) in ("activate", "conda.sh")
-    state.report("environment" if is_environment else "source", name, f"{name}: No such file or directory")
+    is_environment = bool(re.search(r"activate|(conda|mamba)\.sh", os.path.basename(name)))
+    if name == "activate":  # conda's, which is looked for on PATH
+        state.report("tool", name)
+    else:
+        state.report("activation" if is_environment else "source", name, f"{name}: No such file or directory")
     return False
 
 

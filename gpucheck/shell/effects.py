@@ -16,6 +16,18 @@ _ONLY_READS = re.compile(
 _WRITES_LAST_ARGUMENT = re.compile(r"cp|mv|ln|rsync|scp|install")
 _WRITES_ARGUMENTS = re.compile(r"mkdir|touch|tee|chmod|sed|dos2unix")
 _FETCHES = re.compile(r"git|curl|wget|tar|unzip|g?zip|gunzip|find")
+_MAY_BRING_CODE = re.compile(r"tar|unzip|c?make|ninja|patch|protoc|jupytext|nbconvert|svn|(ba)?sh|.*\.sh")
+_CHANGES_A_CHECKOUT = {
+    "clone",
+    "pull",
+    "checkout",
+    "switch",
+    "reset",
+    "submodule",
+    "apply",
+    "stash",
+    "merge",
+}
 _INSTALLER = re.compile(r"pip[\d.]*|uv|pixi|poetry|pdm|conda|(micro)?mamba|apt(-get)?|spack|setup\.py")
 _INSTALLS = {"install", "uninstall", "sync", "add", "remove", "create", "update", "upgrade", "develop", "build_ext"}
 _PYTHON = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|.*\.py")
@@ -72,12 +84,20 @@ def may_create(words: Sequence[str], folder: str) -> list[str]:
         if os.path.isdir(target) and copies_whole:
             return [os.path.join(target, os.path.basename(source)) for source in sources]
         return [target]
+    if name == "mkdir":  # an entry in the new folder stands for it, so that no file there is taken to exist
+        return [os.path.join(path, ".") for path in _paths_among(arguments, folder)]
     if _WRITES_ARGUMENTS.fullmatch(name):
         changes_files = name != "sed" or any(word.startswith(("-i", "--in")) for word in arguments)
         return _paths_among(arguments, folder) if changes_files else []
+    if name in ("wget", "curl"):
+        return [ANY_FILE, *(os.path.join(folder, os.path.basename(word)) for word in arguments if word.endswith(".py"))]
     if any(_PYTHON.fullmatch(os.path.basename(word)) for word in words):
         only_prints = arguments[:1] == ["-c"] and not _CODE_THAT_WRITES.search(" ".join(arguments))
         return [] if only_prints else [ANY_FILE]
     if any(_ONLY_READS.fullmatch(word) for word in arguments[-1:]):  # started through a launcher
         return []
-    return [ANY_FILE, folder, *_paths_among([word for word in arguments if "/" in word], folder)]
+    if name == "git" and _CHANGES_A_CHECKOUT.isdisjoint(arguments):
+        return []
+    if name == "git" or any(_MAY_BRING_CODE.fullmatch(os.path.basename(word)) for word in words) or not is_known(name):
+        return [ANY_FILE, folder, *_paths_among([word for word in arguments if "/" in word], folder)]
+    return [ANY_FILE]

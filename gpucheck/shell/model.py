@@ -19,6 +19,7 @@ ProblemKind = Literal[
     "backslash",
     "module",
     "environment",
+    "activation",
     "source",
     "folder",
     "variable",
@@ -39,9 +40,9 @@ def shown(text: str) -> str:
 
 
 def is_among(path: str, places: Sequence[str]) -> bool:
-    """Whether a path is one of these absolute paths, or lies under one. UNKNOWN in them matches any ending."""
-    starts = (one.partition(UNKNOWN)[0] if UNKNOWN in one else one.rstrip("/") + "/" for one in places)
-    return (path + "/").startswith(tuple(starts))
+    """Whether a path is one of these absolute paths, or lies under one. UNKNOWN in them matches anything."""
+    patterns = (re.escape(one.rstrip("/")).replace(UNKNOWN, ".*") for one in places if one != ANY_FILE)
+    return any(re.match(f"{pattern}/", path + "/") for pattern in patterns)
 
 
 def may_appear(path: str, created: Sequence[str]) -> bool:

@@ -32,6 +32,8 @@ def test(state: State, arguments: Sequence[str]) -> bool | None:
     files = [path for option, path in pairwise(arguments) if FILE_TEST.fullmatch(option)]
     if not is_known("".join(arguments)) or any(file_may_differ(state, path) for path in files):
         return None
+    if any(option in ("-v", "-R") and not name.isidentifier() for option, name in pairwise(arguments)):
+        return None  # bash would evaluate an index in that name
     answer = state.bash.run(quote_all(["builtin", "test", *arguments]))
     return not answer.status
 

@@ -19,13 +19,13 @@ from gpucheck.shell.expansion import Expander
 from gpucheck.shell.model import UNKNOWN, Unchecked, is_known
 from gpucheck.shell.state import Leave, State
 from gpucheck.shell.syntax import Script, descendants, text_of
-from gpucheck.wording import quote
 
 MOST_STATEMENTS, DEEPEST_CALLS = 20_000, 20
 _MOST_ROUNDS, _ENOUGH_COMMANDS = 32, 100  # past either, a loop's remaining rounds are read as one
 # Unset here, these are unset in the job too. Any other may be set by the node or by the submitting command.
 _OFTEN_UNSET = re.compile(r"\w*PATH|LD_\w+|\w*FLAGS|PS1|PYTHON\w+|CONDA_\w+|VIRTUAL_ENV|[@*]")
 _NODES_OWN = re.compile(r"HOSTNAME|HOST|TMPDIR|CUDA_VISIBLE_DEVICES")
+_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _HEREDOC_PARTS = ("heredoc_start", "heredoc_body", "heredoc_end", "file_descriptor", *_REDIRECTS)
 
@@ -233,30 +233,29 @@ class Reader:
         return self._substitution_status
 
     def _declare(self, node: Node) -> Status:
-        """export, declare, local, readonly or unset. Values are expanded first, and the shell gets plain words."""
-        keyword, options = text_of(node.children[0]), []
-        keyword = "declare" if keyword == "readonly" else keyword  # so that it can still be made unknown
+        """export, declare, local, readonly or unset."""
+        keyword, options = text_of(node.children[0]), ""
         for child in node.named_children:
-            words = (
-                [re.split(r"\W", text_of(child))[0]] if child.type == "variable_assignment" else self._expand([child])
-            )
-            for word in words:
+            if child.type == "variable_assignment":
+                self._declare_assignment(keyword, options, child)
+                continue
+            for word in self._expand([child]):
+                name, equals, value = word.partition("=")
                 if re.fullmatch(r"[-+][a-zA-Z]+", word):
-                    options.append(word[0] + (re.sub("[^aAxgfvn]", "", word[1:]) or "-"))
-                elif re.fullmatch(r"[A-Za-z_]\w*(=.*)?", word, re.ASCII | re.DOTALL):
-                    self._declare_one(f"{keyword} {' '.join(options)} {quote(word)}", child)
+                    options += word
+                elif _NAME.fullmatch(name):
+                    self.state.declare(keyword, options, name, value if equals else None)
                 elif not is_known(word):
                     self.state.lose_track("sets variables that are not known before the job runs")
         return True
 
-    def _declare_one(self, declaration: str, node: Node) -> None:
-        value = node.child_by_field_name("value") if node.type == "variable_assignment" else None
-        if value and value.type != "array" and node.children[1].type == "=" and node.children[0].type != "subscript":
-            # The value may use the variable that a `local` is about to hide.
-            self.state.bash.run(f"{declaration}={quote(self._expander.value(value))}")
-            return
-        self.state.bash.run(declaration)
-        if node.type == "variable_assignment":
+    def _declare_assignment(self, keyword: str, options: str, node: Node) -> None:
+        name, value = re.split(r"\W", text_of(node))[0], node.child_by_field_name("value")
+        if text_of(node).startswith(f"{name}=") and not (value and value.type == "array"):
+            # The value is taken first: it may use the variable that a `local` is about to hide.
+            self.state.declare(keyword, options, name, self._assigned_value(node))
+        else:
+            self.state.declare(keyword, options, name, None)
             self._assign(node)
 
     def _test(self, node: Node) -> Status:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from gpucheck.process.shell import Bash
 from gpucheck.shell.effects import absolute, installs_packages, may_create
 from gpucheck.shell.model import (
+    ANY_FILE,
     UNKNOWN,
     ProblemKind,
     Reading,
@@ -55,6 +56,15 @@ class State:
             if name.isidentifier():
                 self.bash.run(f"{name}[0]={quote(UNKNOWN)}" if self._is_array(name) else f"{name}={quote(UNKNOWN)}")
 
+    def declare(self, keyword: str, options: str, name: str, value: str | None) -> None:
+        """The shell's own command is given only the name, since it would expand a value again."""
+        is_reference = "n" in options and keyword != "export"
+        letters = "" if is_reference else re.sub("[^aAxgfvn]", "", options.partition("+")[0])
+        keyword = "declare -g" if keyword == "readonly" else keyword  # so that it can still be made unknown
+        self.bash.run(f"builtin {keyword} {'-' + letters if letters else ''} {name}")
+        if value is not None:
+            self.bash.assign(name, UNKNOWN if is_reference else value)
+
     def _is_array(self, name: str) -> bool:
         """An array is emptied, so that what stands for it is all that it holds."""
         is_array = self.bash.run(f"builtin declare -p {name}").text.startswith(("declare -a", "declare -A"))
@@ -78,9 +88,9 @@ class State:
     def record(self, words: Sequence[str], variables: Mapping[str, str], stdin: str | None) -> None:
         """Note an outside command, which is not run, and what it might have done."""
         folder = self.folder
-        doubt = self.doubt or (self.installed_at and f"{self.installed_at} changes packages, and was not run")
         if self.output is None:
-            command = ShellCommand(words, {**self.bash.environment(), **variables}, folder, self.place, stdin, doubt)
+            environment = {**self.bash.environment(), **variables}
+            command = ShellCommand(words, environment, folder, self.place, stdin, self.doubt)
             found = replace(command, blocked=self.blocked, optional=self.optional, may_be_created=tuple(self.created))
             self.reading.commands.append(found)
         if installs_packages(words):
@@ -88,7 +98,7 @@ class State:
         self.may_write(*may_create(words, folder))
 
     def may_write(self, *paths: str) -> None:
-        self.created = list(dict.fromkeys([*self.created, *paths]))
+        self.created = list(dict.fromkeys([*self.created, *(ANY_FILE if one == UNKNOWN else one for one in paths)]))
 
     def print(self, text: str) -> None:
         if self.output is not None:

@@ -21,7 +21,10 @@ def _absent(path: str, bases: List[str]) -> Optional[Dict[str, Any]]:
             return None
         if glob.glob(place if "*" in path else glob.escape(place) + "[._]*"):
             return None
-    return {"absolute": os.path.abspath(os.path.expanduser(path)), "nearest": nearest_path(path)}
+    nearest = nearest_path(path)
+    if nearest and os.path.basename(nearest) == path:  # a bare name, which the program puts into a folder of its own
+        return None
+    return {"absolute": os.path.abspath(os.path.expanduser(path)), "nearest": nearest}
 
 
 def _unwritable(path: str) -> Optional[Dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Really imports what the program imports, in the form and order written, while keeping the user's own code out."""
 
+import contextlib
 import ctypes
 import importlib
 import os
@@ -9,7 +10,7 @@ import traceback
 import warnings
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Dict, List, Optional
 
 from ..runtime.files import names_in
 from ..runtime.steps import attempt, step
@@ -21,7 +22,7 @@ _JOINS_THE_JOB = re.compile(r"PMIX?_|OMPI_(COMM|MCA_(ess|orte|pmix))|HYDI?_|PALS
 _LACKING = re.compile(r"module '([\w.]+)' has no attribute")
 _WATCHED = ("torch", "tensorflow", "jax", "cupy", "onnxruntime", "numba", "lightning", "pytorch_lightning", "numpy")
 
-Statement = Dict[str, Any]  # its module, and the names of `from module import ...`
+Statement = Dict[str, Any]  # its module and names, and what the program has put before and after sys.path
 
 
 class OwnCode(BaseException):
@@ -43,8 +44,8 @@ class _Gate:
 
     is_gpuchecks = True
 
-    def __init__(self, own_folders: List[str]) -> None:
-        self.own_folders = own_folders
+    def __init__(self) -> None:
+        self.own_folders: List[str] = []
         self.met: Dict[str, str] = {}  # the user's modules that packages have asked for, and their paths
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Optional[ModuleSpec]:
@@ -72,32 +73,36 @@ class _Gate:
         pass
 
 
-def _hidden_modules(before: Sequence[str]) -> List[str]:
+def _hidden_modules(statements: List[Statement]) -> List[str]:
     """The modules that this process has loaded, and in whose place the program would get one of the user's."""
+    before = statements[0]["before"] if statements else []
     names = {name.partition(".")[0] for folder in before for name in names_in(folder)}
     specs = (find_top(name, [*before, *sys.path]) for name in sorted(names & set(sys.modules) - loaded_at_start()))
     return [spec.name for spec in specs if spec and is_own(spec, list(before)) and not is_mere_folder(spec)]
 
 
-def take_the_programs_place(before: Sequence[str], after: Sequence[str], variables: Dict[str, str]) -> _Gate:
+def _take_the_programs_place(statements: List[Statement], variables: Dict[str, str]) -> _Gate:
     warnings.simplefilter("ignore")
     for name in list(filter(_JOINS_THE_JOB.match, os.environ)):  # a rank's connection to its launcher works once
         del os.environ[name]
     os.environ.update(variables)
-    for name in _hidden_modules(before):
+    for name in _hidden_modules(statements):
         for loaded in [one for one in sys.modules if one == name or one.startswith(name + ".")]:
             del sys.modules[loaded]
-    gate: Any = _Gate([*before, *after])
+    gate: Any = _Gate()
     sys.meta_path.insert(0, gate)
-    sys.path[:] = [*before, *sys.path, *after]
     mpi = find_top("mpi4py", sys.path)
-    if mpi and not is_own(mpi, gate.own_folders):
-        importlib.import_module("mpi4py").rc.initialize = False
+    if mpi and not is_own(mpi, []):
+        with contextlib.suppress(Exception):  # the program's own import will meet the same error
+            importlib.import_module("mpi4py").rc.initialize = False
     return gate  # type: ignore[no-any-return]
 
 
-def carry_out(statement: Statement) -> None:
-    names = statement.get("names")
+def _carry_out(statement: Statement, gate: _Gate) -> None:
+    before, after = ([one for one in statement[side] if one not in gate.own_folders] for side in ("before", "after"))
+    sys.path[:] = [*before, *sys.path, *after]
+    gate.own_folders += before + after
+    names = statement["names"]
     exec(f"from {statement['module']} import {', '.join(names)}" if names else f"import {statement['module']}", {})
 
 
@@ -131,7 +136,7 @@ def _describe(error: BaseException) -> Dict[str, Any]:
 
 def _failure_of(statement: Statement, gate: _Gate) -> Optional[Dict[str, Any]]:
     try:
-        carry_out(statement)
+        _carry_out(statement, gate)
     except OwnCode as needed:
         return {"error": "", "needs_own": str(needed)}
     except (Exception, SystemExit) as error:
@@ -153,15 +158,13 @@ def _threading_clash() -> Optional[str]:
     return said.strip().partition("\n")[0] if is_cured else None
 
 
-def import_each(
-    statements: List[Statement], before: List[str], after: List[str], variables: Dict[str, str], is_fork: bool = False
-) -> None:
+def import_each(statements: List[Statement], variables: Dict[str, str], is_fork: bool = False) -> None:
     """`is_fork` says that a framework is already imported here, which must not hide what the program would meet."""
     if is_fork and not step(
-        "faithful", lambda: not (variables or _hidden_modules(before) or find_top("mkl", sys.path))
+        "faithful", lambda: not (variables or _hidden_modules(statements) or find_top("mkl", sys.path))
     ):
         return
-    gate, failures = take_the_programs_place(before, after, variables), []
+    gate, failures = _take_the_programs_place(statements, variables), []
     for position, statement in enumerate(statements):
         step("position", lambda: position)  # noqa: B023
         failure = step("imported", lambda: _failure_of(statement, gate), _IMPORT_LIMIT)  # noqa: B023
@@ -173,16 +176,14 @@ def import_each(
     attempt("threading_clash", _threading_clash)
 
 
-def import_together(
-    statements: List[Statement], before: List[str], after: List[str], variables: Dict[str, str]
-) -> None:
+def import_together(statements: List[Statement], variables: Dict[str, str]) -> None:
     """One step that succeeds only if all of them do, for trying a cure."""
 
     def work() -> None:
-        take_the_programs_place(before, after, variables)
+        gate = _take_the_programs_place(statements, variables)
         try:
             for statement in statements:
-                carry_out(statement)
+                _carry_out(statement, gate)
         except OwnCode as needed:
             raise ImportError(f"it needs {needed}") from None
 

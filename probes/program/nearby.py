@@ -39,7 +39,7 @@ def _with_typos_mended(path: str) -> Optional[str]:
     if folder is None:
         return None
     names = names_in(folder or ".")[:5000]
-    found = name if name in names else closest(name, names)
+    found = name if name in names else closest(name, names, 0.6)
     return os.path.join(folder, found) if found else None
 
 

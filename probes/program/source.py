@@ -8,10 +8,22 @@ import warnings
 from importlib.machinery import ModuleSpec
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
+from ..runtime.files import read
 from ..runtime.steps import step
 from .constants import dotted
 from .habits import habits_in, models_in
-from .modules import file_of, find_below, find_top, folders_of, is_mere_folder, is_own, may_have, relative, source_of
+from .modules import (
+    file_of,
+    find_below,
+    find_top,
+    folders_of,
+    is_mere_folder,
+    is_own,
+    loaded_at_start,
+    may_have,
+    relative,
+    source_of,
+)
 from .nearby import nearest_path, similar_name
 from .preparation import WORTH_A_LOOK, Preparation, changes_the_search
 
@@ -41,14 +53,21 @@ class _Module:
         self.text = ""
 
 
+def _root_of(spec: ModuleSpec) -> str:
+    """The folder on the path in which a top-level module was found."""
+    return os.path.dirname((folders_of(spec) or [spec.origin or ""])[0])
+
+
 class _Reader:
     def __init__(self, first: List[str], reached_line: int) -> None:
         self.preparation, self.reached_line = Preparation(first), reached_line
+        self.folder = first[0] if first else os.getcwd()
         self.imports: Dict[Tuple[str, ...], Dict[str, Any]] = {}
         self.problems: Dict[Tuple[str, str], Dict[str, Any]] = {}
         self.habits: Dict[str, str] = {}
         self.models: Dict[str, str] = {}
         self.levels: Dict[str, int] = {}  # by file, the surest at which it has been read
+        self.found: Dict[str, Optional[ModuleSpec]] = {}  # as in sys.modules, which no later change of the path affects
         self.texts: List[str] = []
         self.later: List[Tuple[_Module, List[ast.stmt], _Chance]] = []  # the bodies of functions
         self.complete = True
@@ -198,9 +217,7 @@ class _Reader:
 
     def hidden_by(self, spec: ModuleSpec) -> Optional[str]:
         """The installed module that one of the user's top-level ones hides."""
-        others = [
-            folder for folder in sys.path if folder not in map(os.path.dirname, folders_of(spec) or [spec.origin or ""])
-        ]
+        others = [folder for folder in sys.path if folder != _root_of(spec)]
         other = find_top(spec.name, others)
         return file_of(other) if other and not is_own(other, []) else None
 
@@ -218,16 +235,32 @@ class _Reader:
             }
             self.imports[key].update(doubt=chance.doubt, prepared_at=self.preparation.prepared_at)
             self.imports[key].update(search_is_unknown=bool(self.preparation.lost_at))
+            if chance.level <= _LIKELY:
+                self.imports[key].update(before=list(self.preparation.before), after=list(self.preparation.after))
+
+    def _is_passed_over(self, installed: ModuleSpec, wanted: List[str], place: str, chance: _Chance) -> bool:
+        """Report it if the import means a folder of the user's, which without an __init__.py loses to this package."""
+        folders = (os.path.join(folder, installed.name) for folder in self.preparation.before)
+        own = next((one for one in folders if wanted and os.path.isfile(os.path.join(one, wanted[0] + ".py"))), None)
+        if own is None or not file_of(installed) or wanted[0] in read(installed.origin or ""):
+            return False
+        if find_below(wanted[0], installed) or installed.name in loaded_at_start() or chance.level > _LIKELY:
+            return False
+        self.problem("passed_over", place, chance, installed.name, own=relative(own), hides=installed.origin, file=own)
+        return True
 
     def import_module(self, name: str, names: List[str], place: str, chance: _Chance) -> Optional[ModuleSpec]:
         """Follow an import. Returns the module if it is the user's own."""
         parts = name.split(".")
-        top = spec = find_top(parts[0], self.preparation.path)
+        top = spec = self.found[parts[0]] = self.found.get(parts[0]) or find_top(parts[0], self.preparation.path)
         if not (spec and is_own(spec, self.preparation.before + self.preparation.after)) or is_mere_folder(spec):
             if spec and len(parts) == 1 and not names and is_mere_folder(spec) and is_own(spec, []):
                 chance = chance.at_most(_LIKELY, "Python takes the folder of that name for it")
-            self._note_import(name, names, place, chance)
+            if not (spec and self._is_passed_over(spec, parts[1:] or names, place, chance)):
+                self._note_import(name, names, place, chance)
             return None
+        if self.imports and _root_of(spec) != self.folder and self.hidden_by(spec):
+            chance = chance.at_most(_OPTIONAL)  # the installed one may have been loaded before the path changed
         for depth, part in enumerate(parts):
             below = find_below(part, spec) if depth else spec
             if below is None:
@@ -302,8 +335,7 @@ class _Reader:
             "imports": list(self.imports.values()),
             "problems": list(self.problems.values())[:20],
             "files": len(self.levels),
-            "path_before": preparation.before,
-            "path_after": preparation.after,
+            "folder": self.folder,
             "variables": preparation.variables,
             "habits": self.habits,
             "models": self.models,
@@ -341,7 +373,7 @@ def _read(
     return reader.result()
 
 
-def read(
+def examine(
     kind: str,
     name: str,
     code: str = "",

@@ -24,6 +24,7 @@ _ENVIRONMENT_HOMES = (
     "~/*forge*/envs",
 )
 _MODULE_NAMES = {"torch": "(py-?)?torch", "cv2": "opencv", "mpi4py": "(py-)?mpi4py"}
+_PROJECT_MARKS = (".git", "pyproject.toml", "setup.py", "requirements.txt")
 _MOST_ENVIRONMENTS = 3
 
 
@@ -84,7 +85,9 @@ def _site_modules(module: str) -> List[str]:
 
 
 def _absence(module: str, near: List[str]) -> Dict[str, Any]:
-    roots = unique([*near, *(os.path.dirname(folder) for folder in near[:1] if folder != os.getcwd())])
+    above = [os.path.normpath(near[0] + "/.." * levels) for levels in (1, 2, 3)]
+    projects = [one for one in above if any(os.path.exists(os.path.join(one, mark)) for mark in _PROJECT_MARKS)]
+    roots = unique([*near, *projects[:1]])
 
     def holds_it(folder: str) -> bool:
         path = os.path.join(folder, module)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from gpucheck.domains.catalogue import CHECKS, cluster_checks
+from gpucheck.domains.catalogue import CHECKS, OF_THE_JOB, cluster_checks
 from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.facts import EACH_GPU, Facts
 from gpucheck.domains.gpu.inventory import EACH_JOB_GPU
@@ -132,8 +132,9 @@ def test_no_check_is_handed_all_the_facts():
     assert [function for function in functions if Facts in function.__annotations__.values()] == []
 
 
-def test_every_check_has_a_probe_to_reproduce_it():
-    lacking = [check.id for check in CHECKS.values() if not check.probes_to_reproduce(FACTS)]
+def test_every_check_of_the_node_has_a_probe_to_reproduce_it():
+    of_node = [check for check in CHECKS.values() if check.group not in OF_THE_JOB]
+    lacking = [check.id for check in of_node if not check.probes_to_reproduce(FACTS)]
     assert lacking == ["job.probes"]
     assert all(isinstance(one, ProbeSpec) for check in CHECKS.values() for one in check.probes_to_reproduce(FACTS))
 
@@ -156,4 +157,4 @@ def test_every_check_id_in_the_source_exists():
 
 def names_something_else(text):
     is_a_file = text.endswith((".py", ".json", ".txt", ".toml", ".cfg", ".conf", ".so", ".h", ".lock", ".md", ".sh"))
-    return is_a_file or text in ("torch.compile", "job.variables")
+    return is_a_file or text in ("torch.compile", "job.variables", "ruamel.yaml")

@@ -57,3 +57,17 @@ def test_spawned_workers_do_not_check_again(node):
     done = script(node, code)
     assert (done.stdout, done.stderr) == ("pass\nundecided\n", "")
     assert node.calls().count("cuLaunchKernel 0") == 1
+
+
+def test_the_rest_of_the_program_is_checked_with_the_path_that_it_has_by_then(node):
+    (node.folder / "work/lib").mkdir()
+    (node.folder / "work/lib/mine.py").write_text("import gone")
+    code = """
+        import sys, gpucheck
+        getattr(sys, "path").append("lib")
+        gpucheck.preflight(only="program")
+        import mine
+    """
+    assert "lib/mine.py:1 imports gone" in script(node, code).stderr.partition("PreflightError")[2]
+    (node.folder / "work/lib/mine.py").write_text("print('ran')")
+    assert script(node, code).stdout == "ran\n"

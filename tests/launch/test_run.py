@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from gpucheck.launch import command
+from gpucheck.launch.job_request import request_for
 from gpucheck.node.request import make_request
 from tests.standin.node import GPUCHECK
 
@@ -116,16 +116,21 @@ def test_the_scripts_own_python_is_checked_and_not_the_one_on_path(node, environ
     assert (done.returncode, "half installed" in done.stderr) == (125, True)
 
 
-def test_a_launcher_is_never_a_pass_and_the_suggested_via_cures_that(node, environment):
-    broken_torch(node.folder / "site")
-    words = ("env", f"PYTHONPATH={node.folder}/site", "python", "-c", "print('ran')")
+def test_a_wrapper_that_cannot_be_followed_is_never_a_pass_and_the_suggested_via_cures_that(node):
+    broken_torch(node.folder / "site-packages")
+    poetry = script(node.folder, "poetry", f'#!/bin/sh\nshift\nPYTHONPATH={node.folder}/site-packages exec "$@"')
+    words = (poetry, "run", "python", "-c", "print('ran')")
     done = run(node, *words, options=("--skip", "cpu"))
-    assert (done.returncode, done.stdout, "UNDECIDED" in done.stderr) == (0, "ran\n", True)
+    assert (done.returncode, done.stdout, "1 undecided" in done.stderr) == (0, "ran\n", True)
     suggested = shlex.split(" ".join(done.stderr.partition(": add")[2].partition("\n\n")[0].split()).rstrip("."))
     done = run(node, *words, options=("--only", "torch.import", *suggested))
     assert (done.returncode, "half installed" in done.stderr) == (125, True)
-    assert "1 undecided" in run(node.equip(2), "bash", "-c", "true", options=("--skip", "cpu")).stderr
     assert run(node.equip(1, "cuInit=802"), "bash", "-c", "true").returncode == 125
+
+
+def test_a_script_past_a_limit_stops_no_job(node):
+    done = run(node, "bash", "-c", "f() { [ -e done ] || { touch done; f; }; }; f; echo ran", options=("--skip", "cpu"))
+    assert (done.returncode, done.stdout, "UNDECIDED" in done.stderr) == (0, "ran\n", True)
 
 
 def test_a_compiled_program_and_an_isolated_python_ignore_a_broken_torch(node):
@@ -137,66 +142,23 @@ def test_a_compiled_program_and_an_isolated_python_ignore_a_broken_torch(node):
 
 
 @pytest.mark.parametrize(
-    ("line", "via"),
-    [
-        ("apptainer exec --nv a.sif python train.py", "apptainer exec --nv a.sif"),
-        ("docker run --rm -it --gpus all image torchrun x.py", "docker run -i --rm --gpus all image"),
-        ("conda run -n rl python x.py", "conda run --no-capture-output -n rl"),
-        ("uv run train.py", "uv run"),
-        ("nsys profile python x.py", "nsys profile"),
-        ("apptainer run a.sif", ""),
-        ("srun python x.py", "srun"),
-        ("bash train.sh", ""),
-        ("nice ./train.sh", ""),
-    ],
-)
-def test_the_way_into_a_launcher(line, via):
-    assert command.request_for(command.Command("/bin/true", line.split()), make_request()).launcher == via
-
-
-def test_prefixes_are_looked_through(tmp_path):
-    tool = script(tmp_path, "train", f"#!{sys.executable}\n")
-    assert (
-        command.request_for(command.find(["timeout", "1h", "nice", "-n", "5", tool]), make_request()).python
-        == sys.executable
-    )
-    shell = script(tmp_path, "launch", "#!/bin/sh\n")
-    assert command.request_for(command.find(["nice", shell]), make_request()).launcher == ""
-
-
-@pytest.mark.parametrize(
     ("inner", "python"),
     [("/env/bin/torchrun x.py", "/env/bin/python"), ("torchrun x.py", None), ("python3.9 x.py", "python3.9")],
 )
 def test_the_python_behind_via_is_the_commands(inner, python):
     words = ["env", "A=1", *inner.split()]
-    assert command.request_for(command.find(words), make_request(via="env A=1")).python == python
+    assert request_for(words, make_request(via="env A=1")).python == python
 
 
 def test_the_commands_python_outranks_the_variable_and_another_typed_one_is_noted(bare_python):
-    found, request = command.find([sys.executable]), make_request(python=str(bare_python))
-    assert command.request_for(found, request).python == sys.executable
-    assert command.request_for(found, request, python_is_typed=True).notes == (
+    found, request = [sys.executable], make_request(python=str(bare_python))
+    assert request_for(found, request).python == sys.executable
+    assert request_for(found, request, python_is_typed=True).notes == (
         f"the command runs another Python, {sys.executable}",
     )
 
 
 def test_srun_from_a_login_node_is_not_stopped_for_that_nodes_lack_of_a_gpu(node):
-    done = run(node.equip(0), script(node.folder, "srun", "#!/bin/sh\necho ran"), "python", "train.py", options=())
+    done = run(node.equip(0), script(node.folder, "srun", "#!/bin/sh\necho ran"), "python", "-c", "", options=())
     assert (done.returncode, done.stdout, "UNDECIDED" in done.stderr) == (0, "ran\n", True)
     assert "srun ... gpucheck run" in " ".join(done.stderr.split())
-
-
-@pytest.mark.parametrize(
-    ("head", "flags"),
-    [
-        ("#!{} -s", ("-s",)),
-        ("#! /usr/bin/env {}", ()),
-        ("#!/usr/bin/env -S {} -u -W ignore -I", ("-I",)),
-        ("#!/bin/sh\n'''exec' '{}' \"$0\" \"$@\"\n' '''", ()),
-    ],
-)
-def test_first_lines_that_name_a_python(tmp_path, head, flags):
-    path = script(tmp_path, "tool", head.format(sys.executable) + "\n")
-    request = command.request_for(command.find([path, "-E"]), make_request())
-    assert (request.python, request.python_flags, request.launcher) == (sys.executable, flags, None)

@@ -27,7 +27,7 @@ def _path_problems(facts: ArgumentFacts, task: ArgumentPaths) -> Iterator[Result
         return f"{task.options.get(path, '')} {path}".strip()
 
     def is_elsewhere(path: str) -> bool:
-        return bool(facts.job.submission and code and is_node_local(path, "".join(code.path_before[:1])))
+        return bool(facts.job.submission and code and is_node_local(path, code.folder))
 
     for path, found in (task.absent.value or {}).items():
         is_fetched = bool(code and "downloads" in code.habits and "data" in task.options.get(path, ""))

@@ -41,7 +41,7 @@ async def _look_at_arguments(session: Session) -> None:
         if not (values["input"] or values["output"] or values["model"]):
             continue
         inputs, outputs, models, caches = map(list, values.values())
-        bases = [folder + ending for folder in code.path_before[:1] for ending in ("", "/configs", "/config", "/data")]
+        bases = [code.folder + ending for ending in ("", "/configs", "/config", "/data")]
         task = await session.run(
             ARGUMENTS,
             inputs=inputs,

@@ -50,13 +50,14 @@ def _remedy(facts: FrameworkFacts, tried: Imports, modules: Sequence[str]) -> Re
     advice = f"{typo}{'a' if typo else 'A'}ctivate the environment that has {'them' if modules[1:] else 'it'}"
     if first.site_modules:
         advice += f", or load the site's module (module avail {first.site_modules[0]})"
-    return install(facts, advice + ", or install from the package index as below.", *requirements)
+    return install(facts, advice + ". Otherwise install, if this is what the package index calls it.", *requirements)
 
 
 def _whereabouts(tried: Imports, modules: Sequence[str]) -> list[str]:
     lines = [f"{one.prefix} has {listed(one.has)}" for one in tried.environments if not tried.works_in]
     for name in modules:
         absence = tried.absences.get(name, Absence())
+        lines += [f"{name} is in {absence.folder}"] if absence.folder and name != modules[0] else []
         lines += [f"the module {one} may provide {name}" for one in absence.site_modules[:2]]
         lines += [f"~/.local has {name}, and this Python does not look there"] if absence.in_unused_user_site else []
     return lines

@@ -12,8 +12,9 @@ from gpucheck.domains.imports.errors import BUILT_FOR_ANOTHER_TORCH, missing_lib
 from gpucheck.domains.imports.facts import BrokenImport, Imports, Owner
 from gpucheck.domains.libs.faults import OLD_NUMPY_ABI, numpy_complaints
 from gpucheck.domains.libs.shadowing import name_suspects, prepend_to_path, proven_remedy
-from gpucheck.domains.packages.broken import is_met, known_cause, proven_cause, show_whole_error
+from gpucheck.domains.packages.broken import Explanation, is_met, known_cause, proven_cause, show_whole_error
 from gpucheck.domains.packages.changes import Change, name_in
+from gpucheck.domains.packages.facts import Diagnosis
 from gpucheck.domains.packages.install import change_packages
 from gpucheck.domains.torch.wheels import major_minor
 from gpucheck.engine.results import CODE, ENVIRONMENT, Remedy
@@ -160,8 +161,9 @@ def _misfit(case: _Case) -> Cause | None:
         statement = case.broken.statement
         if not (statement.module.startswith(module) and (failure.missing or statement.names)):
             return None
-        fix = f"Correct the import, or install the version of {user.name} that the program was written for."
-        return Cause(f"{provider.label} has no such part", Remedy(CODE, fix))
+        name, label = (provider.name, provider.label) if provider.version else ("Python", f"this Python's {module}")
+        fix = f"Correct the import, or use the version of {name} that the program was written for."
+        return Cause(f"{label} has no such part", Remedy(CODE, fix))
     because = f"{user.label} and {provider.label} do not fit each other"
     if wanted := _requirement_on(case, user, provider.name, provider.version):
         return Cause(
@@ -174,18 +176,23 @@ def _misfit(case: _Case) -> Cause | None:
     return Cause(because, install(case.facts, fix, newer))
 
 
-def _known_error(case: _Case) -> Cause | None:
+def _diagnosed(case: _Case, find: Callable[[Diagnosis], Explanation | None]) -> Cause | None:
     diagnosis = case.broken.retry and case.broken.retry.diagnosis
-    found = diagnosis and (
-        known_cause(case.facts, "torch", diagnosis)
-        or proven_cause(case.facts, "torch", diagnosis, case.broken.failure.error)
-    )
+    found = find(diagnosis) if diagnosis else None
     return Cause("", found.remedy, tuple(found.evidence)) if found else None
+
+
+def _known_error(case: _Case) -> Cause | None:
+    return _diagnosed(case, lambda diagnosis: known_cause(case.facts, "torch", diagnosis))
+
+
+def _unmet_requirement(case: _Case) -> Cause | None:
+    return _diagnosed(case, lambda diagnosis: proven_cause(case.facts, "torch", diagnosis, case.broken.failure.error))
 
 
 _IN_ORDER: tuple[Callable[[_Case], Cause | None], ...] = (
     *(_hidden, _proven, _damaged, _other_numpy, _other_torch),
-    *(_shared_library, _missing_dependency, _known_error, _misfit),
+    *(_shared_library, _missing_dependency, _known_error, _misfit, _unmet_requirement),
 )
 
 

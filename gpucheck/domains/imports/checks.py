@@ -13,7 +13,6 @@ from gpucheck.domains.packages.probes import INSTALLER
 from gpucheck.domains.program.facts import Program
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.source.checks import fail_if_certain, not_checked
-from gpucheck.domains.source.facts import Code
 from gpucheck.domains.source.lookup import FRAMEWORKS, distinct_programs, no_program
 from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, no_answer, passed, skip, undecided, warn
@@ -54,21 +53,22 @@ def _broken_package(facts: FrameworkFacts, program: Program, tried: Imports, bro
     return result.following(*causes, *(DRIVER_CHECKS if "libcuda.so" in said else ()))
 
 
-def _may_be_the_users(program: Program, code: Code, tried: Imports, broken: BrokenImport) -> bool:
+def _may_be_the_users(program: Program, tried: Imports, broken: BrokenImport) -> bool:
     """Whether a missing module is one that the program finds by itself, or that an earlier line provides."""
     package = broken.statement.package
     if broken.statement.search_is_unknown and tried.absences.get(package, Absence()).folder:
         return True
+    if package in FRAMEWORKS or tried.works_in:
+        return False
     created = [one for one in program.may_be_created if one != ANY_FILE]
-    places = (
-        f"{folder}/{package}{ending}" for folder in (*code.path_before, *code.path_after) for ending in ("", ".py")
-    )
+    folders = (*broken.statement.before, *broken.statement.after)
+    places = (f"{folder}/{package}{ending}" for folder in folders for ending in ("", ".py"))
     return any(may_appear(place, created) for place in places)
 
 
-def _problems(facts: FrameworkFacts, program: Program, code: Code, tried: Imports) -> Iterator[Result]:
+def _problems(facts: FrameworkFacts, program: Program, tried: Imports) -> Iterator[Result]:
     absent = [one for one in tried.broken if one.is_absent]
-    unsure = [one for one in absent if _may_be_the_users(program, code, tried, one)]
+    unsure = [one for one in absent if _may_be_the_users(program, tried, one)]
     certain = [one for one in absent if one not in unsure and not one.statement.doubt]
     likely = [one for one in absent if one not in unsure and one.statement.doubt]
     if certain or likely:
@@ -113,9 +113,7 @@ def imports(facts: FrameworkFacts) -> Iterator[Result]:
     Only an import that is sure to run can fail the job. One in the program's own functions, or after a change to
     sys.path that cannot be followed, warns. One under `try` or another condition is not tried."""
     programs = [one for one in distinct_programs(facts) if one[0].source < len(facts.imports)]
-    results = [
-        one for program, code in programs for one in _problems(facts, program, code, facts.imports[program.source])
-    ]
+    results = [one for program, _ in programs for one in _problems(facts, program, facts.imports[program.source])]
     yield from results
     statements = {one.statement for _, code in programs for one in code.imports if one.is_tried}
     if not programs or (not statements and any(code.problems for _, code in programs)):

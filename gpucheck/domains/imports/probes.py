@@ -22,8 +22,8 @@ _MOST_CRASHES, _MOST_DIAGNOSED = 4, 3
 
 
 def _arguments(code: Code, statements: list[Import]) -> dict[str, Any]:
-    written = [{"module": one.module, "names": one.names} for one in statements]
-    return {"statements": written, "before": code.path_before, "after": code.path_after, "variables": code.variables}
+    written = [{name: getattr(one, name) for name in ("module", "names", "before", "after")} for one in statements]
+    return {"statements": written, "variables": code.variables}
 
 
 def _of_the_first_failure(facts: Facts) -> Arguments:
@@ -116,7 +116,7 @@ async def _diagnose(session: Session, code: Code, found: Imports) -> None:
     named |= {name for one in found.broken for name in (one.statement.package, *one.failure.packages[-2:])}
     libraries = {missing_library(one) or "" for one in found.broken} - {""}
     packages = sorted({*named, "numpy"} - missing - {""})
-    near = code.path_before[:1]
+    near = [code.folder]
     seen = await session.run(
         _LOOK_FOR, packages=packages, missing=sorted(missing), libraries=sorted(libraries), near=near
     )

@@ -16,7 +16,7 @@ _MOST_SHOWN = 3
 
 
 @dataclass(frozen=True)
-class _Cause:
+class Explanation:
     remedy: Remedy
     evidence: Sequence[str]
 
@@ -46,15 +46,16 @@ def show_whole_error(facts: FrameworkFacts, code: str) -> Remedy:
     return Remedy(ENVIRONMENT, fix, [f"{quote(facts.target.path)} -X faulthandler -c {quote(code)}"])
 
 
-def _damaged_files(facts: FrameworkFacts, framework: str, damaged: Sequence[DamagedPackage]) -> _Cause | None:
+def _damaged_files(facts: FrameworkFacts, framework: str, damaged: Sequence[DamagedPackage]) -> Explanation | None:
     if not damaged:
         return None
     names = listed([one.name for one in damaged])
     remedy = reinstall_packages(facts, framework, f"Files of {names} are damaged. Reinstall them.", damaged)
-    return _Cause(remedy, [f"{path} {fault}" for one in damaged for path, fault in one.files.items()][:_MOST_SHOWN])
+    faults = [f"{path} {fault}" for one in damaged for path, fault in one.files.items()]
+    return Explanation(remedy, faults[:_MOST_SHOWN])
 
 
-def _unmet_dependency(facts: FrameworkFacts, framework: str, needs: Dependencies, error: str) -> _Cause | None:
+def _unmet_dependency(facts: FrameworkFacts, framework: str, needs: Dependencies, error: str) -> Explanation | None:
     """The unmet requirements that the error names: libnccl.so.2 and ncclCommRegister both name nvidia-nccl-cu12."""
     said, unmet = error.lower().replace("_", "-"), []
     for requirement in needs.requirements:
@@ -66,30 +67,30 @@ def _unmet_dependency(facts: FrameworkFacts, framework: str, needs: Dependencies
         return None
     changes = [Change(name_in(requirement), [requirement]) for requirement in unmet]
     evidence = [f"it requires {one}, and has {needs.installed.get(name_in(one), 'none')}" for one in unmet]
-    return _Cause(change_packages(facts, framework, "Install what it requires.", *changes), evidence[:_MOST_SHOWN])
+    return Explanation(change_packages(facts, framework, "Install what it requires.", *changes), evidence[:_MOST_SHOWN])
 
 
-def proven_cause(facts: FrameworkFacts, framework: str, diagnosis: Diagnosis, error: str) -> _Cause | None:
+def proven_cause(facts: FrameworkFacts, framework: str, diagnosis: Diagnosis, error: str) -> Explanation | None:
     """A damaged file or an unmet requirement that the error itself names."""
     named, needs = [one for one in diagnosis.damaged if one.named], diagnosis.dependencies or Dependencies()
     return _damaged_files(facts, framework, named) or _unmet_dependency(facts, framework, needs, error)
 
 
-def known_cause(facts: FrameworkFacts, framework: str, diagnosis: Diagnosis) -> _Cause | None:
+def known_cause(facts: FrameworkFacts, framework: str, diagnosis: Diagnosis) -> Explanation | None:
     """What a log signature says of the error."""
     known, cpu_lacks = diagnosis.known, listed(diagnosis.cpu_lacks)
     if known is None or not (known.is_cause or known.id == _ILLEGAL_INSTRUCTION):
         return None
     if known.id == _ILLEGAL_INSTRUCTION and cpu_lacks:
         fix = f"Request a node whose CPU has {cpu_lacks}, or use a build made for this CPU."
-        return _Cause(Remedy(ENVIRONMENT, fix), [f"this node's CPU lacks {cpu_lacks}"])
+        return Explanation(Remedy(ENVIRONMENT, fix), [f"this node's CPU lacks {cpu_lacks}"])
     if known.install:
         remedy = change_packages(facts, framework, known.fix, Change(name_in(known.install), [known.install]))
-        return _Cause(remedy, [known.summary])
-    return _Cause(Remedy(ENVIRONMENT, known.fix, known.commands), [known.summary])
+        return Explanation(remedy, [known.summary])
+    return Explanation(Remedy(ENVIRONMENT, known.fix, known.commands), [known.summary])
 
 
-def likeliest_cause(facts: FrameworkFacts, framework: str, diagnosis: Diagnosis, error: str) -> _Cause | None:
+def likeliest_cause(facts: FrameworkFacts, framework: str, diagnosis: Diagnosis, error: str) -> Explanation | None:
     """The best-supported cause. Damage that the error does not name is last, since images are often stripped."""
     cause = proven_cause(facts, framework, diagnosis, error) or known_cause(facts, framework, diagnosis)
     return cause or _damaged_files(facts, framework, diagnosis.damaged)

@@ -179,7 +179,8 @@ def launch(facts: DriverFacts) -> Iterator[Result]:
     results = {result.brief: result.following("cuda.visible") for fit in fits for result in _problems(fit) if result}
     yield from results.values()
     launched = [fit for fit in fits if fit.program.launches]
-    if not results and any(fit.gpus is None for fit in launched):
-        yield skip("The ranks were not compared with the GPUs, whose number is not known here.")
+    is_uncounted = any(not (one.per_node or one.total) for fit in launched for one in fit.program.launches[-1:])
+    if not results and (is_uncounted or any(fit.gpus is None for fit in launched)):
+        yield skip("The ranks were not compared with the GPUs, since one of the two numbers is not known here.")
     elif not results:
         yield passed("Nothing in the launch exceeds the job's GPUs or nodes.", brief="launch" if launched else None)

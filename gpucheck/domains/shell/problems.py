@@ -10,7 +10,7 @@ from gpucheck.shell.model import ShellProblem, shown
 from gpucheck.wording import at, quote
 
 OF_COMMANDS = ("command", "not_executable", "script", "image")
-OF_SET_UP = ("syntax", "backslash", "module", "environment", "source", "folder", "variable", "tool")
+OF_SET_UP = ("syntax", "backslash", "module", "environment", "activation", "source", "folder", "variable", "tool")
 _MOST_SHOWN = 5
 _CONDA_HOOK = 'eval "$(conda shell.bash hook)"'
 _NOT_INITIALISED = re.compile(
@@ -24,6 +24,7 @@ _PLAIN: dict[str, tuple[str, Owner, str]] = {
         CODE,
         "Make the backslash the last character of its line.",
     ),
+    "activation": ("{name} does not exist, so no environment is activated.", ENVIRONMENT, "Correct the path."),
     "source": ("{name} cannot be read.", ENVIRONMENT, "Correct the path, or remove the line."),
     "folder": ("The job cannot change to the folder {name}.", CODE, "Correct the path."),
     "variable": ("${name} is not set, which ends the script.", CODE, "Set it before the script starts."),

@@ -13,7 +13,7 @@ from gpucheck.domains.source.probes import SOURCE
 from gpucheck.engine.check import check
 from gpucheck.engine.results import CODE, ENVIRONMENT, Remedy, Result, fail, no_answer, passed, undecided, warn
 from gpucheck.shell.model import is_among, may_appear
-from gpucheck.wording import count
+from gpucheck.wording import count, quote
 
 _MOST_SHOWN = 5
 
@@ -52,6 +52,11 @@ def _describe(facts: JobFacts, program: Program, problem: CodeProblem) -> tuple[
             example = f"python -m {module}" if "." in module and module[0] != "." else "python -m PACKAGE.MODULE"
             fix = f"Start it as a module of its package, from the folder above that: `{example}`."
         return f"{place} has a relative import with no package above it.", Remedy(CODE, fix), f"bad import at {place}"
+    if problem.kind == "passed_over":
+        summary = f"{place} means your {problem.own}/, but Python prefers the installed {problem.name} to it."
+        commands = [f"touch {quote(problem.own)}/__init__.py"]
+        remedy = Remedy(CODE, "Rename the folder, or make it a package:", commands)
+        return summary, remedy, f"a package hides {problem.own}/"
     if problem.hides:
         summary = f"{place} needs {problem.module}.{problem.name}, but your {problem.own} hides the installed package."
         fix = f"Rename {problem.own}, and change the imports that mean it."
@@ -80,7 +85,10 @@ def file(facts: JobFacts) -> Iterator[Result]:
     results = [no_answer("Reading the program", one.code, one) for one in facts.sources if not one.code.ok]
     programs = list(distinct_programs(facts))
     for program, code in programs:
-        problems = sorted(code.problems, key=lambda problem: bool(problem.doubt))[:_MOST_SHOWN]
+        alike: dict[tuple[str, str | None], CodeProblem] = {}
+        for problem in sorted(code.problems, key=lambda problem: bool(problem.doubt)):
+            alike.setdefault((problem.kind, problem.file), problem)
+        problems = list(alike.values())[:_MOST_SHOWN]
         results += [_judge(facts, program, problem) for problem in problems]
         if code.too_large:
             summary = f"{program.name} was not checked whole: {code.too_large}, the limit."

@@ -18,7 +18,7 @@ def _of_the_first(facts: Facts) -> Arguments:
 
 
 _IS_SOUND = "not values['code']['problems']", "the program's own code has a fault"
-SOURCE = ProbeSpec("program.source:read", Source, _of_the_first, expects=_IS_SOUND)
+SOURCE = ProbeSpec("program.source:examine", Source, _of_the_first, expects=_IS_SOUND)
 
 
 @collects(SOURCE)
