@@ -125,7 +125,10 @@ def test_torch_is_imported_once_for_the_node_and_the_program(project):
     project.with_torch().write({"count.pth": hook}, project.site).write({"t.py": "import torch.nn\nimport gone"})
     run = project.run("python t.py", "--gpus", "0", "--only", "program,torch")
     assert run.problems == FAILS
-    assert counter.read_text() == "x"
+    with_gpucheck = counter.read_text()
+    counter.unlink()
+    project.shell("python t.py")
+    assert with_gpucheck == counter.read_text()
 
 
 def test_an_extension_for_another_torch_fails_the_program_that_imports_it(project):
