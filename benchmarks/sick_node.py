@@ -116,7 +116,7 @@ class Bench:
         with ThreadPoolExecutor(2) as pool:
             sounds = list(pool.map(lambda scene: scene.run(self.node(), {}), SCENES.values()))
         for (label, scene), sound in zip(SCENES.items(), sounds, strict=True):
-            if sound.problems and label != "cure":  # whose torch is broken on purpose
+            if sound.problems and label not in ("cure", "broken program"):  # which are broken on purpose
                 self.bad += 1
                 print(f"  without a fault, the scene '{label}' has {sound.problems}")
             for row, name in enumerate(sorted(left & sound.reached)):

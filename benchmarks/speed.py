@@ -126,6 +126,19 @@ def main(folder, rounds, other_commit):
     cpu_job = (f"{gpucheck} --python {torch} --gpus 0", [TORCH, RPC])
     row("default run with CPU torch and `--gpus 0`, against `import torch`", "1.07x", cpu_job, import_torch)
     row("the same with one GPU, which that torch pretends to use", "1.5x", with_torch, import_torch)
+    (node.folder / "work/train.py").write_text("import torch\n")
+    command = f"-v --gpus 0 -- {torch}/bin/python train.py 2>&1"
+    with_program = (f"{gpucheck} run {command}", [TORCH, RPC, r"\+ program .*train.py, 1 import"])
+    without = (f"{gpucheck} run --skip program {command}", [TORCH, RPC])
+    row("`run` of a program that imports only torch, against `--skip program`", "1.1x", with_program, without)
+    (node.folder / "work/job.sh").write_text(f"#!/bin/bash\nsource {torch}/bin/activate\npython train.py\n")
+    script = (f"taskset -c 0 {gpucheck} script job.sh", [TORCH, r"\+ script ", r"\+ program .*1 import"])
+    row(
+        "`script` for that program, on one core, against `import torch`",
+        "",
+        script,
+        (f"taskset -c 0 {import_torch[0]}", []),
+    )
     row("node only", "0.8 s", (gpucheck, [on_gpus(1)]))
     row("the same with any option, which loads the parser", "", (f"{gpucheck} --gpus 1", [on_gpus(1)]))
     if other_commit:

@@ -13,6 +13,7 @@ from gpucheck.invocation.follow import Follower, find_command
 from gpucheck.invocation.plan import Plan
 from gpucheck.invocation.python import PYTHON, interpreter_in, is_named
 from gpucheck.invocation.submitted import Submitted
+from gpucheck.process.workplace import working_folder
 from gpucheck.schedulers.batch import BatchSystem, Start
 from gpucheck.schedulers.batch_systems import BATCH_SYSTEMS
 from gpucheck.schedulers.job import Submission
@@ -113,7 +114,7 @@ def read_batch_script(submitted: Submitted, deadline: float, via: Sequence[str],
     script = syntax.parse(submitted.path, None if system.prefix else submitted.path, text)
     options, ignored = _read_directives(system, script)
     options += system.options_from(os.environ) + system.syntax.split(submitted.options)[0]
-    submission, start = system.request(options), system.start(options, submitted.path, os.environ, os.getcwd())
+    submission, start = system.request(options), system.start(options, submitted.path, os.environ, working_folder())
     command = ShellCommand([], start.variables, start.folder)
     found = Directives(submitted.path, system.prefix, system.needs_first_line, ignored=ignored)
     for directive in ignored:

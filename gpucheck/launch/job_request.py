@@ -13,6 +13,7 @@ from gpucheck.invocation.plan import Plan
 from gpucheck.invocation.python import PYTHON_PROGRAMS, is_named
 from gpucheck.launch.environments import environments_of, with_subjects
 from gpucheck.node.request import Request
+from gpucheck.process.workplace import working_folder
 from gpucheck.schedulers.current import node_name, read_job
 from gpucheck.schedulers.job import Submission
 from gpucheck.schedulers.launchers import SRUN
@@ -27,8 +28,8 @@ def _follow(words: Sequence[str], request: Request) -> Plan:
         words = ["python", *words] if words[0].endswith(".py") else words
     follower = Follower(Setting(clock.now() + request.timeout / 2), request.via)
     try:
-        follower.follow(ShellCommand(words, dict(os.environ), os.getcwd()))
-    except (TooLarge, FileNotFoundError) as error:  # a limit of ours must not stop the job
+        follower.follow(ShellCommand(words, dict(os.environ), working_folder()))
+    except TooLarge as error:  # a limit of ours must not stop the job
         follower.plan.shell.unchecked.append(Unchecked(None, "The command", str(error)))
     return follower.plan
 

@@ -2,9 +2,12 @@
 
 import asyncio
 import functools
+import json
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from gpucheck import clock
@@ -21,6 +24,7 @@ from gpucheck.engine.steps import Bug
 from gpucheck.errors import UsageError
 from gpucheck.schedulers.current import printable
 
+S = TypeVar("S", bound=msgspec.Struct)
 Progress = Callable[[list[str]], None]
 
 _CPU_HEAD_START, _PYTHON_HEAD_START = 10.0, 60.0  # the most seconds for which the other probes wait
@@ -121,6 +125,12 @@ class _Schedule:
             await self.session.close()
 
 
+def _printable(section: S) -> S:
+    """Replace the undecodable bytes of the user's file names, which cannot go into a report."""
+    text = json.dumps(msgspec.to_builtins(section), ensure_ascii=False)
+    return msgspec.json.decode(printable(text), type=type(section))
+
+
 def collect(
     facts: Facts,
     wanted: set[AnyProbe],
@@ -138,6 +148,8 @@ def collect(
     asyncio.run(main())
     facts.target.path = printable(facts.target.path)  # only now: the real bytes were needed to start it
     # These may hold secrets.
-    facts.programs = [replace(program, arguments=[], code="") for program in facts.programs]
+    facts.programs = [_printable(replace(program, arguments=[], code="")) for program in facts.programs]
+    facts.shell, facts.directives = _printable(facts.shell), _printable(facts.directives)
+    facts.job = _printable(facts.job)
     for code in filter(None, (source.code.value for source in facts.sources)):
         code.variables = {}

@@ -5,6 +5,14 @@ import os
 from collections.abc import Iterator, Mapping
 
 
+def working_folder() -> str:
+    """This process's own, by a name that works even if the folder has been deleted."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return f"/proc/{os.getpid()}/cwd"
+
+
 def _set_variables(variables: Mapping[str, str]) -> None:
     os.environ.clear()
     os.environ.update({name: value for name, value in variables.items() if name})

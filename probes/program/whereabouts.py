@@ -61,10 +61,11 @@ def _environments(near: List[str]) -> Iterator[str]:
     homes += [os.path.join(folder, ".pixi/envs") for folder in near]
     found = [os.path.join(home, name) for home in unique(homes) for name in names_in(home)[:300]]
     for folder in unique(found + read(os.path.expanduser("~/.conda/environments.txt")).splitlines()):
-        if os.path.exists(os.path.join(folder, "bin/python")) and os.path.realpath(folder) != os.path.realpath(
-            sys.prefix
-        ):
-            yield folder
+        python = os.path.join(folder, "bin/python")
+        if os.path.exists(python) and os.path.realpath(folder) != os.path.realpath(sys.prefix):
+            # It will be run, so another user must not have been able to put it there.
+            is_trusted = {os.lstat(folder).st_uid, os.stat(folder).st_uid, os.stat(python).st_uid} <= {os.getuid(), 0}
+            yield from [folder] if is_trusted else []
 
 
 def _environments_with(modules: List[str], near: List[str]) -> List[Dict[str, Any]]:

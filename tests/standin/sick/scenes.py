@@ -37,6 +37,10 @@ class Scene:
         return run_sick(node, command, plan, env, frozen)
 
 
+def program(code, *arguments):
+    return "--caller " + shlex.quote(json.dumps({"kind": "code", "name": "-c", "code": code, "arguments": arguments}))
+
+
 # The quickest first: a probe is tried in the first scene that reaches it.
 SCENES = {
     "cuda": Scene("cuda,cublas", gpus=2),
@@ -45,6 +49,8 @@ SCENES = {
     "host": Scene("host"),
     "network": Scene("network", gpus=2, options="--gpus 2"),
     "via": Scene("driver", options="--via env"),
+    "program": Scene("program,libs.overlap", options=program("import json", "--output_dir", "out")),
+    "lock": Scene("jit.lock", "torch_cpu"),
     "load": Scene("gpu.memory_test,gpu.gemm,gpu.copies,gpu.pcie"),
     "jit": Scene("jit.compiler,jit.triton,jit.cache,jit.nvcc", "torch_cuda"),
     "packages": Scene("libs.requirements", "torch_cpu"),
@@ -57,6 +63,11 @@ SCENES = {
     "amd": Scene("torch.backward", "torch_cpu", {**TORCH, "PRETEND_TORCH": '{"hip": "6.2", "count": 1}'}, 1, "0x1002"),
     "allreduce": Scene("network.allreduce", "torch_cpu", {**TORCH, "PRETEND_TORCH": json.dumps({"python": NCCL})}, 2),
     "cure": Scene("torch.import", "torch_cpu", {**TORCH, "PRETEND_TORCH": json.dumps({"python": "import absent"})}),
+    "broken program": Scene(
+        "program",
+        env={"PYTHONPATH": STANDIN / "hollow/site-packages"},
+        options=program("import cupy, onnxruntime, numba; from json import nothing; 'cuda.jit'"),
+    ),
     "jax": Scene("jax,libdevice.compile,libs.shadowing", "jax", {**XLA, "PYTHONPATH": STANDIN / "pretend_gpu_jax"}),
     "tensorflow": Scene("tensorflow.devices,libdevice.compile", "tensorflow2", XLA),
     "compile": Scene("jit.compile", "torch_cpu", options="--gpus 0"),
