@@ -133,12 +133,8 @@ def main(folder, rounds, other_commit):
     row("`run` of a program that imports only torch, against `--skip program`", "1.1x", with_program, without)
     (node.folder / "work/job.sh").write_text(f"#!/bin/bash\nsource {torch}/bin/activate\npython train.py\n")
     script = (f"taskset -c 0 {gpucheck} script job.sh", [TORCH, r"\+ script ", r"\+ program .*1 import"])
-    row(
-        "`script` for that program, on one core, against `import torch`",
-        "",
-        script,
-        (f"taskset -c 0 {import_torch[0]}", []),
-    )
+    on_one_core = (f"taskset -c 0 {import_torch[0]}", [])
+    row("`script` for that program, on one core, against `import torch`", "", script, on_one_core)
     row("node only", "0.8 s", (gpucheck, [on_gpus(1)]))
     row("the same with any option, which loads the parser", "", (f"{gpucheck} --gpus 1", [on_gpus(1)]))
     if other_commit:

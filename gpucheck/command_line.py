@@ -1,8 +1,11 @@
 """Splits another program's command line into its options and the words that follow them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+_PYTHON = re.compile(r"(.*/)?(python[\d.]*|torchrun)")  # an unlisted flag must not take the command for its value
 
 
 class Option(NamedTuple):
@@ -35,8 +38,11 @@ class Syntax:
     valued: str = ""
     pairs: str = ""  # take two values
     single_dash: bool = False  # -np is one option, and not -n with the value p
+    abbreviates: bool = False  # a flag's name may be cut short
 
     def _takes_value(self, name: str) -> bool:
+        if self.abbreviates and len(name) > 3 and f" {name}" in f" {self.flags}":
+            return False
         return name in self.valued.split() if self.flags is None else name not in self.flags.split()
 
     def split(self, words: Sequence[str], place: str | None = None) -> tuple[Options, list[str]]:
@@ -52,7 +58,8 @@ class Syntax:
                 at = next((at for at in range(1, len(word)) if self._takes_value(word[at])), len(word) - 1)
                 options += [Option(letter, "", place) for letter in word[1:at]]
                 name, value, is_attached = word[at], word[at + 1 :], at + 1 < len(word)
-            if not is_attached and (self._takes_value(name) or name in self.pairs.split()):
+            is_before_python = len(name) > 1 and self.flags is not None and bool(_PYTHON.fullmatch("".join(rest[:1])))
+            if not (is_attached or is_before_python) and (self._takes_value(name) or name in self.pairs.split()):
                 count = 2 if name in self.pairs.split() else 1
                 value, rest = "=".join(rest[:count]), rest[count:]
             options.append(Option(name, value, place))

@@ -9,7 +9,7 @@ import typer
 from gpucheck.cli import options
 from gpucheck.cli.checking import Checking, OnFailure, Showing, with_option_groups
 from gpucheck.debug import internal_error
-from gpucheck.errors import TooLarge, UsageError
+from gpucheck.errors import UsageError
 
 if TYPE_CHECKING:
     from gpucheck.invocation.submitted import Submitted
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 _REFUSED = 125
 RUN_SETTINGS = {"allow_interspersed_args": False}
+
+
+class _NotChecked(Exception):
+    """The script could not be read, which is for the scheduler to refuse and not for us."""
 
 
 def show(report: "Report", chosen: options.Format, verbosity: int) -> None:
@@ -42,8 +46,11 @@ def _check_submission(submitted: "Submitted", request: "Request", progress: "Pro
     from gpucheck.launch.script import check_script
 
     if not submitted.path:
-        raise UsageError("name the script as a file: one on standard input cannot be checked")
-    return check_script(submitted, request, progress)
+        raise _NotChecked("no script was found among the arguments")
+    try:
+        return check_script(submitted, request, progress)
+    except UsageError as error:
+        raise _NotChecked(str(error)) from None
 
 
 @with_option_groups
@@ -79,8 +86,8 @@ def run(
                 else:
                     request = request_for(words, request, options.was_typed(context, "python"))
                     report, leads = others_wait.enter_context(shared_check(request, progress))
-        except TooLarge as limit:
-            print_notice(f"nothing is decided: {limit}")
+        except _NotChecked as why:
+            print_notice(f"nothing is decided: {why}")
             if request.strict:
                 raise typer.Exit(_REFUSED) from None
         except UsageError:

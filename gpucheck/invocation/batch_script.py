@@ -12,13 +12,13 @@ from gpucheck.errors import UsageError
 from gpucheck.invocation.follow import Follower, find_command
 from gpucheck.invocation.plan import Plan
 from gpucheck.invocation.python import PYTHON, interpreter_in, is_named
-from gpucheck.invocation.submitted import Submitted
+from gpucheck.invocation.submitted import Submitted, in_one_part
 from gpucheck.process.workplace import working_folder
 from gpucheck.schedulers.batch import BatchSystem, Start
 from gpucheck.schedulers.batch_systems import BATCH_SYSTEMS
 from gpucheck.schedulers.job import Submission
 from gpucheck.shell import syntax
-from gpucheck.shell.model import Setting, ShellCommand, ShellProblem, Unchecked
+from gpucheck.shell.model import ANY_FILE, Setting, ShellCommand, ShellProblem, Unchecked
 
 
 @dataclass(frozen=True)
@@ -113,9 +113,9 @@ def read_batch_script(submitted: Submitted, deadline: float, via: Sequence[str],
     # A scheduler runs a copy of the script, so $0 is not its path.
     script = syntax.parse(submitted.path, None if system.prefix else submitted.path, text)
     options, ignored = _read_directives(system, script)
-    options += system.options_from(os.environ) + system.syntax.split(submitted.options)[0]
+    options += system.options_from(os.environ) + system.syntax.split(in_one_part(submitted.options))[0]
     submission, start = system.request(options), system.start(options, submitted.path, os.environ, working_folder())
-    command = ShellCommand([], start.variables, start.folder)
+    command = ShellCommand([], start.variables, start.folder, may_be_created=[ANY_FILE] if start.follows_a_job else [])
     found = Directives(submitted.path, system.prefix, system.needs_first_line, ignored=ignored)
     for directive in ignored:
         directive.is_the_gpu_request &= not submission.asks_for_gpus

@@ -78,6 +78,11 @@ def _suggested_via(words: Sequence[str]) -> str | None:
     return shlex.join(prefix) if is_known("".join(prefix)) else None
 
 
+def _is_incidental(words: Sequence[str]) -> bool:
+    """Whether this looks like a line that only asks or prints something, and not like the job's work."""
+    return is_named(PYTHON, words[0]) and bool(words[1:]) and words[1] in ("-c", "-V", "--version")
+
+
 class Follower:
     def __init__(self, setting: Setting, via: Sequence[str] = ()) -> None:
         """With `via`, every Python is started through that command."""
@@ -141,6 +146,8 @@ class Follower:
 
     def _follow_known(self, name: str, command: ShellCommand, route: _Route) -> None:
         words = command.words
+        if command.is_passed and _is_incidental(words):
+            command = replace(command, optional=True)
         if name == "gpucheck":
             self.follow(replace(command, words=words[words.index("--") + 1 :]), route)
         elif launched := read_launcher(name, words[1:], command.variables):
@@ -164,16 +171,23 @@ class Follower:
     def _prefix(self, name: str, command: ShellCommand, route: _Route) -> None:
         words, is_launcher = command.words, bool(OTHER_LAUNCHERS.fullmatch(name))
 
-        def starts_here(at: int) -> bool:
-            if is_named(PYTHON_PROGRAMS, words[at]) or is_named(_SHELLS, words[at]):
-                return True
+        def is_command(at: int) -> bool:
             is_value = words[at].startswith("-") or (is_launcher and "/" not in words[at])
-            return not is_value and not os.path.isdir(words[at]) and bool(find_command(words[at], command))
+            return not is_value and bool(find_command(words[at], command))
+
+        def leads_to_python(at: int) -> bool:
+            kinds = (PYTHON_PROGRAMS, _SHELLS, _PREFIXES, _OTHER_WRAPPERS, _OTHER_INTERPRETERS)
+            if words[at].endswith(".py") or "/" in words[at]:
+                return is_command(at)
+            if any(is_named(kind, words[at]) for kind in kinds):
+                return True
+            return bool(wrapper_for(words[at:]) or read_launcher(os.path.basename(words[at]), words[at + 1 :], {}))
 
         if is_launcher:
             self.plan.spread_by.append(Launch(name, spreads=True))
             route = replace(route, launches=(*route.launches, self.plan.spread_by[-1]))
-        if inner := next(filter(starts_here, range(1, len(words))), None):
+        positions = range(1, len(words))  # an option's value, such as `kill` or `true`, may be a command's name too
+        if inner := next(filter(leads_to_python, positions), None) or next(filter(is_command, positions), None):
             self.follow(replace(command, words=words[inner:]), route)
         else:
             self._cannot_check(command, "the command that it starts was not found")
@@ -276,12 +290,17 @@ class Follower:
             script = syntax.parse("-c", None, text, command.place)
             return self.read(script, rest[2:], command, shell, "".join(one.name[:1] for one in options), route)
         path = os.path.normpath(os.path.join(command.folder, rest[0]))
-        if not is_known(path) or (not os.path.isfile(path) and may_appear(path, command.may_be_created)):
+        created = command.may_be_created
+        if not is_known(path) or path in created or (not os.path.isfile(path) and may_appear(path, created)):
             return self._cannot_check(command, "the script may be there only when the job runs")
         try:
-            script = syntax.parse(rest[0], rest[0], syntax.load(path))
+            text = syntax.load(path)
         except OSError as error:
-            return self._report("script", command, rest[0], True, f"{rest[0]}: {error.strerror}")
+            return self._report("script", command, rest[0], not command.is_passed, f"{rest[0]}: {error.strerror}")
+        if "\r\n" in text:  # which many a script survives, unless the kernel has to read its first line
+            is_fatal = self._setting.before_queue or not is_named(_SHELLS, command.words[0])
+            self._report("dos", replace(command, place=f"{rest[0]}:1"), path, is_fatal)
+        script = syntax.parse(rest[0], rest[0], text)
         letters = "".join(one.name[:1] for one in options if one.name in ("l", "login", "e"))
         return self.read(script, rest[1:], command, shell, letters, route)
 
@@ -307,8 +326,11 @@ class Follower:
         found.path = found.path or script.name
         found.problems += reading.problems
         found.unchecked += reading.unchecked
-        for inner in reading.commands:
-            self.follow(inner, replace(route, scripts=route.scripts + 1))
+        work = [at for at, inner in enumerate(reading.commands) if not is_housekeeping(inner.words)]
+        for at in work:
+            inner = reading.commands[at]
+            is_passed = not inner.stops_script and (at != work[-1] or command.is_passed)
+            self.follow(replace(inner, is_passed=is_passed), replace(route, scripts=route.scripts + 1))
 
     def _program(self, name: str, command: ShellCommand, route: _Route) -> None:
         """A command of no known kind: a script in some language, a wrapper, or a compiled program."""
@@ -316,7 +338,7 @@ class Follower:
         starts_python = any(is_named(PYTHON_PROGRAMS, word) or word.endswith(".sh") for word in words[1:])
         if _OTHER_WRAPPERS.fullmatch(name) or _OTHER_INTERPRETERS.fullmatch(name):
             return self._cannot_check(command, f"gpucheck does not follow {name}", _suggested_via(words))
-        matters = "/" in words[0] or name.startswith("-") or is_named(PYTHON_PROGRAMS, name)
+        matters = ("/" in words[0] and not command.is_passed) or name.startswith("-") or is_named(PYTHON_PROGRAMS, name)
         path = self._locate(words[0], command, matters)
         line = interpreter_of(path) if path else None
         if path is None:

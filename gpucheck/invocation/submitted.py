@@ -19,12 +19,17 @@ class Submitted:
     text: str | None = None  # of a script that is only on the command line
 
 
+def in_one_part(words: Sequence[str]) -> list[str]:
+    """A colon separates the components of a heterogeneous job."""
+    return ["--hetjob=" if word == ":" else word for word in words]
+
+
 def submitted_by(words: Sequence[str]) -> Submitted | None:
     """The script that this command submits, if it is a scheduler's submit command. Its path is empty if it has none."""
     system = next((one for one in BATCH_SYSTEMS if one.submit_command == os.path.basename(words[0])), None)
     if system is None:
         return None
-    options, rest = system.syntax.split(words[1:])
+    options, rest = system.syntax.split(in_one_part(words[1:]))
     own = words[1 : len(words) - len(rest)]
     if (wrapped := options.value("wrap")) is not None:
         return Submitted("--wrap", (), system, own, f"#!/bin/sh\n{wrapped}\n")

@@ -6,11 +6,15 @@ An environment manager is asked for the variables that it would set, in a way th
 import os
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
+
+import msgspec
 
 from gpucheck import clock
 from gpucheck.command_line import Options, Syntax
+from gpucheck.domains.packages.changes import name_in
 from gpucheck.invocation.python import PYTHON_PROGRAMS, is_named
 from gpucheck.process.commands import Output, run_all
 from gpucheck.process.workplace import working_in
@@ -104,6 +108,36 @@ def _declares_its_packages(path: str) -> bool:
         return False
 
 
+def _lock_lacks_a_dependency(folder: str) -> bool:
+    """Whether the project has gained a dependency since it was locked. Asking uv would run its build backend."""
+    manifest = next(_upwards(folder, "pyproject.toml"), "")
+    try:
+        with open(manifest, "rb") as declared, open(next(_upwards(folder, "uv.lock"), ""), "rb") as locked:
+            needs, lock = msgspec.toml.decode(declared.read()).get("project", {}).get("dependencies", []), locked.read()
+    except (OSError, msgspec.DecodeError):
+        return False
+    return any(f'name = "{name_in(requirement)}"'.encode() not in lock for requirement in needs)
+
+
+def _upwards(folder: str, name: str) -> Iterator[str]:
+    start = Path(folder).absolute()
+    return (str(one / name) for one in (start, *start.parents) if (one / name).is_file())
+
+
+def _uv_would_change(command: ShellCommand, options: Options, folder: str, deadline: float) -> bool:
+    shared = _as_words(
+        Options(one for one in options if one.name not in (*_UV_RUN_ONLY, "frozen", "locked", "offline"))
+    )
+    state = _ask(
+        command, [command.words[0], "sync", "--check", "--frozen", "--inexact", "--offline", *shared], deadline
+    )
+    if re.search("Would (create|replace) project environment", state.errors):  # which it does even without syncing
+        return True
+    if options.has("no-sync") or command.variables.get("UV_NO_SYNC") or "No `pyproject.toml` found" in state.errors:
+        return False
+    return bool(state.problem) or _lock_lacks_a_dependency(os.path.join(folder, options.value("project") or ""))
+
+
 def _uv_run(command: ShellCommand, deadline: float) -> ShellCommand:
     options, rest = _UV.split(command.words[2:])
     folder = os.path.join(command.folder, options.value("directory") or "")
@@ -112,18 +146,9 @@ def _uv_run(command: ShellCommand, deadline: float) -> ShellCommand:
         is_file and _declares_its_packages(os.path.join(folder, rest[0]))
     ):
         raise Hidden("uv will first make an environment for it")
-    uv, shared = command.words[0], Options(one for one in options if one.name not in _UV_RUN_ONLY)
-    if not options.has("no-project"):
-        # Even without syncing, `uv run` would make a missing environment.
-        state = _ask(command, [uv, "sync", "--check", "--inexact", "--offline", *_as_words(shared)], deadline)
-        syncs = not (options.has("no-sync") or command.variables.get("UV_NO_SYNC"))
-        is_outdated = state.problem and "No `pyproject.toml` found" not in state.errors
-        if (
-            "Would create project environment" in state.errors
-            or "Would replace" in state.errors
-            or (is_outdated and syncs)
-        ):
-            raise Hidden("uv will first change its environment, or could not tell offline; `uv sync` does that now")
+    uv = command.words[0]
+    if not options.has("no-project") and _uv_would_change(command, options, folder, deadline):
+        raise Hidden("uv will first change its environment; `uv sync` does that now")
     own = Options(one for one in options if one.name not in ("m", "module", "no-sync", "offline", "frozen", "locked"))
     output = _ask(command, [uv, "run", "--no-sync", "--offline", *_as_words(own), *_PRINT_VARIABLES], deadline)
     python = ["python", "-m"] if options.has("m", "module") else ["python"] if is_file else []

@@ -12,6 +12,7 @@ from gpucheck.domains.catalogue import OF_THE_JOB
 from gpucheck.domains.program.facts import Program
 from gpucheck.domains.saved_facts import read_facts
 from gpucheck.domains.shell.facts import Shell
+from gpucheck.domains.shell.problems import OF_SET_UP
 from gpucheck.domains.source.lookup import FRAMEWORKS, distinct_programs, named_frameworks
 from gpucheck.engine.check import Check
 from gpucheck.engine.selection import covered
@@ -82,12 +83,9 @@ def environments_of(plan: Plan) -> list[Environment]:
 
 def with_subjects(request: Request) -> Request:
     """Turn on the groups that now have something to look at."""
-    shell = request.shell
-    present = (
-        {"script"}
-        if shell.path or request.directives.path or any(one.kind == "environment" for one in shell.problems)
-        else set()
-    )
+    shell, directives = request.shell, request.directives
+    has_set_up = shell.path or any(problem.kind in OF_SET_UP for problem in shell.problems)
+    present = {"script"} if has_set_up or directives.prefix or directives.faults else set()
     if request.programs or shell != Shell(shell.path):
         present.add("program")
     return replace(request, selection=replace(request.selection, absent=OF_THE_JOB - present))

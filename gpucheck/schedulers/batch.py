@@ -34,6 +34,7 @@ class Start:
     folder: str
     login: bool = False  # its shell reads the user's profile
     outputs: list[Option] = field(default_factory=list)  # the files for its output, with patterns filled in if known
+    follows_a_job: bool = False  # which may make any file
 
 
 def clean_variables(variables: Variables) -> dict[str, str]:

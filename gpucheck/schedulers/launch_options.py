@@ -118,6 +118,8 @@ def _srun(arguments: Sequence[str], variables: Variables) -> Launched:
         total = nodes and nodes * (per_node or 1)
     launch.total, launch.per_node = total, math.ceil(total / nodes) if total and nodes else None
     changes = {"SLURM_NTASKS": str(total or "")} | ({"SLURM_NTASKS_PER_NODE": str(per_node)} if per_node else {})
+    exported = (one.partition("=") for one in (options.value("export") or "").split(","))
+    changes |= {name: value for name, equals, value in exported if equals}
     hidden = options.last("container-image", "container-name", "container", "environment", "uenv", "multi-prog")
     if not (options.value("export") or "ALL").upper().startswith("ALL"):
         hidden = options.last("export")

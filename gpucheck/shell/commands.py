@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from gpucheck.command_line import Syntax
 from gpucheck.shell import queries, set_up
 from gpucheck.shell.effects import QUESTIONS, absolute
 from gpucheck.shell.model import UNKNOWN, is_among, is_known
@@ -19,6 +20,8 @@ _CHANGE_THE_SHELL = ("source", ".", "cd", "pushd", "popd", "eval", "set", "shift
 _BUILTINS = (*_DO_NOTHING, *_SET_VARIABLES, *_LEAVE, *_CHANGE_THE_SHELL, "test", "[", "false")
 # Functions that change the shell in ways of their own, and so are not run.
 _OTHER_SET_UP = re.compile(r"workon|spack (load|env)|uenv (start|view)|pyenv (shell|activate)|vpkg_require|use|reuse")
+_BEFORE_A_COMMAND = Syntax(valued="a")
+_OPTION_LETTERS = {"errexit": "e", "nounset": "u", "allexport": "a", "noglob": "f"}
 _SHELL_OPTIONS = ("nullglob", "dotglob", "globstar", "nocasematch")
 
 
@@ -39,9 +42,11 @@ def _set(state: State, arguments: Sequence[str]) -> bool:
         if word == "--" or not word.startswith(("-", "+")):
             state.bash.run(quote_all(["set", "--", *([] if word == "--" else [word]), *words]))
             break
-        letters = word[1:] + {"errexit": "e", "allexport": "a"}.get(next(words, "") if "o" in word else "", "")
+        letters = word[1:] + _OPTION_LETTERS.get(next(words, "") if "o" in word else "", "")
         if "e" in letters:
             state.exits_on_error = word[0] == "-"
+        if "u" in letters:
+            state.exits_on_unset = word[0] == "-"
         for letter in set(letters) & {"a", "f"}:
             state.bash.run(f"set {word[0]}{letter}")
     return True
@@ -111,7 +116,13 @@ def _builtin(reader: Reader, words: Sequence[str]) -> bool | None:
     if name == "set":
         return _set(state, arguments)
     if name in _LEAVE:
-        raise Leave(name, {"0": True}.get(arguments[0], False) if arguments and is_known(arguments[0]) else None)
+        number = "".join(arguments[:1])
+        if name in ("break", "continue"):
+            raise Leave(name, loops=int(number) if re.fullmatch("[0-9]{1,3}", number) else 1)
+        raise Leave(name, number == "0" if number and is_known(number) else None)
+    state.expands_aliases |= name == "shopt" and "expand_aliases" in arguments
+    if name == "alias" and arguments and (state.expands_aliases or state.setting.posix):
+        state.lose_track("defines an alias, which gpucheck does not follow")
     if name == "shift" or (name == "shopt" and arguments[-1:] and arguments[-1] in _SHELL_OPTIONS):
         return not state.bash.run(quote_all(words)).status
     if name in _SET_VARIABLES or words[:2] == ["printf", "-v"]:
@@ -125,19 +136,19 @@ def carry_out(reader: Reader, words: list[str], variables: Mapping[str, str], st
     state, name = reader.state, words[0]
     if queries.is_query(words):
         return queries.answer(state, words)
-    if name in ("builtin", "command", "time", "exec") and words[1:]:
-        status = carry_out(reader, words[2:] if words[1] == "-p" and words[2:] else words[1:], variables, stdin)
-        if name == "exec":
+    if name in ("builtin", "command", "exec"):
+        rest = _BEFORE_A_COMMAND.split(words[1:])[1]
+        status = carry_out(reader, rest, variables, stdin) if rest else True
+        if name == "exec" and rest:
             raise Leave("exit")
         return status
-    if name == "exec":
-        return True
     if set_up.is_set_up(words):
         return set_up.carry_out(state, words)
     if state.output is not None and set_up.is_hook(words):
         return _hook(reader, words)
     if name in _BUILTINS or words[:2] == ["printf", "-v"]:
-        return _builtin(reader, words)
+        with state.exporting(variables if name in ("eval", "source", ".") else {}):
+            return _builtin(reader, words)
     is_function = is_known(name) and state.bash.run(f"builtin declare -F -- {quote(name)}").status == 0
     if _OTHER_SET_UP.fullmatch(name) or _OTHER_SET_UP.fullmatch(" ".join(words[:2])):
         state.lose_track()

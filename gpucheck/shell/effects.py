@@ -10,11 +10,11 @@ from gpucheck.shell.model import ANY_FILE, UNKNOWN, is_known
 _ONLY_READS = re.compile(
     r"echo|printf|cat|ls|ll|date|hostname|uname|whoami|id|groups|which|whereis|env|printenv|sleep|wait|nproc|free|df|du"
     r"|ps|top|lscpu|lspci|uptime|e?grep|head|tail|wc|cut|tr|sort|uniq|seq|expr|bc|awk|paste|shuf|jq|stat|tree|getent|ip"
-    r"|ifconfig|nslookup|ping|(nvidia|rocm|amd)-smi|nvcc|ldd|diff|cmp|rm|rmdir|kill|pkill|mail|clear|sync|dirname|basename"
+    r"|ifconfig|nslookup|ping|(nvidia|rocm|amd)-smi|nvcc|ldd|diff|cmp|kill|pkill|mail|clear|sync|dirname|basename"
     r"|realpath|readlink|ulimit|umask|trap|alias|unalias|hash|shopt|disown|jobs|times?|complete|bind|stty|tput|gpucheck"
 )
 _WRITES_LAST_ARGUMENT = re.compile(r"cp|mv|ln|rsync|scp|install")
-_WRITES_ARGUMENTS = re.compile(r"mkdir|touch|tee|chmod|sed|dos2unix")
+_WRITES_ARGUMENTS = re.compile(r"mkdir|rm|rmdir|touch|tee|chmod|sed|dos2unix")
 _FETCHES = re.compile(r"git|curl|wget|tar|unzip|g?zip|gunzip|find")
 _MAY_BRING_CODE = re.compile(r"tar|unzip|c?make|ninja|patch|protoc|jupytext|nbconvert|svn|(ba)?sh|.*\.sh")
 _CHANGES_A_CHECKOUT = {

@@ -24,6 +24,14 @@ _GUARD = r"""__gc_guarded() {
 }"""
 
 
+def _is_always_expanded(node: Node) -> bool:
+    """Whether it stands outside any default value or `[[ ]]`, of which bash may never reach a part."""
+    outer = node.parent
+    while outer and outer.type not in ("expansion", "test_command"):
+        outer = outer.parent
+    return outer is None
+
+
 class Expander:
     """`substitute` gives a command substitution's output, and `differs_in_job` says which variables are not known yet.
 
@@ -35,6 +43,7 @@ class Expander:
     ) -> None:
         self._bash, self._substitute, self._differs_in_job = bash, substitute, differs_in_job
         self._held = 0
+        self.on_unset: Callable[[str], None] = lambda name: None  # is told of each use that `set -u` would refuse
         self.script: Script | None = None  # the one being read
         self.own_path: str | None = None  # $0
         self.last_status: bool | None = True
@@ -61,6 +70,9 @@ class Expander:
         value = self._bash.value_of(name) if re.fullmatch(r"\w+|[@*]", name, re.ASCII) else ""
         return UNKNOWN if self._differs_in_job(name, value is None and not has_default) else value or ""
 
+    def _is_unset(self, name: str) -> bool:
+        return bool(re.fullmatch(r"\w+", name, re.ASCII)) and self._bash.value_of(name) is None
+
     def _rests_on_unknown(self, nodes: Sequence[Node]) -> bool:
         below = (node for one in nodes for node, _ in descendants(one))
         names = (text_of(node) for node in below if node.type.endswith("variable_name"))
@@ -79,6 +91,8 @@ class Expander:
         value = self._value(name, has_default)
         if not is_known(value) and (operators or value == UNKNOWN):
             return UNKNOWN
+        if not (value or operators or index) and _is_always_expanded(node) and self._is_unset(name):
+            self.on_unset(name)
         text = self._with_children(node)
         if not is_known(text) and not has_default:
             return UNKNOWN

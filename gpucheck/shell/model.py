@@ -17,6 +17,8 @@ _NODE_LOCAL = re.compile(r"/(tmp|dev|var|run|proc|sys|etc|raid|nvme|ssd|l?scratc
 ProblemKind = Literal[
     "syntax",
     "backslash",
+    "dos",
+    "exit",
     "module",
     "environment",
     "activation",
@@ -80,6 +82,8 @@ class ShellCommand:
     doubt: str | None = None  # why its environment or folder is not known, as in "job.sh:3 was not run"
     blocked: bool = False  # a step of its set-up fails, which is reported in its place
     optional: bool = False  # it may never be reached, or the script expects that it can fail
+    stops_script: bool = False  # its failure does, under `set -e`
+    is_passed: bool = False  # the script goes on to other work if it fails
     may_be_created: Sequence[str] = ()  # absolute paths at or under which an earlier line may make or change files
 
 

@@ -24,7 +24,8 @@ _LONGEST_SEQUENCE = 5  # digits
 def file_may_differ(state: State, path: str) -> bool:
     if not state.exists(path):
         return state.may_yet_exist(path)
-    return is_among(absolute(path, state.folder), state.created) and not os.path.isdir(absolute(path, state.folder))
+    path = absolute(path, state.folder)
+    return path in state.created if os.path.isdir(path) else is_among(path, state.created)
 
 
 def test(state: State, arguments: Sequence[str]) -> bool | None:

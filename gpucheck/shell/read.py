@@ -20,7 +20,7 @@ _START_UP_VARIABLES = ("BASH_ENV", "ENV", "SHELLOPTS", "BASHOPTS")  # bash would
 
 def _syntax_error(bash: Bash, script: Script) -> ShellProblem | None:
     """bash's own verdict, since tree-sitter refuses some scripts that bash takes. `-n` only parses."""
-    answer = bash.run(f'builtin printf %s {quote(script.text)} | BASH_ENV= "$BASH" -O extglob -n')
+    answer = bash.run(f'builtin printf %s {quote(script.text_that_runs())} | BASH_ENV= "$BASH" -O extglob -n')
     found = re.search(r"(?m)line (\d+): (?!warning)(.*)", answer.text)
     if not (answer.status and found):
         return None
@@ -42,6 +42,18 @@ def _start_up(reader: Reader) -> None:
     state.created = list(state.start.may_be_created)
 
 
+def _read(reader: Reader, script: Script) -> None:
+    state = reader.state
+    try:
+        _start_up(reader)
+        state.reading.problems.extend(script.broken_continuations())
+        reader.read(script)
+    except Leave as leave:
+        if leave.how == "exit" and leave.status is False:
+            with state.tolerant():
+                state.report("exit", "")
+
+
 def read_script(script: Script, arguments: Sequence[str], start: ShellCommand, setting: Setting) -> Reading:
     """What the script would start, if `start` ran it. Raises TooLarge past a limit."""
     program = shutil.which("bash") or shutil.which("bash", path=os.defpath)
@@ -57,10 +69,7 @@ def read_script(script: Script, arguments: Sequence[str], start: ShellCommand, s
             if "BASH_ENV" in start.variables:
                 bash.run(f"export BASH_ENV={quote(start.variables['BASH_ENV'])}")
             reader = Reader(state, script)
-            with contextlib.suppress(Leave):
-                _start_up(reader)
-                state.reading.problems.extend(script.broken_continuations())
-                reader.read(script)
+            _read(reader, script)
         except ShellEnded as ended:
             state.reading.unchecked.append(Unchecked(state.place, "the rest of the script", f"this line {ended}"))
     return state.reading

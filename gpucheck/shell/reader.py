@@ -8,6 +8,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from tree_sitter import Node
 
@@ -32,14 +33,21 @@ _HEREDOC_PARTS = ("heredoc_start", "heredoc_body", "heredoc_end", "file_descript
 Status = bool | None
 
 
+class _Function(NamedTuple):
+    script: Script
+    body: Node
+    branches: list[object]  # the unknown ones within which it was defined
+
+
 class Reader:
     def __init__(self, state: State, script: Script) -> None:
         self.state = state
         self.hooks: set[str] = set()  # what conda and its kin have printed for the shell to evaluate
         self._expander = Expander(state.bash, self._substitute, self._differs_in_job)
-        self._expander.own_path = script.path
+        self._expander.own_path, self._expander.on_unset = script.path, self._unset_is_used
         self._script = self._main = script
-        self._functions: dict[str, tuple[Script, Node]] = {}
+        self._functions: dict[str, _Function] = {}
+        self._calls: list[tuple[str, int]] = []  # the functions under way, and within how many unknown branches
         self._redirects: dict[int, list[Node]] = {}  # by the id of the simple command that they belong to
         self._statements = self._depth = 0
         self._substitution_status: Status = True  # which becomes that of an assignment
@@ -55,6 +63,10 @@ class Reader:
             value = state.bash.value_of(name)
             return name == "HOSTNAME" or value is None or value == self._own_values.get(name)
         return is_unset and self._script is self._main and not _OFTEN_UNSET.fullmatch(name)
+
+    def _unset_is_used(self, name: str) -> None:
+        if self.state.exits_on_unset and self.state.output is None:
+            self.state.report("variable", name, f"`set -u` refuses it; ${{{name}:-}} would be allowed", stops_job=True)
 
     @contextlib.contextmanager
     def _within(self, script: Script) -> Iterator[None]:
@@ -164,13 +176,18 @@ class Reader:
         state.place = place
         if not words:
             return True
-        if words[0] in self._functions:
-            return self._call(words)
         variables = {text_of(one.named_children[0]): self._assigned_value(one) for one in assignments}
-        is_diverted = any(re.match(r"(1|&)?>", text_of(one)) for one in redirects)
-        output, state.output = state.output, [] if is_diverted and state.output is not None else state.output
+        targets = " ".join(map(text_of, redirects))
+        output = state.output
+        if output is not None and re.search(r"(^|\s)[1&]?>", targets):
+            state.output = []
         try:
-            return commands.carry_out(self, words, variables, stdin)
+            # A script that throws a command's errors away expects them.
+            with state.tolerant(bool(re.search(r"[2&]> ?/dev/null|/dev/null 2>&1", targets))):
+                if words[0] not in self._functions:
+                    return commands.carry_out(self, words, variables, stdin)
+                with state.exporting(variables):
+                    return self._call(words)
         finally:
             state.output = output
 
@@ -210,14 +227,22 @@ class Reader:
         return status
 
     def _call(self, words: Sequence[str]) -> Status:
-        script, body = self._functions[words[0]]
-        with self._within(script), self.state.bash.function(words[1:]):
-            return self._until_return(lambda: self._statement(body))
+        state, function = self.state, self._functions[words[0]]
+        if function.branches != state.branches[: len(function.branches)]:
+            state.lose_track(f"calls {words[0]}, which is defined under a condition")
+        if any(name == words[0] and depth < len(state.branches) for name, depth in self._calls):
+            return None  # it may call itself again, as a retry does
+        self._calls.append((words[0], len(state.branches)))
+        try:
+            with self._within(function.script), state.bash.function(words[1:]):
+                return self._until_return(lambda: self._statement(function.body))
+        finally:
+            self._calls.pop()
 
     def _define(self, node: Node) -> Status:
         name, body = node.child_by_field_name("name"), node.child_by_field_name("body")
         if name and body:
-            self._functions[text_of(name)] = self._script, body
+            self._functions[text_of(name)] = _Function(self._script, body, list(self.state.branches))
         return True
 
     def _assign(self, node: Node) -> Status:
@@ -300,16 +325,18 @@ class Reader:
             steps.insert(0, (operator, node.named_children[-1]))
             node = node.named_children[0]
         steps.insert(0, ("&&", node))
+        state = self.state
         status: Status = True
         is_sure = True  # an unknown status so far is that of a program, which is taken to succeed
         for position, (operator, step) in enumerate(steps):
             handlers = (later for word, later in steps[position + 1 :] if word == "||")
-            with self.state.tolerant(any(not re.search(r"\b(exit|return|die)\b", text_of(one)) for one in handlers)):
+            is_handled = any(not re.search(r"\b(exit|return|die)\b", text_of(one)) for one in handlers)
+            with state.tolerant(is_handled), state.without_exit_on_error(step is not steps[-1][1]):
                 if status is (operator == "&&") or (status is None and is_sure and operator == "&&"):
                     status = self._statement(step)
-                    is_sure = not _asks_a_question(step)
-                elif status is None and not (is_sure and self.state.doubt):
-                    self.state.one_of([functools.partial(self._statement, step)])
+                    is_sure = not (is_handled or _asks_a_question(step))
+                elif status is None and not (is_sure and state.doubt):
+                    state.one_of([functools.partial(self._statement, step)])
         return status
 
     def _if(self, node: Node) -> Status:
@@ -340,6 +367,8 @@ class Reader:
         value = node.child_by_field_name("value")
         word, possible = self._expander.value(value) if value else UNKNOWN, list[Callable[[], Status]]()
         for item in (child for child in node.named_children if child.type == "case_item"):
+            if any(child.type in (";&", ";;&") for child in item.children):
+                self.state.lose_track("has a case that falls through, which gpucheck does not follow")
             patterns = item.children_by_field_name("value")
             outcomes = {self._expander.matches(word, pattern) for pattern in patterns}
             body = functools.partial(self._sequence, [one for one in item.named_children if one not in patterns])
@@ -369,10 +398,10 @@ class Reader:
             try:
                 self._sequence(statements)
             except Leave as leave:
+                if leave.how not in ("break", "continue") or leave.loops > 1:
+                    raise Leave(leave.how, leave.status, leave.loops - 1) from None
                 if leave.how == "break":
                     return True
-                if leave.how != "continue":
-                    raise
         state.forget(*variables)
         state.one_of([functools.partial(self._sequence, statements)])
         return None
@@ -426,7 +455,7 @@ def _asks_a_question(node: Node) -> bool:
     name = body.child_by_field_name("name") if body and body.type == "command" else None
     if name is None:
         return node.type not in ("variable_assignment", "declaration_command", "subshell")
-    return commands.is_question(text_of(name)) or "/dev/null" in text_of(node)
+    return commands.is_question(text_of(name)) or bool(re.search(r"/dev/null|^\S*python\S* -c ", text_of(node)))
 
 
 _READERS: dict[str, Callable[[Reader, Node], Status]] = {

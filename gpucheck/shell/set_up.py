@@ -44,9 +44,12 @@ def _module(state: State, words: Sequence[str]) -> bool | None:
     plain = [word for word in words[1:] if not word.startswith("-")]
     is_shorthand = words[0] == "ml" and bool(words[1:]) and not (plain and _MODULE_OTHERS.fullmatch(plain[0]))
     names_action = bool(plain and _MODULE_CHANGES.fullmatch(plain[0]))
-    if not (is_shorthand or names_action or not is_known("".join(plain[:1]))):
-        return None
-    return _run(state, words, "module", " ".join(plain[1:] if names_action else plain))
+    if is_shorthand or names_action:
+        with state.tolerant(plain == ["restore"]):  # there need be no default collection
+            return _run(state, words, "module", " ".join(plain[names_action:] or plain))
+    if plain and not _MODULE_OTHERS.fullmatch(plain[0]):
+        state.lose_track()
+    return None
 
 
 def is_set_up(words: Sequence[str]) -> bool:

@@ -28,9 +28,22 @@ _LINES_SAID = 4
 class Leave(Exception):
     """An exit, return, break or continue. `how` is that word."""
 
-    def __init__(self, how: str, status: bool | None = None) -> None:
+    def __init__(self, how: str, status: bool | None = None, loops: int = 1) -> None:
         super().__init__(how)
-        self.how, self.status = how, status
+        self.how, self.status, self.loops = how, status, loops
+
+
+def _until_it_leaves(branch: Callable[[], object]) -> Leave | None:
+    try:
+        branch()
+    except Leave as leave:
+        return leave
+    return None
+
+
+def _globally(declaration: str) -> str:
+    """A declaration as bash prints it, made to work within a function too."""
+    return declaration.replace("declare", "declare -g", 1)
 
 
 class State:
@@ -42,11 +55,18 @@ class State:
         self.created = list(start.may_be_created)
         self.installed_at: str | None = None  # the line that changes packages, which outlasts a subshell
         self.exits_on_error = setting.exits_on_error
+        self.exits_on_unset = self.expands_aliases = False
+        self.may_have_ended = False  # an earlier branch may have ended the script, and not for an error
+        self.branches: list[object] = []  # those of unknown conditions that are being read, the outermost first
         self.output: list[str] | None = None  # within a command substitution, what it has printed
 
     @property
     def folder(self) -> str:
         return self.bash.value_of("PWD") or UNKNOWN
+
+    @property
+    def is_optional(self) -> bool:
+        return self.optional or self.may_have_ended
 
     def lose_track(self, why: str = "was not run") -> None:
         self.doubt = self.doubt or f"{self.place} {why}"
@@ -59,11 +79,13 @@ class State:
     def declare(self, keyword: str, options: str, name: str, value: str | None) -> None:
         """The shell's own command is given only the name, since it would expand a value again."""
         is_reference = "n" in options and keyword != "export"
-        letters = "" if is_reference else re.sub("[^aAxgfvn]", "", options.partition("+")[0])
+        letters = "" if is_reference else re.sub("[^aAxgfvnlu]", "", options.partition("+")[0])
+        if "f" in options and keyword != "unset":  # a child shell then knows that it is a function, and not its body
+            self.bash.run(f"builtin declare -F {name} || {name}() {{ :; }}")
         keyword = "declare -g" if keyword == "readonly" else keyword  # so that it can still be made unknown
         self.bash.run(f"builtin {keyword} {'-' + letters if letters else ''} {name}")
         if value is not None:
-            self.bash.assign(name, UNKNOWN if is_reference else value)
+            self.bash.assign(name, UNKNOWN if is_reference or ("i" in options and not value.isdecimal()) else value)
 
     def _is_array(self, name: str) -> bool:
         """An array is emptied, so that what stands for it is all that it holds."""
@@ -82,8 +104,8 @@ class State:
             return
         matters = stops_job or self.exits_on_error or (self.setting.before_queue and kind != "source")
         lines = [line.strip()[:300] for line in said.splitlines() if line.strip()][:_LINES_SAID]
-        self.reading.problems.append(ShellProblem(kind, self.place, name, lines, self.optional or not matters))
-        self.blocked = matters and not self.optional
+        self.reading.problems.append(ShellProblem(kind, self.place, name, lines, self.is_optional or not matters))
+        self.blocked = matters and not self.is_optional
 
     def record(self, words: Sequence[str], variables: Mapping[str, str], stdin: str | None) -> None:
         """Note an outside command, which is not run, and what it might have done."""
@@ -91,8 +113,10 @@ class State:
         if self.output is None:
             environment = {**self.bash.environment(), **variables}
             command = ShellCommand(words, environment, folder, self.place, stdin, self.doubt)
-            found = replace(command, blocked=self.blocked, optional=self.optional, may_be_created=tuple(self.created))
-            self.reading.commands.append(found)
+            command = replace(
+                command, blocked=self.blocked, optional=self.is_optional, stops_script=self.exits_on_error
+            )
+            self.reading.commands.append(replace(command, may_be_created=tuple(self.created)))
         if installs_packages(words):
             self.installed_at = self.installed_at or self.place
         self.may_write(*may_create(words, folder))
@@ -114,28 +138,51 @@ class State:
             self.optional = before
 
     @contextlib.contextmanager
+    def without_exit_on_error(self, applies: bool) -> Iterator[None]:
+        """`set -e` does not hold for a command before && or ||."""
+        is_suspended = applies and self.exits_on_error
+        self.exits_on_error &= not is_suspended
+        try:
+            yield
+        finally:
+            self.exits_on_error |= is_suspended
+
+    @contextlib.contextmanager
+    def exporting(self, variables: Mapping[str, str]) -> Iterator[None]:
+        """Within this the variables are set, as they are for a function or an `eval` that is written after them."""
+        before = self.bash.declarations() if variables else {}
+        for name, value in variables.items():
+            self.declare("export", "", name, value)
+        try:
+            yield
+        finally:
+            for name in filter(str.isidentifier, variables):
+                self.bash.run(f"builtin unset {name}; {_globally(before.get(name, ''))}")
+
+    @contextlib.contextmanager
     def subshell(self) -> Iterator[None]:
-        before = self.doubt, self.blocked, self.exits_on_error
+        before = self.doubt, self.blocked, self.exits_on_error, self.exits_on_unset, self.may_have_ended
         try:
             with self.bash.subshell(), contextlib.suppress(Leave):
                 yield
         finally:
-            self.doubt, self.blocked, self.exits_on_error = before
+            self.doubt, self.blocked, self.exits_on_error, self.exits_on_unset, self.may_have_ended = before
 
     def one_of(self, branches: Sequence[Callable[[], object]], exhaustive: bool = False) -> None:
         """Read branches of which it is not known which will run. What they do not agree on becomes unknown."""
-        before, doubts = self._snapshot(), [self.doubt]
+        before, doubts, may_have_ended = self._snapshot(), [self.doubt], self.may_have_ended
         outcomes = [] if exhaustive else [before]
         for branch in branches:
+            self.branches.append(object())
             with self.subshell(), self.tolerant():
-                try:
-                    branch()
-                except Leave as leave:
-                    if leave.how == "exit":
-                        continue
-                outcomes.append(self._snapshot())
-                doubts.append(self.doubt)
-        self.doubt = next(filter(None, doubts), None)
+                left = _until_it_leaves(branch)
+                if left and left.how == "exit":
+                    may_have_ended = may_have_ended or left.status is not False
+                else:
+                    outcomes.append(self._snapshot())
+                    doubts.append(self.doubt)
+            self.branches.pop()
+        self.doubt, self.may_have_ended = next(filter(None, doubts), None), may_have_ended
         for name in sorted({name for outcome in outcomes for name in outcome}.union(before)):
             self._settle(name, before.get(name), {outcome.get(name) for outcome in outcomes})
 
@@ -152,7 +199,7 @@ class State:
             self.doubt = self.doubt or f"{self.place} may change the folder"
         elif len(after) == 1:
             declaration = after.pop()
-            self.bash.run(declaration.replace("declare", "declare -g", 1) if declaration else f"unset {name}")
+            self.bash.run(_globally(declaration) if declaration else f"unset {name}")
         else:
             self.forget(name)
             if any(re.match(r"declare -\w*x", text or "") for text in after):

@@ -55,6 +55,15 @@ class Script:
     def place(self, node: Node) -> str:
         return self.fixed_place or f"{self.name}:{node.start_point[0] + 1}"
 
+    def text_that_runs(self) -> str:
+        """The text up to a line that is a plain `exit`. The shell never parses what follows that."""
+        last = re.search(r"(?m)^exit\b[ \w$?]*$", self.text)
+        node = last and self.root.named_descendant_for_point_range(*[(self.text.count("\n", 0, last.start()), 0)] * 2)
+        while node and node.type in ("word", "command_name"):
+            node = node.parent
+        is_top_level = node and node.type == "command" and node.parent and node.parent.type in ("program", "ERROR")
+        return self.text[: last.end()] if last and is_top_level else self.text
+
     def comments(self) -> Iterator[tuple[int, str]]:
         """The number and text of each line that is a comment from its first column."""
         for node, _ in descendants(self.root):
@@ -64,17 +73,29 @@ class Script:
     def broken_continuations(self) -> Iterator[ShellProblem]:
         """Backslashes that are followed by a space, and so end a command that was meant to go on."""
         data = os.fsencode(self.text)
-        for match in re.finditer(rb"(?m)(?<!\\)\\[ \t]+(?:#.*)?$(?=(\n[ \t]*[^\s#])?)", data):
+        for match in re.finditer(rb"(?m)(?<!\\)\\[ \t]+(?:#.*)?$(?=(\n(?:[ \t]+[^\s#]|-))?)", data):
             node = self.root.named_descendant_for_byte_range(match.start(), match.start() + 1)
             if not (node and node.type in _TEXT_NODES):
                 line = data.count(b"\n", 0, match.start()) + 1
                 yield ShellProblem("backslash", self.fixed_place or f"{self.name}:{line}", optional=not match[1])
 
 
+def _without_time(data: bytes, root: Node) -> bytes:
+    """Blank out the keyword `time`, which the parser takes for a command."""
+    for node, _ in descendants(root):
+        keyword = re.match(rb"time( +-p)?(?= )", node.text or b"") if node.type == "command" else None
+        if keyword:
+            data = data[: node.start_byte] + b" " * keyword.end() + data[node.start_byte + keyword.end() :]
+    return data
+
+
 def parse(name: str, path: str | None, text: str, fixed_place: str | None = None) -> Script:
     """Parse the text as it would be with Unix line ends, so that its other faults are found too."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
-    root = _parser().parse(os.fsencode(re.sub(r"\\\n*\Z", "", text))).root_node  # bash allows a last backslash
+    data = os.fsencode(re.sub(r"\\\n*\Z", "", text))  # bash allows a last backslash
+    root = _parser().parse(data).root_node
     if any(depth > DEEPEST_SYNTAX for _, depth in descendants(root)):
         raise TooLarge(f"{name} nests deeper than {DEEPEST_SYNTAX} levels, the limit for a script")
+    if (plain := _without_time(data, root)) != data:
+        root = _parser().parse(plain).root_node
     return Script(name, path, text, root, fixed_place)

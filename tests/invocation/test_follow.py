@@ -56,6 +56,8 @@ def follow(tmp_path):
         ("env -u A B=1 timeout 1h nice -n 5 nsys profile -o out python t.py --lr 1", "file", "t.py"),
         ("apptainer exec --nv -B /a:/b a.sif torchrun t.py --lr 1", "file", "t.py"),
         ("bash -ec 'python t.py --lr $1' name 1", "file", "t.py"),
+        ("timeout -s kill 9 nsys profile --force-overwrite true python t.py --lr 1", "file", "t.py"),
+        ("mpirun -np 2 --some-new-flag python t.py --lr 1", "file", "t.py"),
         ("./train.sh t.py --lr 1", "file", "t.py"),
         ("bash -c 'gpucheck run -q -- python t.py --lr 1'", "file", "t.py"),
     ],
@@ -107,6 +109,8 @@ def test_a_container_is_entered_without_locking_it_or_keeping_a_secret(follow):
         ("apptainer exec a.sif bash -c 'python x.py'", None),
         ("srun --container-image x python x.py", None),
         ("make train", None),
+        ("bash -c 'echo python x.py > train.sh; bash train.sh'", None),
+        ("bash -c 'f() { :; }; export -f f; bash -c \"f; python x.py\"'", None),
         ("bash -c 'pip install x; python x.py'", None),
         ("bash -c 'python $(cat name)'", None),
         ("bash -c 'export PYTHONPATH=$(tool); python x.py'", None),
@@ -129,6 +133,9 @@ def test_packages_that_an_inner_script_installs_leave_later_programs_unchecked(f
         ("python3.2 t.py", "command", False),
         ("./nope", "command", False),
         ("htop2", "command", True),
+        ("./nope; python t.py", "command", True),
+        ("python3.2 --version; python t.py", "command", True),
+        ("set -e; python3.2 --version; python t.py", "command", False),
         ("bash nope.sh", "script", False),
         ("apptainer exec nope.sif python t.py", "image", False),
         ("--lr 1", "command", False),
@@ -143,3 +150,13 @@ def test_a_script_that_starts_itself_is_refused(follow):
     follow.write("again.sh", "bash again.sh\n")
     with pytest.raises(TooLarge, match="8 deep"):
         follow("bash again.sh")
+
+
+def test_windows_line_ends_fail_only_where_the_kernel_reads_them(follow):
+    follow.write("dos.sh", "#!/bin/bash\r\npython t.py\r\n")
+    assert [(one.kind, one.optional) for one in follow("./dos.sh").shell.problems] == [("dos", False)]
+    assert [(one.kind, one.optional) for one in follow("bash dos.sh").shell.problems] == [("dos", True)]
+
+
+def test_srun_passes_on_what_it_is_told_to_export(follow):
+    assert follow("srun --export=ALL,PYTHONPATH=deps python t.py").starts[0].variables["PYTHONPATH"] == "deps"

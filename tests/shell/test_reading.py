@@ -50,6 +50,11 @@ def pythons(reading):
     [
         'A="x y"; python $A "$A" \'$A\' ${A// /-} ${#A} ${B:-none} ~/a {1..3}',
         "python a \\\n  b \\\n",
+        "time MARK=a python a; time (python b); time { python c; }; exec -a name python d",
+        'f() { python a; }; MARK=f f; MARK=e eval python b; python c; declare -l L=AB; python "$L"',
+        "for a in 1 2; do for b in 1 2; do python $a $b; break 2; done; done; python c",
+        "python a\nexit 0\nNotes: don't (ever)\n",
+        "set -eu; cd nope && python a; python ${A:-b} ${1:-$B}; [[ -n ${A:-} && $A ]] || python c",
         'list=(a "b c"); list+=(d); python "${list[@]}" ${#list[@]} ${list[1]}',
         "declare -A map=([k]=v); key=k; python ${map[$key]} ${!map[@]}",
         "export MARK=outer; MARK=inner python a; python b; unset MARK; python c",
@@ -139,6 +144,9 @@ def test_what_only_the_job_will_know_stays_unknown(read, text, words):
         "if grep -q a b; then cd /usr; fi",
         "export $(cat .env)",
         "spack load python",
+        "shopt -s expand_aliases; alias python=other",
+        "case a in a) ;& b) ;; esac",
+        "if grep -q a b; then f() { :; }; else f() { :; }; fi; f",
         "echo 'X=1' > made.sh; source made.sh",
     ],
 )
@@ -159,6 +167,11 @@ def test_set_up_that_was_not_run_leaves_the_rest_in_doubt(read, text):
         ('if [ "$SLURM_PROCID" = 0 ]; then python a; fi', True),
         ("while read x; do python a; done < list", True),
         ("python a | tee log &", False),
+        ("python a 2>/dev/null", True),
+        ("grep -q a b && exit 0; python a", True),
+        ("grep -q a b && exit 1; python a", False),
+        ("retry() { python a || retry; }; retry", True),
+        ("touch x; rm -f lib.sh; if [ -f lib.sh ]; then python a; fi", True),
     ],
 )
 def test_a_command_that_may_not_run_or_may_fail_is_optional(read, text, is_optional):
@@ -191,6 +204,7 @@ def test_a_file_that_an_earlier_line_may_create(read, tmp_path, text, may_exist)
         ("module load cuda", "tool", 1),
         ("conda activate x", "tool", 1),
         ("set -e\nsource nope.sh", "source", 2),
+        ("set -euo pipefail\nexport PYTHONPATH=$PWD:$PYTHONPATH", "variable", 2),
         ("echo\nif true; then\nfi", "syntax", 3),
         ("python a \\ \n  --b", "backslash", 1),
         ("python a \\ # why\n  --b", "backslash", 1),
@@ -211,6 +225,11 @@ def test_in_a_running_job_a_failed_step_only_warns_since_the_shell_goes_on(read)
     assert not pythons(reading)[0].blocked
     assert pythons(read("set -e\ncd nope\npython a"))[0].blocked
     assert read(': "${DATA:?is needed}"').problems[0].name == "DATA"
+
+
+def test_a_script_that_gives_up_says_where(read):
+    (problem,) = read("\n[ -f data.bin ] || { echo none; exit 1; }\npython a").problems
+    assert (problem.kind, problem.place, problem.optional) == ("exit", "job.sh:2", True)
 
 
 def test_a_real_venv_is_activated_and_left(read, tmp_path):

@@ -5,6 +5,7 @@ from functools import partial
 
 from gpucheck.domains.directives.facts import IgnoredDirective, TextFault
 from gpucheck.domains.facts import DirectiveFacts
+from gpucheck.domains.shell.problems import convert_line_ends
 from gpucheck.engine.check import check
 from gpucheck.engine.results import CODE, ENVIRONMENT, Remedy, Result, fail, passed, skip, undecided, warn
 from gpucheck.schedulers import scheduler_named
@@ -30,7 +31,7 @@ _directive_check = partial(check, unless=[_no_directives])
 def _judge_fault(facts: DirectiveFacts, fault: TextFault) -> Result:
     path, is_refused = quote(facts.directives.path or ""), facts.directives.needs_first_line
     if fault.kind == "dos":
-        remedy = Remedy(CODE, "Convert it:", [f"sed -i 's/\\r$//' {path}"])
+        remedy = convert_line_ends(facts.directives.path or "")
         return fail(at(fault.place, "The script has Windows line ends."), remedy, brief="Windows line ends")
     if fault.kind == "byte_order_mark":
         remedy = Remedy(CODE, "Remove it:", [f"sed -i '1s/^\\xef\\xbb\\xbf//' {path}"])

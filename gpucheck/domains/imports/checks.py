@@ -53,7 +53,7 @@ def _broken_package(facts: FrameworkFacts, program: Program, tried: Imports, bro
     return result.following(*causes, *(DRIVER_CHECKS if "libcuda.so" in said else ()))
 
 
-def _may_be_the_users(program: Program, tried: Imports, broken: BrokenImport) -> bool:
+def _may_be_the_users(facts: FrameworkFacts, program: Program, tried: Imports, broken: BrokenImport) -> bool:
     """Whether a missing module is one that the program finds by itself, or that an earlier line provides."""
     package = broken.statement.package
     if broken.statement.search_is_unknown and tried.absences.get(package, Absence()).folder:
@@ -61,14 +61,14 @@ def _may_be_the_users(program: Program, tried: Imports, broken: BrokenImport) ->
     if package in FRAMEWORKS or tried.works_in:
         return False
     created = [one for one in program.may_be_created if one != ANY_FILE]
-    folders = (*broken.statement.before, *broken.statement.after)
+    folders = (*broken.statement.before, *broken.statement.after, *facts.target.installer.python_path)
     places = (f"{folder}/{package}{ending}" for folder in folders for ending in ("", ".py"))
     return any(may_appear(place, created) for place in places)
 
 
 def _problems(facts: FrameworkFacts, program: Program, tried: Imports) -> Iterator[Result]:
     absent = [one for one in tried.broken if one.is_absent]
-    unsure = [one for one in absent if _may_be_the_users(program, tried, one)]
+    unsure = [one for one in absent if _may_be_the_users(facts, program, tried, one)]
     certain = [one for one in absent if one not in unsure and not one.statement.doubt]
     likely = [one for one in absent if one not in unsure and one.statement.doubt]
     if certain or likely:

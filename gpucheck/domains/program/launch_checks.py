@@ -102,7 +102,8 @@ def _nodes_against_allocation(fit: _Fit, launch: Launch, is_spread: bool) -> Res
         )
         doubt = "the other nodes may be given this one's name" if launch.node_rank == 0 and not is_spread else None
         return fit.problem(doubt, summary, remedy, "the nodes meet on localhost")
-    if fit.facts.job.submission and wanted > 1 and not (is_spread or launch.spreads or fit.facts.shell.unchecked):
+    may_be_started_elsewhere = fit.facts.shell.unchecked or any(one.launches[1:] for one in fit.facts.programs)
+    if fit.facts.job.submission and wanted > 1 and not (is_spread or launch.spreads or may_be_started_elsewhere):
         summary = f"{launch.launcher} waits for {wanted} nodes, but is started only on the first."
         remedy = Remedy(CODE, f"Start it through {fit.scheduler.launcher}, once on each node.")
         return warn(fit.program.at(summary), remedy, brief="started on one node of several")
@@ -153,9 +154,8 @@ def _problems(fit: _Fit) -> Iterator[Result | None]:
     if inner:
         tasks = outer[-1].per_node or 1 if outer else fit.facts.job.local_ranks
         yield _ranks_against_gpus(fit, inner, tasks)
-        yield _nodes_against_allocation(
-            fit, inner, bool(outer) or (not fit.facts.job.submission and fit.facts.job.in_step)
-        )
+        is_spread = any(1 not in (one.nodes, one.total) for one in outer) or fit.facts.job.in_step
+        yield _nodes_against_allocation(fit, inner, is_spread)
     elif outer:
         yield _tasks_against_gpus(fit, outer[-1])
     for launch in (one for one in outer if fit.nodes and (one.nodes or 0) > fit.nodes):

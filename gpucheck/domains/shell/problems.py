@@ -10,7 +10,19 @@ from gpucheck.shell.model import ShellProblem, shown
 from gpucheck.wording import at, quote
 
 OF_COMMANDS = ("command", "not_executable", "script", "image")
-OF_SET_UP = ("syntax", "backslash", "module", "environment", "activation", "source", "folder", "variable", "tool")
+OF_SET_UP = (
+    "syntax",
+    "backslash",
+    "dos",
+    "exit",
+    "module",
+    "environment",
+    "activation",
+    "source",
+    "folder",
+    "variable",
+    "tool",
+)
 _MOST_SHOWN = 5
 _CONDA_HOOK = 'eval "$(conda shell.bash hook)"'
 _NOT_INITIALISED = re.compile(
@@ -24,6 +36,7 @@ _PLAIN: dict[str, tuple[str, Owner, str]] = {
         CODE,
         "Make the backslash the last character of its line.",
     ),
+    "exit": ("The script ends here with an error.", CODE, "Look at the condition that leads to this line."),
     "activation": ("{name} does not exist, so no environment is activated.", ENVIRONMENT, "Correct the path."),
     "source": ("{name} cannot be read.", ENVIRONMENT, "Correct the path, or remove the line."),
     "folder": ("The job cannot change to the folder {name}.", CODE, "Correct the path."),
@@ -33,9 +46,13 @@ _PLAIN: dict[str, tuple[str, Owner, str]] = {
 }
 
 
+def convert_line_ends(path: str) -> Remedy:
+    return Remedy(CODE, "Convert it:", [f"sed -i 's/\\r$//' {quote(path)}"])
+
+
 def _missing_tool(name: str) -> tuple[str, Remedy]:
     if name == "source":
-        return "This shell is a plain sh, which has no `source`.", Remedy(CODE, "Begin the script with #!/bin/bash.")
+        return "This shell is a plain sh, which has no `source`.", Remedy(CODE, "Write `.` for it, or use bash.")
     summary = f"`{name}` is not found when the script runs."
     if name in ("module", "ml"):
         return summary, Remedy(
@@ -61,6 +78,8 @@ def _describe(problem: ShellProblem) -> tuple[str, Remedy]:
         return _missing_tool(name)
     if problem.kind == "command":
         return _missing_command(name)
+    if problem.kind == "dos":
+        return "The script has Windows line ends.", convert_line_ends(name)
     if problem.kind == "not_executable":
         return f"{name} is not executable.", Remedy(CODE, "Make it so:", [f"chmod +x {quote(name)}"])
     if problem.kind == "module":

@@ -35,7 +35,7 @@ def not_checked(summary: str, *evidence: str) -> Result:
 
 def _describe(facts: JobFacts, program: Program, problem: CodeProblem) -> tuple[str, Remedy, str]:
     """The summary, the remedy and the brief."""
-    place, meant = problem.place, f"Did you mean {problem.nearest}?" if problem.nearest else ""
+    place, meant = problem.place or "''", f"Did you mean {problem.nearest}?" if problem.nearest else ""
     if problem.kind == "missing":
         fix = meant or "Correct the path, or cd to the program's folder first."
         return program.at(f"{place} does not exist."), Remedy(CODE, fix), f"{place} does not exist"

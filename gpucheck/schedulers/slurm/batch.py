@@ -15,7 +15,7 @@ from gpucheck.schedulers.slurm.records import NODE_SECONDS, SECONDS
 _FLAGS = (
     "exclusive contiguous hold H no-kill k no-requeue requeue overcommit O oversubscribe s parsable quiet Q reboot nice"
     " spread-job test-only use-min-nodes verbose v wait W get-user-env ignore-pbs propagate stepmgr"
-    " h help usage V version"
+    " oom-kill-step consolidate-segments spread-segments h help usage V version"
 )
 _OPTION_VARIABLES = ("GRES", "GPUS", "GPUS_PER_NODE", "GPUS_PER_TASK", "CONSTRAINT", "EXCLUSIVE", "EXPORT", "OUTPUT")
 _GPU_OPTIONS = ("G", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket", "ntasks-per-gpu")
@@ -64,7 +64,7 @@ class _Counts:
             return _count_in(",".join(gres))
         if per_node := options.value("gpus-per-node"):
             return _count_in(per_node)
-        if (total := options.value("G", "gpus")) and self.nodes == 1:
+        if total := options.value("G", "gpus"):  # all of them may be on one node
             return _count_in(total)
         tasks = self.per_node or ((self.tasks or 1) if self.nodes == 1 else None)
         per_task = options.value("gpus-per-task")
@@ -73,7 +73,7 @@ class _Counts:
 
 class Sbatch(BatchSystem):
     name, prefix, submit_command = "slurm", "#SBATCH", "sbatch"
-    syntax, job_variables = Syntax(_FLAGS), r"SLURMD?_(?!CONF$|JWT$)\w+"
+    syntax, job_variables = Syntax(_FLAGS, abbreviates=True), r"SLURMD?_(?!CONF$|JWT$)\w+"
     needs_first_line = True
 
     def options_in(self, directive: str, place: str) -> Options:
@@ -102,7 +102,7 @@ class Sbatch(BatchSystem):
         if memory := options.last("mem", "mem-per-cpu"):
             cpus = (options.number("c", "cpus-per-task") or 1) * (counts.per_node or counts.tasks or 1)
             each = megabytes_in(memory.value, "m")  # 0 asks for all of the node's
-            if each:
+            if each and not (memory.name != "mem" and options.has("cpus-per-gpu", "exclusive")):
                 submission.megabytes = each if memory.name == "mem" else each * cpus
                 submission.memory_place = memory.place
         return submission
@@ -126,13 +126,15 @@ class Sbatch(BatchSystem):
         if not options.has("hetjob"):
             known |= {"JOB_NUM_NODES": counts.nodes, "NNODES": counts.nodes, "NTASKS": counts.tasks}
             known |= {"NTASKS_PER_NODE": counts.per_node, "GPUS_ON_NODE": self.request(options).gpus_per_node}
+            if options.has("G", "gpus") and counts.nodes != 1:
+                del known["GPUS_ON_NODE"]
         passed |= {f"SLURM_{name}": str(value) for name, value in known.items() if value}
         own = os.path.normpath(os.path.join(folder, options.value("D", "chdir") or ""))
         outputs = []
         for option in filter(None, (options.last("o", "output"), options.last("e", "error"))):
             path = option.value.replace("%x", job_name).replace("%u", variables.get("USER") or "%u")
             outputs.append(option._replace(value=os.path.join(own, path)))
-        return Start(passed, own, not keeps_all, outputs)
+        return Start(passed, own, not keeps_all, outputs, options.has("d", "dependency"))
 
     def makes_output_folders(self) -> bool | None:
         version = re.search(r"(\d+)\.(\d+)\.", run_all({"": ["sinfo", "--version"]}, NODE_SECONDS)[""].text)

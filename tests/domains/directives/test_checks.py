@@ -52,6 +52,21 @@ def test_what_looks_like_a_fault_and_is_none(project):
     assert "it starts no Python" in run.report["notes"]
 
 
+def test_an_earlier_job_may_make_what_a_dependent_one_needs(project):
+    run = project.batch("#SBATCH --dependency=afterok:1\ncd runs\npython t.py")
+    assert run.problems == [("program.command", "unknown", None)]
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [("--excl job.sh", 125), ("-N1 : -N1 job.sh", 125), ("--help", 0), ("--some-new-flag job.sh", 0), ("nope.sh", 0)],
+)
+def test_a_submission_that_cannot_be_read_is_left_to_the_scheduler(project, line, status):
+    project.write({"bin/sbatch": "#!/bin/sh\n"}, project.environment).write({"job.sh": "#!/bin/bash\npython nope.py"})
+    done = project.shell(f"{GPUCHECK} run -- sbatch {line}")
+    assert (done.returncode, "nothing is decided" in done.stderr) == (status, status == 0)
+
+
 def test_a_pbs_job_starts_at_home_without_the_submitters_environment(project):
     project.write({"t.py": ""})
     python = project.environment / "bin/python"

@@ -139,3 +139,19 @@ def test_an_extension_for_another_torch_fails_the_program_that_imports_it(projec
     assert run.problems == FAILS
     assert "torchvision 0.29.1 was built for another torch than 2.13.0" in run.text("program.imports")
     assert "torchvision==0.28.*" in run.text("program.imports")
+
+
+def test_mkls_threading_layer_that_would_end_a_child_process(project):
+    mkl = """
+        import os, sys
+        if os.environ.get("MKL_THREADING_LAYER") == "INTEL" and "torch" in sys.modules:
+            sys.exit("Error: MKL_THREADING_LAYER=INTEL is incompatible with libgomp.so.1 library.")
+        if "MKL_THREADING_LAYER" not in os.environ:
+            os.putenv("MKL_THREADING_LAYER", "GNU" if "torch" in sys.modules else "INTEL")
+    """
+    project.install("mkl-service", {"mkl.py": mkl}).install("torch", {"torch.py": ""})
+    project.write({"t.py": "import mkl, torch, os\nassert not os.system('python -c \"import torch, mkl\"')"})
+    run = project.run("python t.py")
+    assert (run.status, run.problems) == (1, [("program.imports", "warn", "environment")])
+    run = project.run("python t.py", before=run.one("program.imports")["commands"])
+    assert (run.status, run.problems) == (0, [])

@@ -19,7 +19,7 @@ def launching(project):
 @pytest.mark.parametrize(
     ("request_", "line", "status", "text"),
     [
-        ("#SBATCH --gres=gpu:2", "torchrun --nproc_per_node=4 t.py", "fail", "--nproc-per-node=2"),
+        ("#SBATCH --gpus=2", "torchrun --nproc_per_node=4 t.py", "fail", "--nproc-per-node=2"),
         ("#SBATCH --gpus=2 -N1", "accelerate launch --num_processes 4 t.py", "fail", "--num_processes=2"),
         ("#PBS -V -l select=1:ngpus=2", "cd $PBS_O_WORKDIR; $VENV/deepspeed --num_gpus=4 t.py", "fail", "4 ranks"),
         ('#BSUB -gpu "num=2"', "torchrun --nproc-per-node 4 t.py", "fail", "4 ranks"),
