@@ -30,7 +30,8 @@ _UV = Syntax(
     " prerelease exclude-newer reinstall-package link-mode C config-setting cache-dir color directory project"
     " config-file no-build-isolation-package python-preference"
 )
-_UV_RUN_ONLY = ("env-file", "no-env-file", "m", "module", "no-sync", "exact", "no-project")
+_UV_LEFT_OUT = ("m", "module", "no-sync", "offline", "frozen", "locked")
+_UV_NOT_FOR_SYNC = (*_UV_LEFT_OUT, "env-file", "no-env-file", "exact", "no-project")
 _CONTAINER = Syntax(
     valued="B bind env env-file H home o overlay pwd cwd W workdir S scratch mount app hostname network network-args"
     " dns security no-mount add-caps drop-caps fusemount cpus memory apply-cgroups"
@@ -125,12 +126,9 @@ def _upwards(folder: str, name: str) -> Iterator[str]:
 
 
 def _uv_would_change(command: ShellCommand, options: Options, folder: str, deadline: float) -> bool:
-    shared = _as_words(
-        Options(one for one in options if one.name not in (*_UV_RUN_ONLY, "frozen", "locked", "offline"))
-    )
-    state = _ask(
-        command, [command.words[0], "sync", "--check", "--frozen", "--inexact", "--offline", *shared], deadline
-    )
+    shared = _as_words(Options(one for one in options if one.name not in _UV_NOT_FOR_SYNC))
+    words = [command.words[0], "sync", "--check", "--frozen", "--inexact", "--offline", *shared]
+    state = _ask(command, words, deadline)
     if re.search("Would (create|replace) project environment", state.errors):  # which it does even without syncing
         return True
     if options.has("no-sync") or command.variables.get("UV_NO_SYNC") or "No `pyproject.toml` found" in state.errors:
@@ -149,7 +147,7 @@ def _uv_run(command: ShellCommand, deadline: float) -> ShellCommand:
     uv = command.words[0]
     if not options.has("no-project") and _uv_would_change(command, options, folder, deadline):
         raise Hidden("uv will first change its environment; `uv sync` does that now")
-    own = Options(one for one in options if one.name not in ("m", "module", "no-sync", "offline", "frozen", "locked"))
+    own = Options(one for one in options if one.name not in _UV_LEFT_OUT)
     output = _ask(command, [uv, "run", "--no-sync", "--offline", *_as_words(own), *_PRINT_VARIABLES], deadline)
     python = ["python", "-m"] if options.has("m", "module") else ["python"] if is_file else []
     return _inside(command, output, [*python, *rest])

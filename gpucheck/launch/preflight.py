@@ -71,10 +71,11 @@ def _as_option(name: str, value: object) -> list[str]:
 
 
 def _own_path() -> list[str]:
-    """The child's sys.path: ours without the script's folder, whose files could shadow gpucheck's imports."""
+    """The child's sys.path, arranged so that the script's files cannot shadow gpucheck's imports."""
     home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     scripts = os.path.dirname(os.path.realpath(sys.argv[0])) if sys.argv and sys.argv[0] else ""
-    return [entry for entry in map(str, sys.path) if entry and entry != scripts] + [home]
+    entries = [entry for entry in map(str, sys.path) if entry and entry != scripts]
+    return [*sorted(entries, key=lambda entry: not entry.startswith((sys.prefix, sys.base_prefix))), home]
 
 
 def _caller() -> list[str]:

@@ -9,12 +9,16 @@ class NotConstant(Exception):
     pass
 
 
-def _as_path(*parts: str) -> str:
-    return os.path.join(*parts).rstrip("/") or "/" if parts else "."
+class PathObject(str):
+    """What pathlib gives, as opposed to a string."""
 
 
-def _parent(path: str) -> str:
-    return os.path.dirname(path) or "."
+def _as_path(*parts: str) -> PathObject:
+    return PathObject(os.path.join(*parts).rstrip("/") or "/" if parts else ".")
+
+
+def _parent(path: str) -> PathObject:
+    return PathObject(os.path.dirname(path) or ".")
 
 
 _FUNCTIONS: Dict[str, Callable[..., Any]] = {
@@ -22,11 +26,12 @@ _FUNCTIONS: Dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("Path", "PurePath", "joinpath"), _as_path),
     **dict.fromkeys(("str", "fspath", "as_posix"), str),
     "join": os.path.join,
-    "resolve": os.path.realpath,
-    "absolute": os.path.abspath,
+    "resolve": lambda path: PathObject(os.path.realpath(path)),
+    "absolute": lambda path: PathObject(os.path.join(os.getcwd(), path)),
     "getcwd": os.getcwd,
-    "cwd": os.getcwd,
+    "cwd": lambda: PathObject(os.getcwd()),
 }
+_MODULES = ("os.path", "osp", "op", "path", "os", "pathlib", "Path", "pathlib.Path")
 _METHODS = ("resolve", "absolute", "as_posix", "joinpath")
 
 
@@ -47,8 +52,9 @@ def _call(node: ast.Call, names: Dict[str, Any]) -> Any:
     arguments = [_value(one, names) for one in node.args]
     if name in _METHODS and isinstance(node.func, ast.Attribute):
         return _FUNCTIONS[name](_value(node.func.value, names), *arguments)
-    if owner in ("os.path", "osp", "op", "path", "os", "pathlib", "Path", "pathlib.Path") or dotted(node.func) == name:
-        return _FUNCTIONS[name](*arguments)
+    if (owner in _MODULES and owner not in names) or dotted(node.func) == name:
+        result = _FUNCTIONS[name](*arguments)
+        return str(result) if isinstance(result, PathObject) and name not in ("Path", "PurePath", "cwd") else result
     raise NotConstant
 
 
@@ -71,7 +77,7 @@ def _value(node: Any, names: Dict[str, Any]) -> Any:
         left, right = _value(node.left, names), _value(node.right, names)
         return left + right if isinstance(node.op, ast.Add) else _as_path(left, right)
     if isinstance(node, ast.JoinedStr):
-        return "".join(_value(part, names) for part in node.values)
+        return "".join(str(_value(part, names)) for part in node.values)
     if isinstance(node, ast.FormattedValue) and not node.format_spec and node.conversion == -1:
         return _value(node.value, names)
     return ast.literal_eval(node)

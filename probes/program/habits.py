@@ -12,6 +12,7 @@ _SIGNS = {
     "trainer": r"(?<!class )\b(Trainer|Fabric|LightningCLI)\(",
     "own_cluster": r"(?i)slurm|plugins\s*=|LightningEnvironment",
     "cuda_kernel": r"cuda\.jit",
+    "edits_path": r"sys\W+path|\bsite\.|rootutils|autoroot",
     "downloads": r"download\s*=\s*True",
     "changes_folder": r"\bchdir\(",
     "runs_other_code": r"import_module\(|__import__\(|\bsubprocess\b|os\.system\(|instantiate\(|\brunpy\b|\bexec\(",

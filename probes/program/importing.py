@@ -8,25 +8,40 @@ import re
 import sys
 import traceback
 import warnings
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, Dict, List, Optional
 
-from ..runtime.files import names_in
+from ..runtime.files import names_in, search_path
 from ..runtime.steps import attempt, step
 from ..runtime.tools import run_program
-from .modules import find_below, find_top, folders_of, is_mere_folder, is_own, loaded_at_start, may_have
+from .modules import (
+    FRAMEWORKS,
+    find_below,
+    find_top,
+    first_line_of,
+    folders_of,
+    installed_namesake,
+    is_mere_folder,
+    is_own,
+    loaded_at_start,
+    place_of,
+)
 
 _IMPORT_LIMIT = 120.0  # seconds, after which the other imports get their turn
 _JOINS_THE_JOB = re.compile(r"PMIX?_|OMPI_(COMM|MCA_(ess|orte|pmix))|HYDI?_|PALS_|MPI_LOCAL")
 _LACKING = re.compile(r"module '([\w.]+)' has no attribute")
 _WATCHED = ("torch", "tensorflow", "jax", "cupy", "onnxruntime", "numba", "lightning", "pytorch_lightning", "numpy")
 
-Statement = Dict[str, Any]  # its module and names, and what the program has put before and after sys.path
+Statement = Dict[str, Any]  # its module and names, and what the program has done to sys.path and its variables
 
 
 class OwnCode(BaseException):
     """An installed package needs something that only running the user's code would give."""
+
+    def __init__(self, file: str, hides: Optional[str] = None) -> None:
+        super().__init__(file)
+        self.hides = hides  # the installed module that the package probably meant
 
 
 class _Unread(ModuleType):
@@ -34,8 +49,8 @@ class _Unread(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         spec: Any = self.__spec__
-        if not name.startswith("__") and may_have(spec.loader_state, name):
-            raise OwnCode(spec.origin)
+        if not name.startswith("__") and first_line_of(spec.loader_state, name) is not None:
+            raise OwnCode(spec.origin, None if "." in spec.name else installed_namesake(spec.loader_state))
         raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
 
 
@@ -53,17 +68,26 @@ class _Gate:
         holder: Any = sys.modules.get(parent)
         if isinstance(holder, _Unread) and holder.__spec__:
             spec = find_below(last, holder.__spec__.loader_state)
-        elif parent:
-            return None
+        elif parent:  # a namespace package may have one part installed and another among the user's files
+            spec = PathFinder.find_spec(last, [one for one in path or () if os.path.dirname(one) in self.own_folders])
+            if not (spec and is_own(spec, [os.path.dirname(place_of(spec))]) and not is_mere_folder(spec)):
+                return None
         else:
+            if any(os.path.isfile(os.path.join(folder, name + ".ipynb")) for folder in self.own_folders):
+                self._refuse_notebook(name)
             spec = find_top(name, sys.path)
             if not (spec and is_own(spec, self.own_folders)):
                 return None
         if spec is None or is_mere_folder(spec):
             raise ModuleNotFoundError(f"No module named '{name}'", name=name)
         loader: Any = self
-        place = (folders_of(spec) or [spec.origin or ""])[0]
-        return ModuleSpec(name, loader, origin=place, loader_state=spec, is_package=bool(folders_of(spec)))
+        return ModuleSpec(name, loader, origin=place_of(spec), loader_state=spec, is_package=bool(folders_of(spec)))
+
+    @staticmethod
+    def _refuse_notebook(name: str) -> None:
+        """A package such as import_ipynb would run it, unless a real module has that name."""
+        if not PathFinder.find_spec(name) and any("otebook" in type(finder).__name__ for finder in sys.meta_path):
+            raise OwnCode(name + ".ipynb")
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         self.met.setdefault(spec.name, spec.origin or "")
@@ -75,17 +99,23 @@ class _Gate:
 
 def _hidden_modules(statements: List[Statement]) -> List[str]:
     """The modules that this process has loaded, and in whose place the program would get one of the user's."""
-    before = statements[0]["before"] if statements else []
+    before = [*(statements[0]["before"] if statements else []), *map(os.path.abspath, search_path("PYTHONPATH"))]
     names = {name.partition(".")[0] for folder in before for name in names_in(folder)}
     specs = (find_top(name, [*before, *sys.path]) for name in sorted(names & set(sys.modules) - loaded_at_start()))
-    return [spec.name for spec in specs if spec and is_own(spec, list(before)) and not is_mere_folder(spec)]
+    return [
+        spec.name
+        for spec in specs
+        if spec and is_own(spec, statements[0]["before"] if statements else []) and not is_mere_folder(spec)
+    ]
 
 
-def _take_the_programs_place(statements: List[Statement], variables: Dict[str, str]) -> _Gate:
+def _take_the_programs_place(statements: List[Statement], main: str) -> _Gate:
     warnings.simplefilter("ignore")
     for name in list(filter(_JOINS_THE_JOB.match, os.environ)):  # a rank's connection to its launcher works once
         del os.environ[name]
-    os.environ.update(variables)
+    sys.argv[:] = [main]
+    if os.path.isfile(main):  # some packages look for the project from there
+        sys.modules["__main__"].__file__ = os.path.abspath(main)
     for name in _hidden_modules(statements):
         for loaded in [one for one in sys.modules if one == name or one.startswith(name + ".")]:
             del sys.modules[loaded]
@@ -102,6 +132,7 @@ def _carry_out(statement: Statement, gate: _Gate) -> None:
     before, after = ([one for one in statement[side] if one not in gate.own_folders] for side in ("before", "after"))
     sys.path[:] = [*before, *sys.path, *after]
     gate.own_folders += before + after
+    os.environ.update(statement["variables"])
     names = statement["names"]
     exec(f"from {statement['module']} import {', '.join(names)}" if names else f"import {statement['module']}", {})
 
@@ -122,8 +153,6 @@ def _describe(error: BaseException) -> Dict[str, Any]:
         packages, said = packages + _packages_in(error), f"{type(error).__name__}: {error}"
     lacking = _LACKING.search(str(error)) if isinstance(error, AttributeError) else None
     name = getattr(error, "name", None) if isinstance(error, ImportError) else None
-    if isinstance(error, ImportError) and not name:  # before Python 3.7
-        lacking = re.search(r"cannot import name \S+ from '([\w.]+)'", str(error))
     is_missing = isinstance(error, ModuleNotFoundError)
     is_lacking = str(error).startswith("cannot import name")
     return {
@@ -138,9 +167,11 @@ def _failure_of(statement: Statement, gate: _Gate) -> Optional[Dict[str, Any]]:
     try:
         _carry_out(statement, gate)
     except OwnCode as needed:
-        return {"error": "", "needs_own": str(needed)}
+        return {"error": "", "needs_own": str(needed), "hides": needed.hides}
     except (Exception, SystemExit) as error:
         failure = _describe(error)
+        if failure["error"].startswith("ImportError: cannot import name") and not failure["packages"]:
+            failure["lacking"] = statement["module"]  # which Python 3.6 does not say
         failure["hidden_by"] = gate.met.get((failure["missing"] or failure["lacking"] or "").partition(".")[0])
         return failure
     return None
@@ -158,13 +189,17 @@ def _threading_clash() -> Optional[str]:
     return said.strip().partition("\n")[0] if is_cured else None
 
 
-def import_each(statements: List[Statement], variables: Dict[str, str], is_fork: bool = False) -> None:
+def _is_faithful(statements: List[Statement]) -> bool:
+    """Whether a framework that was imported first is as it would be in the program."""
+    is_prepared = any(one["variables"] for one in statements if one["module"].partition(".")[0] in FRAMEWORKS)
+    return not (is_prepared or _hidden_modules(statements) or find_top("mkl", sys.path))
+
+
+def import_each(statements: List[Statement], main: str, is_fork: bool = False) -> None:
     """`is_fork` says that a framework is already imported here, which must not hide what the program would meet."""
-    if is_fork and not step(
-        "faithful", lambda: not (variables or _hidden_modules(statements) or find_top("mkl", sys.path))
-    ):
+    if is_fork and not step("faithful", lambda: _is_faithful(statements)):
         return
-    gate, failures = _take_the_programs_place(statements, variables), []
+    gate, failures = _take_the_programs_place(statements, main), []
     for position, statement in enumerate(statements):
         step("position", lambda: position)  # noqa: B023
         failure = step("imported", lambda: _failure_of(statement, gate), _IMPORT_LIMIT)  # noqa: B023
@@ -176,11 +211,11 @@ def import_each(statements: List[Statement], variables: Dict[str, str], is_fork:
     attempt("threading_clash", _threading_clash)
 
 
-def import_together(statements: List[Statement], variables: Dict[str, str]) -> None:
+def import_together(statements: List[Statement], main: str) -> None:
     """One step that succeeds only if all of them do, for trying a cure."""
 
     def work() -> None:
-        gate = _take_the_programs_place(statements, variables)
+        gate = _take_the_programs_place(statements, main)
         try:
             for statement in statements:
                 _carry_out(statement, gate)

@@ -20,5 +20,8 @@ if request["path"]:
 if sys.hexversion < 0x03060000:
     os.write(1, ('\n@gpucheck {"too_old": "%s"}\n' % sys.version.split()[0]).encode())
 else:
+    as_given = sys.path[:]
+    sys.path.sort(key=lambda entry: not entry.startswith(os.path.dirname(os.__file__)) or "-packages" in entry)
     exec(request["sources"]["runtime.importer"])
+    sys.path[:] = as_given
     globals()["start"](request["sources"])

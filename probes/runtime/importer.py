@@ -2,11 +2,13 @@
 
 import importlib.machinery
 import linecache
+import os
 import sys
 from types import ModuleType
 from typing import Any, Dict, Optional
 
 _PACKAGE = "_gpucheck_probes"
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
 class _MemoryImporter:
@@ -29,7 +31,13 @@ class _MemoryImporter:
         module.__file__ = filename = "/" + module.__name__.replace(".", "/") + ".py"
         # Tracebacks, TorchScript and Triton read source through linecache.
         linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
-        exec(compile(source, filename, "exec"), vars(module))
+        # The probes need the standard library, even if a signal.py or json.py on PYTHONPATH hides it from the job.
+        jobs_path = sys.path[:]
+        sys.path.sort(key=lambda entry: not entry.startswith(_STANDARD_LIBRARY) or "-packages" in entry)
+        try:
+            exec(compile(source, filename, "exec"), vars(module))
+        finally:
+            sys.path[:] = jobs_path
 
 
 def start(sources: Dict[str, str]) -> None:

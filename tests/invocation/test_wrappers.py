@@ -1,5 +1,6 @@
 """Real uv, pixi and conda are looked through, and change nothing while they are."""
 
+import re
 import shlex
 
 import pytest
@@ -8,6 +9,7 @@ from tests import parts
 from tests.domains.packages import environments
 from tests.domains.packages.conftest import make, repository  # noqa: F401
 from tests.project import Project
+from tests.standin.node import GPUCHECK
 
 
 @pytest.mark.parametrize("kind", [environments.UvProject, environments.PixiWithWheels, environments.Conda])
@@ -29,11 +31,28 @@ def test_the_managers_own_python_is_checked(make, node, kind):  # noqa: F811
 
 
 def test_an_environment_that_uv_has_yet_to_make_is_not_checked_and_not_made(project):
-    manifest = '[project]\nname = "p"\nversion = "1"\ndependencies = []\n'
-    project.write({"pyproject.toml": manifest, "t.py": "import absent_package"})
+    manifest = """
+        [project]
+        name = "p"
+        dynamic = ["version"]
+        [build-system]
+        requires = []
+        build-backend = "backend"
+        backend-path = ["."]
+    """
+    project.write({"pyproject.toml": manifest, "backend.py": "open('ran', 'w')", "t.py": "import absent_package"})
     run = project.batch(f"{parts.part('installers')}/bin/uv run t.py")
     assert run.problems == [("program.command", "unknown", None)]
     assert "uv sync" in run.text("program.command")
+
+
+def test_a_dependency_that_uv_has_yet_to_lock_is_not_missed(make, node):  # noqa: F811
+    made = make(environments.UvProject, "numpy")
+    manifest = made.project / "pyproject.toml"
+    manifest.write_text(re.sub(r"dependencies = \[", 'dependencies = ["later", ', manifest.read_text()))
+    (made.project / "t.py").write_text("import later")
+    (made.project / "job.sh").write_text("uv run t.py")
+    assert node.execute("env", "-C", made.project, GPUCHECK, "script", "job.sh").returncode == 3
 
 
 def test_conda_must_be_set_up_in_the_script_and_its_environment_exist(project):

@@ -19,15 +19,16 @@ _EITHER_WAY = _any_word(
     "|prefix|pattern|format|split|prompt|text|ext|processed|run|exp"
 )
 _INPUT = _any_word(
-    "config|cfg|conf|data|dataset|input|in|pretrained|weight|load|init|vocab|annotation|ann|manifest|deepspeed"
+    "config|cfg|conf|data|dataset|input|in|pretrained|weight|load|init[-_](from|ckpt|checkpoint)|vocab|annotation|ann|manifest|deepspeed"
     "|(train|val|valid|validation|eval|test|dev)[-_]?(file|data|set|path|dir|list|csv|json)"
 )
 _MODEL = re.compile(r"(^|[-_.])(model|tokenizer|name[-_]or[-_]path)([-_](name|id))?$")
 _NAMES_A_HUB_MODEL = re.compile(r"name[-_]or[-_]path|model[-_]id|pretrained")
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/(?!\d+$)\w[\w.-]*)?")
 _FILE = re.compile(
     r".+\.(ya?ml|jsonl?|toml|cfg|ini|py|gin|[ct]sv|txt|parquet|h5|hdf5|np[yz]|pkl|pth?|ckpt|safetensors|tar)"
 )
+_NO_PLAIN_PATH = re.compile(r"[\s{}$%,\[\]:]|^(?i:none|null)$")
 _SETTINGS_FILE = re.compile(r".+\.(ya?ml|toml|cfg|gin)")
 
 
@@ -62,14 +63,18 @@ def _role(option: str, value: str) -> Role | None:
     # Hydra finds its configuration from the program's own folder, by rules of its own.
     if name in ("config-name", "config-path") and not is_marked_path:
         return None
-    is_path = is_path or ("/" in value and bool(re.search("dir|folder|path|root|file", name)))
+    is_path = is_path or bool(
+        re.search("(dir|folder|root)$" if "/" not in value else "dir|folder|path|root|file", name)
+    )
     is_loaded = bool(re.search("load|init|pretrained", name))
     return "input" if is_path and _INPUT.search(name) and (is_loaded or not _EITHER_WAY.search(name)) else None
 
 
 def roles_in(arguments: Sequence[str]) -> Iterator[tuple[Role, str, str]]:
     """The role, the option and the value of each argument whose role is evident."""
-    for option, value in _options(arguments):
-        is_plain = value and is_known(value) and not re.search(r"://|[\s{}$%,\[\]:]", value)
-        if is_plain and (role := _role(option, value)):
+    plain = [one for one in _options(arguments) if one[1] and is_known(one[1]) and not _NO_PLAIN_PATH.search(one[1])]
+    outputs = {value for option, value in plain if _role(option, value) == "output"}
+    for option, value in plain:
+        role = _role(option, value)
+        if role and not (role == "input" and value in outputs):  # a first run has nothing to load from where it saves
             yield role, option, value

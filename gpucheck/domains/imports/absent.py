@@ -63,7 +63,9 @@ def _whereabouts(tried: Imports, modules: Sequence[str]) -> list[str]:
     return lines
 
 
-def absent_packages(facts: FrameworkFacts, program: Program, tried: Imports, absent: Sequence[BrokenImport]) -> Result:
+def absent_packages(
+    facts: FrameworkFacts, program: Program, tried: Imports, absent: Sequence[BrokenImport], doubt: str | None
+) -> Result:
     """One finding for all of these, since they usually have one cause: the wrong environment."""
     statements = {one.statement.package: one.statement for one in reversed(absent)}
     modules = list(dict.fromkeys(one.statement.package for one in absent))
@@ -75,4 +77,4 @@ def absent_packages(facts: FrameworkFacts, program: Program, tried: Imports, abs
         summary += f" Nor {'are' if modules[2:] else 'is'} {listed(modules[1:])}."
     evidence = [f"{statements[name].place}: {statements[name].statement}"[:200] for name in modules[1:7]]
     remedy, brief = _remedy(facts, tried, modules), f"{listed(modules[:3])} not installed"
-    return fail_if_certain(program, first.doubt, summary, remedy, *evidence, *_whereabouts(tried, modules), brief=brief)
+    return fail_if_certain(program, doubt, summary, remedy, *evidence, *_whereabouts(tried, modules), brief=brief)

@@ -161,6 +161,10 @@ def _misfit(case: _Case) -> Cause | None:
         statement = case.broken.statement
         if not (statement.module.startswith(module) and (failure.missing or statement.names)):
             return None
+        if (
+            failure.missing and module.partition(".")[0] not in case.tried.owners
+        ):  # a namespace that many packages share
+            return Cause(f"{module} is not installed", Remedy(ENVIRONMENT, "Install the package that provides it."))
         name, label = (provider.name, provider.label) if provider.version else ("Python", f"this Python's {module}")
         fix = f"Correct the import, or use the version of {name} that the program was written for."
         return Cause(f"{label} has no such part", Remedy(CODE, fix))

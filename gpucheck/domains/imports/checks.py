@@ -13,9 +13,10 @@ from gpucheck.domains.packages.probes import INSTALLER
 from gpucheck.domains.program.facts import Program
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.source.checks import fail_if_certain, not_checked
+from gpucheck.domains.source.facts import Code
 from gpucheck.domains.source.lookup import FRAMEWORKS, distinct_programs, no_program
 from gpucheck.engine.check import check
-from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, no_answer, passed, skip, undecided, warn
+from gpucheck.engine.results import CODE, ENVIRONMENT, Remedy, Result, no_answer, passed, skip, undecided, warn
 from gpucheck.engine.steps import Step
 from gpucheck.shell.model import ANY_FILE, may_appear
 from gpucheck.wording import count
@@ -26,6 +27,10 @@ _MOST_SHOWN = 4
 def _broken_package(facts: FrameworkFacts, program: Program, tried: Imports, broken: BrokenImport) -> Result:
     statement, failure = broken.statement, broken.failure
     written = f"{statement.place}: `{statement.statement[:120]}`"
+    if failure.hides:
+        summary = f"{written} gets your {failure.needs_own} in place of the module of that name, and may fail."
+        remedy = Remedy(CODE, "Rename your file, unless it is meant to replace that module.")
+        return warn(summary, remedy, f"it hides {failure.hides}", brief="a file of yours hides a module")
     if failure.needs_own:
         return skip(f"{written} was not tried to its end: it needs your {failure.needs_own}, which is never run.")
     if broken.state in ("hung", "timed_out"):
@@ -44,7 +49,7 @@ def _broken_package(facts: FrameworkFacts, program: Program, tried: Imports, bro
     cause, how = cause_of(facts, tried, broken), "crashes the interpreter" if broken.state == "crashed" else "fails"
     summary = f"{written} {how}{' because ' if cause.because else ''}{cause.because}."
     doubt = statement.doubt
-    if statement.prepared_at and not (failure.missing or failure.hidden_by) and cause.remedy.owner == ENVIRONMENT:
+    if statement.prepared_at and failure.packages and not failure.hidden_by:
         doubt = doubt or f"{statement.prepared_at} changes things first, in a way that gpucheck does not repeat"
     brief = f"{statement.package} does not import"
     result = fail_if_certain(program, doubt, summary, cause.remedy, *evidence, *cause.evidence, brief=brief)
@@ -66,13 +71,22 @@ def _may_be_the_users(facts: FrameworkFacts, program: Program, tried: Imports, b
     return any(may_appear(place, created) for place in places)
 
 
-def _problems(facts: FrameworkFacts, program: Program, tried: Imports) -> Iterator[Result]:
+def _doubt_of(code: Code, tried: Imports, absent: list[BrokenImport]) -> str | None:
+    """Why the job may survive these missing modules. It may find those nearby in a way that was not recognised."""
+    sure = [one.statement.package for one in absent if not one.statement.doubt]
+    edit = code.habits.get("edits_path")
+    if sure and edit and all(tried.absences.get(name, Absence()).folder for name in sure):
+        return f"{edit} changes where Python looks"
+    return None if sure else absent[0].statement.doubt
+
+
+def _problems(facts: FrameworkFacts, program: Program, code: Code, tried: Imports) -> Iterator[Result]:
     absent = [one for one in tried.broken if one.is_absent]
     unsure = [one for one in absent if _may_be_the_users(facts, program, tried, one)]
     certain = [one for one in absent if one not in unsure and not one.statement.doubt]
     likely = [one for one in absent if one not in unsure and one.statement.doubt]
     if certain or likely:
-        yield absent_packages(facts, program, tried, certain + likely)
+        yield absent_packages(facts, program, tried, certain + likely, _doubt_of(code, tried, certain + likely))
     for broken in unsure[:1]:
         summary = f"{broken.statement.place}: {broken.statement.package} was not checked"
         if broken.statement.search_is_unknown:
@@ -113,7 +127,9 @@ def imports(facts: FrameworkFacts) -> Iterator[Result]:
     Only an import that is sure to run can fail the job. One in the program's own functions, or after a change to
     sys.path that cannot be followed, warns. One under `try` or another condition is not tried."""
     programs = [one for one in distinct_programs(facts) if one[0].source < len(facts.imports)]
-    results = [one for program, _ in programs for one in _problems(facts, program, facts.imports[program.source])]
+    results = [
+        one for program, code in programs for one in _problems(facts, program, code, facts.imports[program.source])
+    ]
     yield from results
     statements = {one.statement for _, code in programs for one in code.imports if one.is_tried}
     if not programs or (not statements and any(code.problems for _, code in programs)):

@@ -15,6 +15,7 @@ class Failure(Struct, omit_defaults=True):
     lacking: str | None = None  # the module that lacks a name
     hidden_by: str | None = None  # the user's file that was found in place of either
     needs_own: str | None = None  # the user's file that would have had to run
+    hides: str | None = None  # the installed module that has the same name as that
 
 
 class ImportRun(Task):

@@ -22,8 +22,11 @@ _MOST_CRASHES, _MOST_DIAGNOSED = 4, 3
 
 
 def _arguments(code: Code, statements: list[Import]) -> dict[str, Any]:
-    written = [{name: getattr(one, name) for name in ("module", "names", "before", "after")} for one in statements]
-    return {"statements": written, "variables": code.variables}
+    def written(one: Import) -> dict[str, object]:
+        variables = dict(list(code.variables.items())[: one.variables_set])
+        return {"variables": variables, **{name: getattr(one, name) for name in ("module", "names", "before", "after")}}
+
+    return {"statements": list(map(written, statements)), "main": code.main}
 
 
 def _of_the_first_failure(facts: Facts) -> Arguments:

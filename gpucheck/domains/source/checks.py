@@ -57,6 +57,9 @@ def _describe(facts: JobFacts, program: Program, problem: CodeProblem) -> tuple[
         commands = [f"touch {quote(problem.own)}/__init__.py"]
         remedy = Remedy(CODE, "Rename the folder, or make it a package:", commands)
         return summary, remedy, f"a package hides {problem.own}/"
+    if problem.kind == "cycle":
+        summary = f"{place} imports {problem.name} from your {problem.module}, which is still being imported itself."
+        return summary, Remedy(CODE, "Break the cycle, as by moving one import into a function."), f"a cycle at {place}"
     if problem.hides:
         summary = f"{place} needs {problem.module}.{problem.name}, but your {problem.own} hides the installed package."
         fix = f"Rename {problem.own}, and change the imports that mean it."

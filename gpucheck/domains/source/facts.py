@@ -18,6 +18,7 @@ class Import(Struct, omit_defaults=True):
     doubt: str | None = None  # why a likely one is not certain, such as "it is in a function"
     before: list[str] = []  # what the program has put on sys.path by then, before the interpreter's own entries
     after: list[str] = []
+    variables_set: int = 0  # how many of the code's variables are set by then
     search_is_unknown: bool = False  # sys.path was changed before it, in a way that could not be followed
     prepared_at: str | None = None  # an earlier line that may let a package load which otherwise would not
 
@@ -35,7 +36,7 @@ class Import(Struct, omit_defaults=True):
 
 
 class CodeProblem(Struct, omit_defaults=True):
-    kind: Literal["missing", "unreadable", "syntax", "relative", "module", "name", "passed_over"]
+    kind: Literal["missing", "unreadable", "syntax", "relative", "module", "name", "cycle", "passed_over"]
     place: str
     name: str = ""  # the submodule or name that one of the user's modules lacks
     module: str = ""  # that module
@@ -52,6 +53,7 @@ class Code(Struct, omit_defaults=True):
     imports: list[Import] = []  # each once, at its most certain place, in the order in which they would run
     problems: list[CodeProblem] = []
     files: int = 1
+    main: str = ""  # its file
     folder: str = ""  # where Python first looks for its modules
     variables: dict[str, str] = {}  # that it sets before it imports; emptied with the program's arguments
     habits: dict[str, str] = {}  # the signs of probes/program/habits.py, and where each was first seen

@@ -100,6 +100,20 @@ def test_what_the_program_prepares_is_repeated_or_doubted(project):
     assert run.problems == [("program.imports", "warn", "environment")]
 
 
+def test_a_variable_that_is_set_too_late_does_not_help(project):
+    project.install("pkg", {"pkg.py": "import os; os.environ['BACKEND']"})
+    assert project.write({"t.py": "import os, pkg\nos.environ['BACKEND'] = 'x'"}).script("t.py").problems == FAILS
+
+
+def test_a_shim_for_an_old_package_and_a_package_that_looks_for_the_program(project):
+    project.install("old", {"old.py": "from collections import Iterable"})
+    project.install("root", {"root.py": "import os, sys, __main__; os.stat(sys.argv[0]); __main__.__file__"})
+    project.write({"t.py": "import root, collections.abc\ncollections.Iterable = collections.abc.Iterable\nimport old"})
+    run = project.run("python t.py")
+    assert (run.status, run.problems) == (0, [("program.imports", "warn", "environment")])
+    assert "import root" not in run.text("program.imports")
+
+
 def test_a_package_that_needs_the_driver_is_not_failed_on_a_login_node(project):
     project.install("pkg", {"pkg.py": "import ctypes; ctypes.CDLL('libcuda.so.1')"}).write({"t.py": "import pkg"})
     assert project.run("python t.py").problems == []

@@ -1,5 +1,7 @@
 """Each program is also really run: gpucheck may fail it only if Python does."""
 
+import zipfile
+
 import pytest
 
 from tests import parts
@@ -15,6 +17,11 @@ FAILS = {
         {"t.py": "import p", "p/__init__.py": "from .a import *", "p/a.py": "import gone"},
         "p/a.py:1 imports gone",
     ),
+    "a cycle": (
+        {"t.py": "import a", "a.py": "from b import y\nx = 1", "b.py": "from a import x\ny = 1"},
+        "still being",
+    ),
+    "beside paths of its own": ({"t.py": "def f(path):\n    path.append(get_dataset_path())\nimport gone"}, "t.py:3"),
     "in a class": ({"t.py": "class A:\n    import gone"}, "t.py:2 imports gone"),
     "after a followed edit": (
         {"t.py": "import sys\nsys.path.append('lib')\nimport a", "lib/a.py": "import gone"},
@@ -58,13 +65,29 @@ RUNS = {
         "b.py": "from os.path import *\nfor y in [1]: pass",
         "c.py": "",
     },
-    "a cycle": {"t.py": "import a", "a.py": "import b", "b.py": "import a"},
+    "a cycle": {"t.py": "import a", "a.py": "x = 1\nimport b", "b.py": "import a\nfrom a import x"},
+    "sys by another name": {"t.py": "import os\nos.sys.path.append('lib')\nimport a", "lib/a.py": ""},
+    "the path by another name": {"t.py": "from sys import path as p\np.append('lib')\nimport a", "lib/a.py": ""},
+    "a guarded edit": {
+        "t.py": "try: import e\nexcept ImportError: pass\nimport a",
+        "e.py": "import sys\nif __name__ == '__main__': pass\nelse: sys.path.append('lib')",
+        "lib/a.py": "",
+    },
+    "a name that is assigned again": {
+        "t.py": "import os, sys\npath = 'lib/x'\npath, _ = os.path.split(path)\nsys.path.append(path)\nimport a",
+        "lib/a.py": "",
+    },
+    "a package's own path": {"t.py": "import p.a", "p/__init__.py": "__path__.append('lib')", "lib/a.py": ""},
+    "no __init__ anywhere": {"t.py": "from src.p.models.net import N", "src/p/models/net.py": "N = 1"},
+    "a terse star": {"t.py": "from b import X", "b.py": "from a import*", "a.py": "X = 1"},
+    "another test of a path": {"t.py": "import os\nif 't' not in os.path.abspath(__file__):\n    import gone"},
     "as Windows saves it": {"t.py": b"\xef\xbb\xbfimport a\r\n", "a.py": b"# coding: latin-1\r\nx = '\xe9'\r\n"},
 }
 WARNS = {
     "the program's function": "def main():\n    import gone",
     "sys.modules": "import sys, os\nsys.modules['gone'] = os\nimport gone",
     "an install": "import os\nos.system('echo pip install gone')\nimport gone",
+    "after a possible exit": "import sys\nif not sys.argv[1:]:\n    sys.exit(0)\nimport gone",
     "the main block": "if __name__ == '__main__':\n    import gone",
 }
 
@@ -116,6 +139,26 @@ def test_none_of_the_users_code_runs_even_for_an_installed_package(project):
     assert "settings.py, which is never run" in run.text("program.imports")
 
 
+def test_nor_does_it_run_from_a_shared_namespace_an_archive_or_pythonpath(project):
+    marks = "open('ran', 'w')"
+    project.install("stray", {"scripts/other.py": ""}).write({"scripts/mine.py": marks, "signal.py": marks})
+    with zipfile.ZipFile(project.folder / "code.zip", "w") as archive:
+        archive.writestr("zipped.py", marks)
+    project.write({"t.py": "import sys\nsys.path.append('code.zip')\nimport zipped, scripts.mine"})
+    assert project.batch("PYTHONPATH=. python t.py").problems == []
+
+
+def test_a_file_that_a_library_would_get_in_place_of_its_own_warns(project):
+    run = project.write({"t.py": "import cProfile", "profile.py": "def run(): pass"}).script("t.py")
+    assert run.problems == [("program.imports", "warn", "code")]
+
+
+def test_a_path_object_on_the_path_is_passed_over_as_python_does(project):
+    project.write({"t.py": "import sys, pathlib\nsys.path.append(pathlib.Path('lib'))\nimport a", "lib/a.py": ""})
+    assert "imports a, which is not installed" in project.script("t.py").text("program.imports")
+    assert project.shell("python t.py").returncode == 1
+
+
 def test_it_is_compiled_by_the_jobs_own_python(project):
     project.write(
         {"t.py": "import os, a\nfrom os import path", "a.py": "import sys\nsys.path.append('x')\nif (n := 1): pass"}
@@ -133,6 +176,7 @@ def test_too_many_modules_are_refused_before_the_queue_and_stop_no_job(project):
     assert (done.returncode, done.stderr.count("\n"), "2,000 modules" in done.stderr) == (2, 1, True)
     run = project.run("python t.py")
     assert (run.status, run.problems) == (0, [("program.file", "unknown", None)])
+    assert project.write({"t.py": "if 0: import " + ", ".join(names)}).script("t.py").problems == []
 
 
 def test_no_secret_of_the_job_enters_the_report(project):

@@ -1,0 +1,251 @@
+"""Follows a program's imports through the user's own modules, and notes what it takes from anywhere else."""
+
+import ast
+import os
+import re
+from importlib.machinery import ModuleSpec
+from typing import Any, Dict, List, Optional, Sequence, Tuple
+
+from ..runtime.files import read
+from . import modules
+from .constants import dotted
+from .habits import habits_in, models_in
+from .modules import file_of, find_below, find_top, folders_of, installed_namesake, is_own, place_of, relative
+from .nearby import similar_name
+from .preparation import MAY_CHANGE_THE_SEARCH, TAKES_THE_PATH, Preparation, changes_the_search
+from .statements import CERTAIN, FUNCTIONS, GUARDED, LIKELY, OPTIONAL, Chance, statements_in
+
+_MOST_MODULES, _LARGEST_MODULE = 2000, 8 << 20
+_MOST_UNSURE_MODULES = 150  # they give no finding, and only show which frameworks the program may reach
+_CERTAINTIES = ("certain", "likely", "optional", "guarded")
+
+
+class Module:
+    def __init__(self, shown: str, file: Optional[str], package: Optional[str], is_main: bool = False) -> None:
+        self.shown, self.file, self.package, self.is_main = shown, file, package, is_main
+        self.constants: Dict[str, Any] = {"__file__": file} if file else {}
+        self.hiders: Dict[str, ModuleSpec] = {}  # its names for the user's modules that hide installed ones
+        self.text = ""
+        self.may_change_the_search = False
+
+
+class Reader:
+    def __init__(self, first: List[str], reached_line: int) -> None:
+        self.preparation, self._reached_line = Preparation(first), reached_line
+        self.folder = first[0] if first else os.getcwd()
+        self.imports: Dict[Tuple[str, ...], Dict[str, Any]] = {}
+        self.problems: Dict[Tuple[str, str], Dict[str, Any]] = {}
+        self.habits: Dict[str, str] = {}
+        self.models: Dict[str, str] = {}
+        self.levels: Dict[str, int] = {}  # by file, the surest at which it has been read
+        self.complete = True
+        self.too_large: Optional[str] = None
+        self._found: Dict[str, Optional[ModuleSpec]] = {}  # as in sys.modules, which a later edit of the path spares
+        self._under_way: Dict[Optional[str], int] = {}  # the files being read for the first time, and the line reached
+        self._counts = [0, 0]  # of the files read that are checked, and of the others
+        self._texts: List[str] = []
+        self._functions: List[Tuple[Module, List[ast.stmt], Chance]] = []
+
+    def problem(self, kind: str, place: str, chance: Chance, name: str = "", **more: Any) -> None:
+        known = self.problems.get((kind, name or place))
+        if chance.level <= LIKELY and not (known and (chance.doubt or not known["doubt"])):
+            self.problems[kind, name or place] = dict(more, kind=kind, place=place, name=name, doubt=chance.doubt)
+
+    def _parse(self, module: Module, source: bytes, chance: Chance) -> Optional[ast.Module]:
+        try:
+            tree = ast.parse(source, module.shown)
+            if chance.level <= LIKELY:  # some errors, such as a stray `return`, show only now
+                compile(tree, module.shown, "exec", dont_inherit=True)
+            return tree
+        except (SyntaxError, ValueError) as error:
+            place = f"{module.shown}:{getattr(error, 'lineno', None) or 1}"
+            said = f"{type(error).__name__}: {getattr(error, 'msg', error)}"
+            self.problem("syntax", place, chance, said=said, file=module.file and os.path.abspath(module.file))
+        except (RecursionError, MemoryError):
+            self.complete = False
+        return None
+
+    def read_source(self, module: Module, source: bytes, chance: Chance) -> None:
+        tree = self._parse(module, source, chance)
+        if tree is None:
+            return
+        module.text = source.decode("utf-8", "replace")
+        module.may_change_the_search = bool(MAY_CHANGE_THE_SEARCH.search(module.text))
+        self._texts.append(module.text)
+        if chance.level < GUARDED:
+            self.habits.update({name: f"{module.shown}:{line}" for name, line in habits_in(module.text, self.habits)})
+        if module.is_main:
+            self.models.update({name: f"{module.shown}:{line}" for name, line in models_in(module.text)})
+        for statement, inner in statements_in(tree.body, chance, module.is_main):
+            has_run = module.is_main and statement.lineno <= self._reached_line
+            if module.file in self._under_way:
+                self._under_way[module.file] = statement.lineno
+            self._statement(module, statement, inner.at_most(OPTIONAL) if has_run else inner, is_at_import=True)
+            if has_run:  # its effect on sys.path is known
+                self.preparation.lost_at = None
+
+    def _has_room_for(self, file: str, chance: Chance) -> bool:
+        is_unsure = chance.level > LIKELY
+        self._counts[is_unsure] += 1
+        limit = None
+        if self._counts[is_unsure] > (_MOST_UNSURE_MODULES if is_unsure else _MOST_MODULES):
+            limit = f"it imports over {_MOST_MODULES:,} modules of its own"
+        elif os.path.getsize(file) > _LARGEST_MODULE:
+            limit = f"{file} is over {_LARGEST_MODULE >> 20} MiB"
+        self.complete &= not limit
+        self.too_large = self.too_large or (limit if chance.level == CERTAIN else None)
+        return not limit
+
+    def read_file(self, file: str, package: Optional[str], chance: Chance, shown: Optional[str] = None) -> None:
+        """`shown` is given for the program itself, as the name that was typed."""
+        key = file if shown is None else "__main__"
+        if self.levels.get(key, GUARDED + 1) <= chance.level or not os.path.isfile(file):
+            return
+        if not (shown or key in self.levels):
+            self._under_way[file] = 0
+        try:
+            if self._has_room_for(file, chance):
+                self.levels[key] = chance.level
+                module = Module(shown or relative(file), file, package, bool(shown))
+                self.read_source(module, modules.source_of(file), chance)
+        except OSError as error:
+            self.problem("unreadable", relative(file), chance, said=error.strerror, file=file)
+        self._under_way.pop(file, None)
+
+    def read_functions(self) -> None:
+        """They come last, since by the time that they are called all else has been imported."""
+        while self._functions:
+            module, body, chance = self._functions.pop(0)
+            for statement, inner in statements_in(body, chance, module.is_main):
+                self._statement(module, statement, inner, is_at_import=False)
+
+    def _statement(self, module: Module, statement: ast.stmt, chance: Chance, is_at_import: bool) -> None:
+        place, preparation = f"{module.shown}:{statement.lineno}", self.preparation
+        if isinstance(statement, (ast.Import, ast.ImportFrom)):
+            self._import_statement(module, statement, place, chance)
+            if getattr(statement, "module", None) == "sys" and TAKES_THE_PATH.search(module.text):
+                preparation.lose_track(place)
+        elif isinstance(statement, FUNCTIONS):
+            if is_at_import and module.may_change_the_search and not preparation.lost_at:
+                edit: Any = next(filter(changes_the_search, ast.walk(statement)), None)
+                preparation.lost_at = edit and f"{module.shown}:{edit.lineno}"
+            # The program's own functions are there to be called. A module's may serve other programs.
+            level = LIKELY if module.is_main and statement.col_offset == 0 else OPTIONAL
+            self._functions.append((module, statement.body, chance.at_most(level, "it is in a function")))
+        else:
+            if is_at_import:
+                preparation.take(statement, module.constants, place, chance.level == CERTAIN)
+            self._uses_of_hiders(module, statement, place, chance)
+
+    def _uses_of_hiders(self, module: Module, statement: ast.stmt, place: str, chance: Chance) -> None:
+        """Find uses of a library that will meet the user's file of the same name."""
+        for node in ast.walk(statement) if module.hiders else ():
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
+                spec = module.hiders.get(dotted(node.value))
+                if spec:
+                    self._need_name(spec, spec, spec.name, node.attr, place, chance)
+
+    def _import_statement(self, module: Module, statement: Any, place: str, chance: Chance) -> None:
+        if self.preparation.lost_at:
+            chance = chance.at_most(LIKELY, f"{self.preparation.lost_at} changes where Python looks")
+        if isinstance(statement, ast.Import):
+            for alias in statement.names:
+                spec = self.import_module(alias.name, [], place, chance)
+                if spec and "." not in alias.name and installed_namesake(spec):
+                    module.hiders[alias.asname or alias.name] = spec
+            return
+        parts = (module.package or "").split(".")
+        if statement.level and (not module.package or statement.level > len(parts)):
+            if "__package__" not in module.text:
+                self.problem("relative", place, chance, file=os.path.abspath(module.shown), is_main=module.is_main)
+            return
+        base = parts[: len(parts) - statement.level + 1] if statement.level else []
+        name = ".".join([*base, *filter(None, [statement.module])])
+        if name not in ("__future__", "__main__"):
+            self.import_module(name, [alias.name for alias in statement.names], place, chance)
+
+    def _note_import(self, name: str, names: Sequence[str], place: str, chance: Chance) -> None:
+        if chance.level > LIKELY:  # it is not tried, and tells only which packages the program may use
+            name, names = name.partition(".")[0], []
+        key, preparation = (name, *names), self.preparation
+        if key in self.imports and _CERTAINTIES.index(self.imports[key]["certainty"]) <= chance.level:
+            return
+        self.imports.pop(key, None)
+        noted: Dict[str, Any] = {"module": name, "place": place, "certainty": _CERTAINTIES[chance.level]}
+        self.imports[key] = noted
+        if chance.level <= LIKELY:
+            noted.update(names=names, doubt=chance.doubt, before=preparation.before[:], after=preparation.after[:])
+            noted.update(search_is_unknown=bool(preparation.lost_at), prepared_at=preparation.prepared_at)
+            noted.update(variables_set=len(preparation.variables))
+
+    def _is_passed_over(self, installed: ModuleSpec, wanted: Sequence[str], place: str, chance: Chance) -> bool:
+        """Report it if the import means a folder of the user's, which without an __init__.py loses to this package."""
+        folders = (os.path.join(folder, installed.name) for folder in self.preparation.before)
+        own = next((one for one in folders if wanted and os.path.isfile(os.path.join(one, wanted[0] + ".py"))), None)
+        if own is None or not file_of(installed) or wanted[0] in read(installed.origin or ""):
+            return False
+        if find_below(wanted[0], installed) or installed.name in modules.loaded_at_start() or chance.level > LIKELY:
+            return False
+        self.problem("passed_over", place, chance, installed.name, own=relative(own), hides=installed.origin, file=own)
+        return True
+
+    def import_module(self, name: str, names: Sequence[str], place: str, chance: Chance) -> Optional[ModuleSpec]:
+        """Follow an import. Returns the module if it is the user's own."""
+        first, *others = name.split(".")
+        top = self._found[first] = self._found.get(first) or find_top(first, self.preparation.path)
+        if not (top and is_own(top, self.preparation.before + self.preparation.after)):
+            if not (top and self._is_passed_over(top, others or names, place, chance)):
+                self._note_import(name, names, place, chance)
+            return None
+        if modules.is_mere_folder(top):
+            if not (others or names):
+                chance = chance.at_most(LIKELY, "the import itself finds a folder of that name, with no code in it")
+            self._note_import(name, names, place, chance)
+            return None
+        if self.imports and os.path.dirname(place_of(top)) != self.folder and installed_namesake(top):
+            chance = chance.at_most(OPTIONAL)  # the installed one may have been loaded before the path changed
+        return self._import_own(top, others, names, place, chance)
+
+    def _import_own(
+        self, top: ModuleSpec, parts: Sequence[str], names: Sequence[str], place: str, chance: Chance
+    ) -> Optional[ModuleSpec]:
+        spec, name = top, top.name
+        self._read_spec(spec, name, chance)
+        for part in parts:
+            below = find_below(part, spec)
+            if below is None:
+                self._lacks("module", top, spec, name, part, place, chance)
+                return None
+            spec, name = below, f"{name}.{part}"
+            self._read_spec(spec, name, chance)
+        for wanted in (one for one in names if one != "*"):
+            submodule = find_below(wanted, spec)
+            if submodule:
+                self._read_spec(submodule, f"{name}.{wanted}", chance)
+            else:
+                self._need_name(top, spec, name, wanted, place, chance)
+        return spec
+
+    def _read_spec(self, spec: ModuleSpec, name: str, chance: Chance) -> None:
+        file = file_of(spec)
+        if file and file.endswith(".py"):
+            self.read_file(file, name if folders_of(spec) else name.rpartition(".")[0], chance)
+
+    def _need_name(self, top: ModuleSpec, spec: ModuleSpec, module: str, name: str, place: str, chance: Chance) -> None:
+        line = modules.first_line_of(spec, name) if chance.level <= LIKELY else 0
+        is_too_early = bool(line and chance.level == CERTAIN and line > self._under_way.get(spec.origin, line))
+        if line is None or is_too_early:
+            assigned_elsewhere = re.compile(r"\.%s\s*=[^=]|setattr\(" % re.escape(name))
+            if not any(map(assigned_elsewhere.search, self._texts)):
+                self._lacks("cycle" if is_too_early else "name", top, spec, module, name, place, chance)
+
+    def _lacks(
+        self, kind: str, top: ModuleSpec, spec: ModuleSpec, module: str, name: str, place: str, chance: Chance
+    ) -> None:
+        # After an edit that was not followed, it may have other parts, or another of its name may be found.
+        is_settled = file_of(top) and folders_of(top) and "__path__" not in read(file_of(spec) or "")
+        if chance.level <= LIKELY and (is_settled or not self.preparation.lost_at):
+            details = {"module": module, "file": place_of(spec), "nearest": similar_name(name, spec)}
+            self.problem(
+                kind, place, chance, name, own=relative(place_of(top)), hides=installed_namesake(top), **details
+            )
