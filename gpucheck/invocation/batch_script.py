@@ -9,7 +9,8 @@ from gpucheck import clock
 from gpucheck.command_line import Option, Options
 from gpucheck.domains.directives.facts import Directives, IgnoredDirective, OutputFolder, TextFault
 from gpucheck.errors import UsageError
-from gpucheck.invocation.follow import Follower, find_command
+from gpucheck.invocation.follow import Follower
+from gpucheck.invocation.kinds import find_command
 from gpucheck.invocation.plan import Plan
 from gpucheck.invocation.python import PYTHON, interpreter_in, is_named
 from gpucheck.invocation.submitted import Submitted, in_one_part

@@ -2,8 +2,6 @@
 
 import os
 import re
-import shlex
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -11,6 +9,17 @@ from typing import TYPE_CHECKING
 from gpucheck.command_line import Syntax
 from gpucheck.domains.program.facts import Program
 from gpucheck.errors import TooLarge
+from gpucheck.invocation.kinds import (
+    OTHER_INTERPRETERS,
+    OTHER_WRAPPERS,
+    PREFIXES,
+    SHELLS,
+    find_command,
+    is_incidental,
+    manages_packages,
+    start_of_inner_command,
+    suggested_via,
+)
 from gpucheck.invocation.plan import Plan, PythonStart
 from gpucheck.invocation.python import PYTHON, PYTHON_PROGRAMS, interpreter_of, is_named, read_python_line
 from gpucheck.invocation.wrappers import Container, Hidden, NoSuchEnvironment, known_variables, wrapper_for
@@ -35,16 +44,6 @@ if TYPE_CHECKING:
     from gpucheck.shell.syntax import Script
 
 DEEPEST_SCRIPTS = 8
-_SHELLS = re.compile(r"(ba|da)?sh")
-# These start the command that follows their options, in the same environment.
-_PREFIXES = re.compile(r"timeout|nice|ionice|chrt|nohup|setsid|time|stdbuf|taskset|numactl|nsys|ncu|xvfb-run|unbuffer")
-# These start it somewhere else. Some are Python scripts themselves, in an environment that is not the job's.
-_OTHER_WRAPPERS = re.compile(
-    r"apptainer|singularity|docker|nvidia-docker|podman(-hpc)?|nerdctl|udocker|enroot|shifter|sarus|ch-run|bwrap|uenv"
-    r"|uvx|poetry|pipenv|pipx|pdm|hatch|pyenv"
-)
-_OTHER_INTERPRETERS = re.compile(r"(z|k|c|tc|fi|a)sh|make|perl|xargs|parallel|ssh|pbsdsh|pdsh|blaunch")
-_TOOLS = re.compile(r"pip[\d.]*|uv|pixi|conda|(micro)?mamba|(virtual|v)env|ensurepip|wandb|huggingface-cli|hf|gpustat")
 _SHELL = Syntax(valued="o O rcfile init-file")
 _DECIDES_IMPORTS = re.compile(r"PATH|PYTHON(PATH|HOME|USERBASE)|LD_(LIBRARY_PATH|PRELOAD)")
 
@@ -57,30 +56,6 @@ class _Route:
     via: tuple[str, ...] = ()
     hides_gpus: bool = False  # a container that was not given them
     scripts: int = 0
-
-
-def find_command(name: str, command: ShellCommand) -> str | None:
-    if "/" in name:
-        return shutil.which(os.path.join(command.folder, name))
-    folders = (os.path.join(command.folder, one) for one in command.variables.get("PATH", os.defpath).split(":"))
-    return shutil.which(name, path=":".join(folders))
-
-
-def _suggested_via(words: Sequence[str]) -> str | None:
-    """The part of a wrapper's command line that would serve as --via, if that is plain."""
-    inner = next((at for at, word in enumerate(words) if at and is_named(PYTHON_PROGRAMS, word)), None)
-    prefix = list(words[:inner]) if inner else []
-    if not prefix or any(is_named(_SHELLS, word) or is_named(_OTHER_INTERPRETERS, word) for word in prefix):
-        return None
-    if "run" in prefix and re.search("docker|podman|nerdctl", prefix[0]):  # probes arrive on standard input
-        prefix = [word for word in prefix if word not in ("-i", "-t", "-it", "-ti")]
-        prefix.insert(prefix.index("run") + 1, "-i")
-    return shlex.join(prefix) if is_known("".join(prefix)) else None
-
-
-def _is_incidental(words: Sequence[str]) -> bool:
-    """Whether this looks like a line that only asks or prints something, and not like the job's work."""
-    return is_named(PYTHON, words[0]) and bool(words[1:]) and words[1] in ("-c", "-V", "--version")
 
 
 class Follower:
@@ -113,9 +88,8 @@ class Follower:
             return found
         path = os.path.normpath(os.path.join(command.folder, name))
         created = [one for one in command.may_be_created if "/" in name or one != ANY_FILE]
-        places = (
-            [path] if "/" in name else [os.path.join(one, name) for one in command.variables.get("PATH", "").split(":")]
-        )
+        on_path = [os.path.join(folder, name) for folder in command.variables.get("PATH", "").split(":")]
+        places = [path] if "/" in name else on_path
         is_elsewhere = self._setting.before_queue and "/" in name and is_node_local(path, command.folder)
         if is_elsewhere or any(may_appear(place, created) for place in places):
             self._cannot_check(command, f"{name} may be there only when the job runs")
@@ -130,8 +104,7 @@ class Follower:
         if not command.words or is_housekeeping(command.words):
             return
         name = os.path.basename(command.words[0])
-        tool = command.words[2] if PYTHON.fullmatch(name) and "-m" in command.words[1:2] and command.words[2:] else name
-        is_tool = bool(_TOOLS.fullmatch(tool) and command.place) and not wrapper_for(command.words)
+        is_tool = bool(command.place) and manages_packages(command.words)
         if command.blocked:
             self.plan.shell.blocked = True
         elif not is_known(command.words[0]):
@@ -146,13 +119,13 @@ class Follower:
 
     def _follow_known(self, name: str, command: ShellCommand, route: _Route) -> None:
         words = command.words
-        if command.is_passed and _is_incidental(words):
+        if command.is_passed and is_incidental(words):
             command = replace(command, optional=True)
         if name == "gpucheck":
             self.follow(replace(command, words=words[words.index("--") + 1 :]), route)
         elif launched := read_launcher(name, words[1:], command.variables):
             self._launcher(launched, command, route)
-        elif _PREFIXES.fullmatch(name) or OTHER_LAUNCHERS.fullmatch(name):
+        elif PREFIXES.fullmatch(name) or OTHER_LAUNCHERS.fullmatch(name):
             self._prefix(name, command, route)
         elif wrapper_for(words) and not (route.via and name != "env"):
             self._wrapper(command, route)
@@ -163,7 +136,7 @@ class Follower:
                 self._python(python, words[1:], command, route)
         elif route.via:
             self._cannot_check(command, "only a Python that the container starts itself can be seen into")
-        elif _SHELLS.fullmatch(name):
+        elif SHELLS.fullmatch(name):
             self._shell(words[0], words[1:], command, route)
         else:
             self._program(name, command, route)
@@ -171,23 +144,10 @@ class Follower:
     def _prefix(self, name: str, command: ShellCommand, route: _Route) -> None:
         words, is_launcher = command.words, bool(OTHER_LAUNCHERS.fullmatch(name))
 
-        def is_command(at: int) -> bool:
-            is_value = words[at].startswith("-") or (is_launcher and "/" not in words[at])
-            return not is_value and bool(find_command(words[at], command))
-
-        def leads_to_python(at: int) -> bool:
-            kinds = (PYTHON_PROGRAMS, _SHELLS, _PREFIXES, _OTHER_WRAPPERS, _OTHER_INTERPRETERS)
-            if words[at].endswith(".py") or "/" in words[at]:
-                return is_command(at)
-            if any(is_named(kind, words[at]) for kind in kinds):
-                return True
-            return bool(wrapper_for(words[at:]) or read_launcher(os.path.basename(words[at]), words[at + 1 :], {}))
-
         if is_launcher:
             self.plan.spread_by.append(Launch(name, spreads=True))
             route = replace(route, launches=(*route.launches, self.plan.spread_by[-1]))
-        positions = range(1, len(words))  # an option's value, such as `kill` or `true`, may be a command's name too
-        if inner := next(filter(leads_to_python, positions), None) or next(filter(is_command, positions), None):
+        if inner := start_of_inner_command(command, is_launcher):
             self.follow(replace(command, words=words[inner:]), route)
         else:
             self._cannot_check(command, "the command that it starts was not found")
@@ -274,7 +234,7 @@ class Follower:
         program.place, program.optional, program.hides_gpus = command.place, command.optional, route.hides_gpus
         program.may_be_created, program.launches = list(command.may_be_created), list(route.launches)
         mask = command.variables.get(MASK)
-        if mask is not None and is_known(mask) and not (self._setting.before_queue and mask == os.environ.get(MASK)):
+        if mask is not None and is_known(mask) and mask != os.environ.get(MASK):
             program.masked_gpus = 0 if mask.startswith("-") else len(split_list(mask))
         if not any(launch.package for launch in route.launches):
             program.unspread_tasks = tasks_that_lightning_refuses(command.variables)
@@ -298,7 +258,7 @@ class Follower:
         except OSError as error:
             return self._report("script", command, rest[0], not command.is_passed, f"{rest[0]}: {error.strerror}")
         if "\r\n" in text:  # which many a script survives, unless the kernel has to read its first line
-            is_fatal = self._setting.before_queue or not is_named(_SHELLS, command.words[0])
+            is_fatal = self._setting.before_queue or not is_named(SHELLS, command.words[0])
             self._report("dos", replace(command, place=f"{rest[0]}:1"), path, is_fatal)
         script = syntax.parse(rest[0], rest[0], text)
         letters = "".join(one.name[:1] for one in options if one.name in ("l", "login", "e"))
@@ -336,8 +296,8 @@ class Follower:
         """A command of no known kind: a script in some language, a wrapper, or a compiled program."""
         words = command.words
         starts_python = any(is_named(PYTHON_PROGRAMS, word) or word.endswith(".sh") for word in words[1:])
-        if _OTHER_WRAPPERS.fullmatch(name) or _OTHER_INTERPRETERS.fullmatch(name):
-            return self._cannot_check(command, f"gpucheck does not follow {name}", _suggested_via(words))
+        if OTHER_WRAPPERS.fullmatch(name) or OTHER_INTERPRETERS.fullmatch(name):
+            return self._cannot_check(command, f"gpucheck does not follow {name}", suggested_via(words))
         matters = ("/" in words[0] and not command.is_passed) or name.startswith("-") or is_named(PYTHON_PROGRAMS, name)
         path = self._locate(words[0], command, matters)
         line = interpreter_of(path) if path else None
@@ -345,11 +305,11 @@ class Follower:
             return None
         if line is None:
             if starts_python:
-                self._cannot_check(command, f"gpucheck does not follow {name}", _suggested_via(words))
+                self._cannot_check(command, f"gpucheck does not follow {name}", suggested_via(words))
         elif line and is_named(PYTHON, line[0]):
             if python := self._locate(line[0], command, True):
                 self._python(python, [*line[1:], words[0] if "/" in words[0] else path, *words[1:]], command, route)
-        elif not line or is_named(_SHELLS, line[0]):
+        elif not line or is_named(SHELLS, line[0]):
             if "/" in words[0] or not command.place or starts_python:  # others are the system's own tools
                 shell, *options = line or ["bash"]
                 self._shell(shell, [*options, words[0] if "/" in words[0] else path, *words[1:]], command, route)

@@ -9,6 +9,7 @@ import msgspec
 
 from gpucheck import clock
 from gpucheck.domains.catalogue import OF_THE_JOB
+from gpucheck.domains.gpu_libraries.probes import TRIALS
 from gpucheck.domains.program.facts import Program
 from gpucheck.domains.saved_facts import read_facts
 from gpucheck.domains.shell.facts import Shell
@@ -106,7 +107,8 @@ def narrowed(request: Request, names: Sequence[str]) -> Request | None:
 
 def check_programs(request: Request, deadline: float, progress: Progress | None) -> Report | None:
     """Check the programs, and the frameworks that they name. Importing the others would only cost time and memory."""
-    request, frameworks = replace(request, gpus=0) if request.submission else request, set[str]()
+    request = replace(request, gpus=0) if request.submission else request
+    frameworks, unused = set[str](), set(TRIALS)
 
     def check(names: Sequence[str]) -> Report | None:
         own = narrowed(replace(request, timeout=max(1.0, deadline - clock.now())), names)
@@ -117,7 +119,8 @@ def check_programs(request: Request, deadline: float, progress: Progress | None)
             if code.too_large and request.directives.path:
                 raise TooLarge(f"{program.name}: {code.too_large}, the limit for a program")
             frameworks |= named_frameworks(code)
-    skipped = request.selection.skip.union(set(FRAMEWORKS) - frameworks)
+            unused -= {name for name in TRIALS if code.imports_of(name)}
+    skipped = request.selection.skip.union(set(FRAMEWORKS) - frameworks, (f"program.{name}" for name in unused))
     required = frozenset(name for name in request.selection.require if not covered(name, skipped))
     request = replace(request, selection=replace(request.selection, skip=skipped, require=required))
     of_frameworks = [*frameworks, *(["libs"] if frameworks else []), *(["jit.lock"] if "torch" in frameworks else [])]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpucheck import clock
+from gpucheck.debug import internal_error
 from gpucheck.domains.python.target import choose_target
 from gpucheck.engine.selection import Selection
 from gpucheck.errors import TooLarge, UsageError
@@ -31,6 +32,8 @@ def _follow(words: Sequence[str], request: Request) -> Plan:
         follower.follow(ShellCommand(words, dict(os.environ), working_folder()))
     except TooLarge as error:  # a limit of ours must not stop the job
         follower.plan.shell.unchecked.append(Unchecked(None, "The command", str(error)))
+    except Exception as error:  # nor must a bug of ours cost the check of the node
+        follower.plan.shell.unchecked.append(Unchecked(None, "The command", f"a bug, {internal_error(error)}"))
     return follower.plan
 
 
@@ -38,9 +41,9 @@ def _without_python(request: Request, name: str) -> Request:
     """A compiled program does not care what is wrong with the Python on PATH, unless the options say so."""
     named = {one.partition(".")[0] for one in request.selection.only | request.selection.require}
     selection = request.selection.without({*_PYTHON_GROUPS, "job.python"} - named)
-    if selection is None:
+    if selection is None and not request.shell.path:
         raise UsageError(f"{name} is not a Python program, and the options leave nothing else to check")
-    return replace(request, selection=selection)
+    return replace(request, selection=selection or request.selection)
 
 
 def _is_the_named_python(own: Request, request: Request) -> bool:

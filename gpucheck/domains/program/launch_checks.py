@@ -53,7 +53,8 @@ def _fit_of(facts: DriverFacts, program: Program) -> _Fit:
         scheduler, gpus = scheduler_named(facts.job.scheduler), facts.cuda.init.value
         nodes = facts.job.allocated_nodes
     if program.masked_gpus is not None and (submission or gpus):
-        gpus = min(program.masked_gpus, gpus or program.masked_gpus)
+        may_show_more = not submission and MASK in facts.job.variables  # than gpucheck's own mask does
+        gpus = program.masked_gpus if may_show_more or not gpus else min(program.masked_gpus, gpus)
     return _Fit(facts, program, code_of(facts, program) or Code(), scheduler, gpus or None, nodes)
 
 

@@ -50,7 +50,7 @@ def test_nothing_to_check_without_torch_or_triton(node):
 def test_real_triton_builds_its_module_and_leaves_no_cache(node, triton):
     run = triton("--only", "jit", "--deep")
     assert run.problems == []
-    assert [one["id"] for one in run.findings if one["status"] != "pass"] == ["jit.nvcc"]
+    assert [one["id"] for one in run.findings if one["status"] != "pass"] == ["jit.nvcc", "jit.lock"]
     assert list((node.folder / "home").iterdir()) == list((node.folder / "tmp").iterdir()) == []
 
 
