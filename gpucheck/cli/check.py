@@ -9,6 +9,7 @@ from gpucheck import __version__
 from gpucheck.cli import options
 from gpucheck.cli.checking import Checking, OnFailure, Showing, with_option_groups
 from gpucheck.errors import UsageError
+from gpucheck.process.early_start import early_python
 
 if TYPE_CHECKING:
     from gpucheck.node.request import Request
@@ -40,17 +41,19 @@ def check(
         if any(options.was_typed(context, name) for name in context.params):
             raise UsageError(f"write options after the command: gpucheck {context.invoked_subcommand} --OPTION")
         return
-    request = checking.request(before_job)
-    if caller and not checking.passive:
-        from gpucheck.launch.environments import for_running_program
+    with early_python():
+        request = checking.request(before_job)
+        if caller and not checking.passive:
+            from gpucheck.launch.environments import for_running_program
 
-        request = for_running_program(request, caller)
-    chosen, verbosity = showing.validated(context, before_job=before_job)
-    raise typer.Exit(_check_and_report(request, chosen, verbosity, showing.save, on_failure))
+            request = for_running_program(request, caller)
+        chosen, verbosity = showing.validated(context, before_job=before_job)
+        raise typer.Exit(_check_and_report(request, chosen, verbosity, showing.save, on_failure))
 
 
 def check_with_defaults() -> int:
-    return _check_and_report(Checking().request(), options.Format.text, 0, None, OnFailure())
+    with early_python():
+        return _check_and_report(Checking().request(), options.Format.text, 0, None, OnFailure())
 
 
 def _check_and_report(

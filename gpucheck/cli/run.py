@@ -10,9 +10,11 @@ from gpucheck.cli import options
 from gpucheck.cli.checking import Checking, OnFailure, Showing, with_option_groups
 from gpucheck.debug import internal_error
 from gpucheck.errors import UsageError
+from gpucheck.process.early_start import early_python
 
 if TYPE_CHECKING:
     from gpucheck.invocation.submitted import Submitted
+    from gpucheck.launch.command import Command
     from gpucheck.node.collect import Progress
     from gpucheck.node.request import Request
     from gpucheck.report.model import Report
@@ -68,6 +70,17 @@ def run(
     """
     if not words:
         raise UsageError("name the command to run, as in: gpucheck run -- python train.py")
+    with early_python():
+        found = _check_or_refuse(context, checking, showing, on_failure, words)
+
+    from gpucheck.launch.command import execute
+
+    execute(found)
+
+
+def _check_or_refuse(
+    context: typer.Context, checking: Checking, showing: Showing, on_failure: OnFailure, words: list[str]
+) -> "Command":
     request, (chosen, verbosity) = checking.request(before_job=True), showing.validated(context, before_job=True)
 
     from gpucheck.cli import output
@@ -111,4 +124,4 @@ def run(
                 respond_to_failure(report, request, on_failure.requeue, on_failure.bundle_on_fail)
             if refused:
                 raise typer.Exit(_REFUSED)
-    command.execute(found)
+    return found

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -19,7 +19,6 @@ from gpucheck.engine.check import Check
 from gpucheck.engine.selection import covered
 from gpucheck.errors import TooLarge
 from gpucheck.invocation.plan import Plan, PythonStart
-from gpucheck.launch.merge_reports import merge_program_reports
 from gpucheck.node.check import check_node
 from gpucheck.node.collect import Progress
 from gpucheck.node.request import Request, Workplace
@@ -125,16 +124,6 @@ def check_programs(request: Request, deadline: float, progress: Progress | None)
     request = replace(request, selection=replace(request.selection, skip=skipped, require=required))
     of_frameworks = [*frameworks, *(["libs"] if frameworks else []), *(["jit.lock"] if "torch" in frameworks else [])]
     return check([*_WITHOUT_A_FRAMEWORK, *of_frameworks] if request.launcher is None else ["script", "program.command"])
-
-
-def check_job(
-    request: Request, progress: Progress | None = None, cpu_measured: Callable[[], None] | None = None
-) -> Report:
-    """Check the node with the job's main environment, and then the programs of its others."""
-    deadline = clock.now() + request.timeout
-    first = check_node(request, progress, cpu_measured)
-    others = (check_programs(other, deadline, progress) for other in request.others)
-    return merge_program_reports(first, list(filter(None, others)), request.strict)
 
 
 def for_running_program(request: Request, encoded: str) -> Request:

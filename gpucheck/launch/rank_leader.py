@@ -12,15 +12,14 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
 import msgspec
 
 from gpucheck import __version__, clock
-from gpucheck.launch.environments import check_job
-from gpucheck.launch.merge_reports import merge_task_reports
+from gpucheck.launch.merge_reports import merge_program_reports, merge_task_reports
 from gpucheck.node.check import check_node
 from gpucheck.node.collect import Progress
 from gpucheck.node.request import Request
@@ -88,6 +87,18 @@ def _with_deadline(request: Request, deadline: float) -> Request:
     return replace(request, timeout=max(deadline - clock.now(), min(_SHORTEST_CHECK, request.timeout)))
 
 
+def _check_job(request: Request, progress: Progress | None, cpu_measured: Callable[[], None] | None = None) -> Report:
+    """Check the node with the job's main environment, and then the programs of its others."""
+    deadline = clock.now() + request.timeout
+    first = check_node(request, progress, cpu_measured)
+    if not request.others:
+        return first
+    from gpucheck.launch.environments import check_programs
+
+    others = (check_programs(other, deadline, progress) for other in request.others)
+    return merge_program_reports(first, list(filter(None, others)), request.strict)
+
+
 class _Leader:
     def __init__(self, listener: socket.socket, request: Request, deadline: float) -> None:
         self.listener, self.request, self.deadline = listener, request, deadline
@@ -139,7 +150,7 @@ class _Leader:
             if not self._admit(min(left, _WAIT_FOR_NEXT_RANK)):
                 break
         self.deadline = self.earliest_deadline
-        own = check_job(_with_deadline(self.request, self.deadline), progress, self._delegate)
+        own = _check_job(_with_deadline(self.request, self.deadline), progress, self._delegate)
         self._delegate()
         self.listener.close()  # a later gpucheck of the same step starts afresh
         report = merge_task_reports(own, [self._answer_of(channel) for channel in self.helpers], self.request.strict)
@@ -217,4 +228,4 @@ def shared_check(request: Request, progress: Progress | None = None) -> Iterator
                 return
             if (channel := _Channel(connection)).same_user:
                 report = _follow(channel, request, deadline)
-    yield report or check_job(_with_deadline(request, deadline), progress), report is None
+    yield report or _check_job(_with_deadline(request, deadline), progress), report is None

@@ -13,12 +13,12 @@ import time
 from pathlib import Path
 from typing import IO, Any
 
+from gpucheck.process.early_start import OWN_PYTHON, READ_BOOTSTRAP, start_python, take_early_python
 from gpucheck.process.guard import Guard, end_holders
 from gpucheck.process.probe_process import LOG_GRACE, ProbeProcess
 from gpucheck.process.recording import STOPPED, describe_exit, describe_refusal
 
 _MARKER = b"@gpucheck "
-_READ_BOOTSTRAP = "import sys; exec(sys.stdin.readline())  # gpucheck probe"
 _LONGEST_RECORD = 4 << 20
 _LOG_BYTES, _LOG_LINES, _LOG_LINE_LENGTH = 64 << 10, 100, 500
 _EXIT_GRACE = 0.3
@@ -51,17 +51,10 @@ class PythonProcess(ProbeProcess):
         self._unread = self._stderr = self._unsent = b""
         self._process: subprocess.Popen[bytes] | None = None
 
-        command = python or [sys.executable, "-I", "-S"]
         try:
             request = {"sources": probe_sources(), "path": None if python else sys.path}
-            self._process = subprocess.Popen(
-                [*command, "-c", _READ_BOOTSTRAP],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                bufsize=0,
-                preexec_fn=self._lead_a_group,
-            )
+            early = None if python else take_early_python()
+            self._process = early or start_python(python or OWN_PYTHON, READ_BOOTSTRAP, self._lead_a_group)
         except OSError as error:
             self.start_failure = None if error.errno in _SHORTAGES else error.strerror
             self.ended = self.start_failure or describe_refusal(error.strerror)

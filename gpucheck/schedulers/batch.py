@@ -5,25 +5,14 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
-
-from msgspec import Struct
 
 from gpucheck.command_line import Option, Options, Syntax
 from gpucheck.schedulers.interface import Variables
-from gpucheck.schedulers.job import Submission
+from gpucheck.schedulers.job import Submission, Trial
 
 # The module system is kept too, since the site's profile provides it in one way or another.
 _ALWAYS_KEPT = re.compile(r"HOME|USER|LOGNAME|LANG|SHELL|BASH_ENV|BASH_FUNC_(_?module|ml).*|MODULE\w+|LMOD_\w+")
 _MEGABYTES = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1 << 20}
-
-
-class Trial(Struct, omit_defaults=True):
-    """The scheduler's answer to a submission that queues nothing."""
-
-    outcome: Literal["accepted", "refused", "unreachable"]
-    said: list[str] = []
-    place: str | None = None  # of the directive that the refusal seems to be about
 
 
 @dataclass

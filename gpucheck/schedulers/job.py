@@ -1,5 +1,7 @@
 """What the job asked for, and the variables that shape it."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 
@@ -31,6 +33,14 @@ class Submission(Struct, omit_defaults=True):
     gpus_place: str | None = None
     megabytes: int | None = None  # of memory on a node
     memory_place: str | None = None
+
+
+class Trial(Struct, omit_defaults=True):
+    """The scheduler's answer to a submission that queues nothing."""
+
+    outcome: Literal["accepted", "refused", "unreachable"]
+    said: list[str] = []
+    place: str | None = None  # of the directive that the refusal seems to be about
 
 
 class Job(Struct, omit_defaults=True):

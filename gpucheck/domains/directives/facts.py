@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpucheck.schedulers.batch import Trial
+from gpucheck.schedulers.job import Trial
 
 
 class TextFault(Struct, omit_defaults=True):

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from gpucheck.command_line import Option, Options, Syntax
 from gpucheck.process.commands import run_all
-from gpucheck.schedulers.batch import BatchSystem, Start, Trial, clean_variables, megabytes_in
+from gpucheck.schedulers.batch import BatchSystem, Start, clean_variables, megabytes_in
 from gpucheck.schedulers.interface import Variables
-from gpucheck.schedulers.job import Submission
+from gpucheck.schedulers.job import Submission, Trial
 from gpucheck.schedulers.slurm.records import NODE_SECONDS, SECONDS
 
 _FLAGS = (

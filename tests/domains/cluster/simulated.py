@@ -43,7 +43,7 @@ def with_gpus(number):
 
 @functools.cache
 def judged(changes):
-    return facts_with(json.loads(changes)), findings_of(json.loads(changes))
+    return facts_with(json.loads(changes)), findings_of(json.loads(changes), skip="script,program")
 
 
 def report_of(host, changes=None):
