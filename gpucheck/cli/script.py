@@ -1,10 +1,13 @@
 """`gpucheck script`: check a batch script before it is submitted."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from gpucheck.cli.checking import Checking, Showing, with_option_groups
+
+_EVIDENTLY_OURS = ("--json", "--format", "--only", "--skip", "--require", "--strict", "--python", "--via")
 
 
 @with_option_groups
@@ -20,6 +23,8 @@ def script(
     Only its set-up is run: modules, environments, cd and assignments. Write gpucheck's options before FILE.
     """
     request, (chosen, verbosity) = checking.request(), showing.validated(context)
+    if misplaced := [word for word in arguments or () if word.partition("=")[0] in _EVIDENTLY_OURS]:
+        request = replace(request, notes=(*request.notes, f"{misplaced[0]} is after FILE, so it went to the script"))
 
     from gpucheck.cli import output
     from gpucheck.invocation.submitted import Submitted

@@ -44,8 +44,8 @@ def _load(path: str) -> str:
 
 
 def _text_faults(name: str, text: str, interpreter: Sequence[str], start: ShellCommand) -> Iterator[TextFault]:
-    if "\r\n" in text:
-        line = text.count("\n", 0, text.index("\r\n")) + 1
+    if syntax.has_foreign_line_ends(text):
+        line = text.count("\n", 0, text.index("\r")) + 1
         yield TextFault("dos", f"{name}:{line}")
     if text.startswith("\ufeff"):
         yield TextFault("byte_order_mark", f"{name}:1")
@@ -121,7 +121,7 @@ def read_batch_script(submitted: Submitted, deadline: float, via: Sequence[str],
     for directive in ignored:
         directive.is_the_gpu_request &= not submission.asks_for_gpus
     if system.prefix or not submitted.path.endswith(".py"):
-        found.faults = list(_text_faults(submitted.path, text, interpreter_in(text), command))
+        found.faults = list(_text_faults(submitted.path, text, interpreter_in(script.text), command))
     found.bad_folders = list(_bad_folders(start.outputs))
     if any(folder.state == "missing" for folder in found.bad_folders):
         found.makes_folders = system.makes_output_folders()

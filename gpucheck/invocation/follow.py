@@ -257,7 +257,9 @@ class Follower:
             text = syntax.load(path)
         except OSError as error:
             return self._report("script", command, rest[0], not command.is_passed, f"{rest[0]}: {error.strerror}")
-        if "\r\n" in text:  # which many a script survives, unless the kernel has to read its first line
+        if syntax.has_foreign_line_ends(
+            text
+        ):  # which many a script survives, unless the kernel has to read its first line
             is_fatal = self._setting.before_queue or not is_named(SHELLS, command.words[0])
             self._report("dos", replace(command, place=f"{rest[0]}:1"), path, is_fatal)
         script = syntax.parse(rest[0], rest[0], text)

@@ -30,6 +30,10 @@ def load(path: str) -> str:
     return os.fsdecode(data)
 
 
+def has_foreign_line_ends(text: str) -> bool:
+    return "\r\n" in text or ("\r" in text and "\n" not in text)
+
+
 def text_of(node: Node) -> str:
     return os.fsdecode(node.text or b"")
 
@@ -91,7 +95,7 @@ def _without_time(data: bytes, root: Node) -> bytes:
 
 def parse(name: str, path: str | None, text: str, fixed_place: str | None = None) -> Script:
     """Parse the text as it would be with Unix line ends, so that its other faults are found too."""
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    text = (re.sub(r"\r\n?", "\n", text) if has_foreign_line_ends(text) else text).removeprefix("\ufeff")
     data = os.fsencode(re.sub(r"\\\n*\Z", "", text))  # bash allows a last backslash
     root = _parser().parse(data).root_node
     if any(depth > DEEPEST_SYNTAX for _, depth in descendants(root)):

@@ -18,7 +18,7 @@ _BINDS_AT_RUN_TIME = re.compile(rb"import *\*|__getattr__|\b(globals|locals|vars
 
 
 def loaded_at_start() -> Set[str]:
-    return set(getattr(sys.modules["__main__"], "loaded_at_start", ())) | set(sys.builtin_module_names)
+    return set(getattr(sys.modules["__main__"], "modules_at_start", ())) | set(sys.builtin_module_names)
 
 
 def find_top(name: str, path: List[str]) -> Optional[ModuleSpec]:

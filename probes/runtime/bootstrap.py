@@ -3,7 +3,7 @@
 import sys
 
 request = globals()["request"]
-loaded_at_start = set(sys.modules)  # no file of the job's can hide these
+modules_at_start = set(sys.modules)  # no file of the job's can hide these
 
 # A json.py or torch.py in the working directory must not be imported.
 sys.path[:] = [entry for entry in sys.path if entry]

@@ -47,7 +47,7 @@ _PLAIN: dict[str, tuple[str, Owner, str]] = {
 
 
 def convert_line_ends(path: str) -> Remedy:
-    return Remedy(CODE, "Convert it:", [f"sed -i 's/\\r$//' {quote(path)}"])
+    return Remedy(CODE, "Convert it:", [f"sed -i 's/\\r$//; s/\\r/\\n/g' {quote(path)}"])
 
 
 def _missing_tool(name: str) -> tuple[str, Remedy]:

@@ -15,6 +15,7 @@ HEAD = b"#!/bin/bash\n#SBATCH --gres=gpu:1\n"
     [
         (HEAD.replace(b"\n", b"\r\n"), "script.text", "fail", 1),
         (b"\xef\xbb\xbf" + HEAD, "script.text", "fail", 1),
+        (HEAD.replace(b"\n", b"\r"), "script.text", "fail", 1),
         (b"\n" + HEAD, "script.text", "fail", 1),
         (HEAD.replace(b"/bin", b"bin"), "script.text", "fail", 1),
         (HEAD + b"echo\n#SBATCH --time=1\n", "script.directives", "warn", 4),
@@ -80,6 +81,7 @@ def test_the_scripts_arguments_and_each_of_its_environments_are_followed(project
     assert project.batch(text).problems == [("program.command", "unknown", None)]
     run = project.batch(text, arguments=["t.py", "--json"])
     assert run.problems == [("program.imports", "fail", "environment")]
+    assert "--json is after FILE, so it went to the script" in run.report["notes"]
     assert str(bare_python) in run.one("program.imports")["summary"]
 
 

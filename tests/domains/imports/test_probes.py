@@ -169,3 +169,15 @@ def test_mkls_threading_layer_that_would_end_a_child_process(project):
     assert (run.status, run.problems) == (1, [("program.imports", "warn", "environment")])
     run = project.run("python t.py", before=run.one("program.imports")["commands"])
     assert (run.status, run.problems) == (0, [])
+
+
+def test_a_tickets_script_repeats_the_failed_import(project):
+    project.write({"t.py": "import pkg"}).run("python t.py", "--only", "program", "--bundle-on-fail", "tickets")
+    done = project.shell("tar xf tickets/*", "python gpucheck-*/reproduce.py")
+    assert (done.returncode, "No module named 'pkg'" in done.stdout + done.stderr) == (1, True)
+    assert project.install("pkg", {"pkg.py": ""}).shell("python gpucheck-*/reproduce.py").returncode == 0
+
+
+def test_names_that_are_not_utf_8_reach_the_report(project):
+    run = project.write({"t\udcff.py": "import gone"}).run("python t*.py --config $'\\xfe.yaml'")
+    assert run.problems == [*FAILS, ("program.paths", "warn", "code")]
