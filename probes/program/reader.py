@@ -7,10 +7,22 @@ from importlib.machinery import ModuleSpec
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 from ..runtime.files import read
-from . import modules
 from .constants import dotted
 from .habits import habits_in, models_in
-from .modules import file_of, find_below, find_top, folders_of, installed_namesake, is_own, place_of, relative
+from .modules import (
+    file_of,
+    find_below,
+    find_top,
+    first_line_of,
+    folders_of,
+    installed_namesake,
+    is_mere_folder,
+    is_own,
+    loaded_at_start,
+    place_of,
+    relative,
+    source_of,
+)
 from .nearby import similar_name
 from .preparation import MAY_CHANGE_THE_SEARCH, TAKES_THE_PATH, Preparation, changes_the_search
 from .statements import CERTAIN, FUNCTIONS, GUARDED, LIKELY, OPTIONAL, Chance, statements_in
@@ -107,7 +119,7 @@ class Reader:
             if self._has_room_for(file, chance):
                 self.levels[key] = chance.level
                 module = Module(shown or relative(file), file, package, bool(shown))
-                self.read_source(module, modules.source_of(file), chance)
+                self.read_source(module, source_of(file), chance)
         except OSError as error:
             self.problem("unreadable", relative(file), chance, said=error.strerror, file=file)
         self._under_way.pop(file, None)
@@ -184,7 +196,7 @@ class Reader:
         own = next((one for one in folders if wanted and os.path.isfile(os.path.join(one, wanted[0] + ".py"))), None)
         if own is None or not file_of(installed) or wanted[0] in read(installed.origin or ""):
             return False
-        if find_below(wanted[0], installed) or installed.name in modules.loaded_at_start() or chance.level > LIKELY:
+        if find_below(wanted[0], installed) or installed.name in loaded_at_start() or chance.level > LIKELY:
             return False
         self.problem("passed_over", place, chance, installed.name, own=relative(own), hides=installed.origin, file=own)
         return True
@@ -197,7 +209,7 @@ class Reader:
             if not (top and self._is_passed_over(top, others or names, place, chance)):
                 self._note_import(name, names, place, chance)
             return None
-        if modules.is_mere_folder(top):
+        if is_mere_folder(top):
             if not (others or names):
                 chance = chance.at_most(LIKELY, "the import itself finds a folder of that name, with no code in it")
             self._note_import(name, names, place, chance)
@@ -232,7 +244,7 @@ class Reader:
             self.read_file(file, name if folders_of(spec) else name.rpartition(".")[0], chance)
 
     def _need_name(self, top: ModuleSpec, spec: ModuleSpec, module: str, name: str, place: str, chance: Chance) -> None:
-        line = modules.first_line_of(spec, name) if chance.level <= LIKELY else 0
+        line = first_line_of(spec, name) if chance.level <= LIKELY else 0
         is_too_early = bool(line and chance.level == CERTAIN and line > self._under_way.get(spec.origin, line))
         if line is None or is_too_early:
             assigned_elsewhere = re.compile(r"\.%s\s*=[^=]|setattr\(" % re.escape(name))

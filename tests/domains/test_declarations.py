@@ -2,6 +2,7 @@
 
 import ast
 import fnmatch
+import functools
 import inspect
 import re
 from dataclasses import replace
@@ -27,8 +28,10 @@ ALL_CHECKS = CHECKS | cluster_checks()
 FACTS = facts_with({})
 EACH_SPEC = pytest.mark.parametrize("spec", sorted(SPECS, key=lambda spec: spec.entry), ids=lambda spec: spec.entry)
 TREES = {module: ast.parse(inspect.getsource(module)) for module in MODULES}
+CALLS = {module: [one for one in ast.walk(tree) if isinstance(one, ast.Call)] for module, tree in TREES.items()}
 
 
+@functools.cache
 def probe_function(module, name):
     """The module that defines a function that this probe module has or imports, and its definition."""
     for statement in ast.parse(probe_sources()[module]).body:
@@ -63,8 +66,8 @@ def steps_declared(spec):
 
 def keywords_passed(spec):
     """The keyword arguments of each call in the product that is handed this spec by name."""
-    for module, tree in TREES.items():
-        for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+    for module, calls in CALLS.items():
+        for call in calls:
             handed = [vars(module).get(one.id) for one in call.args if isinstance(one, ast.Name)]
             if any(one is spec for one in handed) and getattr(call.func, "id", "") != "replace":
                 yield {keyword.arg for keyword in call.keywords if keyword.arg}

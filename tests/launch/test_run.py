@@ -129,7 +129,7 @@ def test_a_wrapper_that_cannot_be_followed_is_never_a_pass_and_the_suggested_via
 
 
 def test_a_script_past_a_limit_stops_no_job(node):
-    done = run(node, "bash", "-c", "f() { [ -e done ] || { touch done; f; }; }; f; echo ran", options=("--skip", "cpu"))
+    done = run(node, "bash", "-c", "( " * 300 + "echo ran" + " )" * 300, options=("--skip", "cpu"))
     assert (done.returncode, done.stdout, "UNDECIDED" in done.stderr) == (0, "ran\n", True)
 
 
