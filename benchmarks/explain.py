@@ -22,6 +22,25 @@ def training_lines():
             yield "node01:9001:9070 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM\n"
 
 
+def nccl_retries():
+    for number in range(20_000):
+        yield f"node{number % 64:02d}:{9000 + number % 8}:9100 [{number % 8}] NCCL INFO socketPollConnect: "
+        yield f"connect to 10.0.{number % 7}.{number % 250}<{40_000 + number}> returned Connection refused, "
+        yield f"retrying ({number % 34}/34) after sleep for {number % 34 * 100} msec\n"
+
+
+def cpp_frames():
+    for number in range(20_000):
+        library = ("libc10.so", "libtorch_cuda.so", "libtorch_cpu.so", "libc10_cuda.so")[number % 4]
+        yield f"frame #{number % 32}: c10d::ProcessGroupNCCL::watchdogHandler() + {number * 7 % 4096:#x} "
+        yield f"({0x7F0000000000 + number * 104_729:#x} in /env/lib/python3.11/site-packages/torch/lib/{library})\n"
+
+
+def logger_records(text):
+    for number, line in enumerate(text.split("\n")):
+        yield json.dumps({"time": 1772439261 + number, "level": "INFO", "logger": "train", "message": line}) + "\n"
+
+
 def kinds():
     ordinary = "".join(training_lines())
     return {
@@ -30,7 +49,10 @@ def kinds():
         "one error, repeated": ERROR * 20_000,
         "tracebacks, repeated": TRACEBACK * 20_000,
         "coloured": ordinary.replace("INFO", "\x1b[32mINFO\x1b[0m"),
-        "JSON-wrapped": "".join(json.dumps({"log": line + "\n"}) + "\n" for line in ordinary.split("\n")),
+        "NCCL retries": "".join(nccl_retries()),
+        "C++ frames": "".join(cpp_frames()),
+        "a logger's JSON lines": "".join(logger_records(ordinary)),
+        "Docker's JSON": "".join(json.dumps({"log": line + "\n"}) + "\n" for line in ordinary.split("\n")),
     }
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -10,10 +11,11 @@ from collections.abc import Iterator
 
 from gpucheck.bundle.case import Case
 from gpucheck.errors import UsageError
-from gpucheck.explain import reader
+from gpucheck.explain import log_files, reader
 from gpucheck.wording import count
 
 _HEAD, _BEFORE, _AFTER, _TAIL = 30, 40, 20, 60
+_COMPRESSED = re.compile(r"\.(?:gz|bz2|xz|zst)$")
 _MOST_FILES, _MOST_PLACES, _LONGEST_LINE = 12, 6, 2000
 
 
@@ -49,7 +51,7 @@ def _excerpt(path: str, places: list[int]) -> str:
     wanted = set(range(1, _HEAD + 1)).union(*(range(at - _BEFORE, at + _AFTER + 1) for at in places[:_MOST_PLACES]))
     kept: dict[int, str] = {}
     tail: deque[tuple[int, str]] = deque(maxlen=_TAIL)
-    for numbered in reader.numbered_lines(path):
+    for numbered in log_files.numbered_lines(path):
         tail.append(numbered)
         if numbered[0] in wanted:
             kept[numbered[0]] = numbered[1]
@@ -70,12 +72,12 @@ def attach(case: Case, names: dict[str, str]) -> None:
         if finding.file and finding.line:
             places.setdefault(finding.file, []).append(finding.line)
         finding.file = finding.file and names.get(finding.file, finding.file)
-    paths = list(dict.fromkeys([*places, *(file.path for file in case.diagnosis.files if os.path.isfile(file.path))]))
+    paths = list(dict.fromkeys([*places, *(file.path for file in case.diagnosis.files if file.lines)]))
     for path in paths[:_MOST_FILES]:
         name = "stdin" if names.get(path) == "-" else names.get(path, path)
         try:
             text = _excerpt(path, places.get(path, []))
-            case.attach(f"logs/{os.path.basename(name).removesuffix('.gz')}", f"excerpts of {name}", text)
+            case.attach(f"logs/{_COMPRESSED.sub('', os.path.basename(name))}", f"excerpts of {name}", text)
         except UsageError as error:
             case.missing[f"excerpts of {name}"] = str(error)
     if others := paths[_MOST_FILES:]:

@@ -17,6 +17,7 @@ from gpucheck.explain.catalogue import signatures
 
 # What scripts and gpucheck itself rely on. None of it is outside text.
 _FIXED_FIELDS = {"kind", "gpucheck", "verdict", "status", "owner", "caused_by", "confirm_with"}
+_FIXED_FIELDS |= {"related_checks", "ending"}
 _FIXED_FIELDS |= {"state", "chosen_by", "source", "framework"}  # in the facts
 _NAME_FIELDS = {"host", "node", "nodes", "user", "exclude"}
 

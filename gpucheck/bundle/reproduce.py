@@ -36,7 +36,8 @@ def _check_to_repeat(case: Case, facts: Facts) -> tuple[str, str | None, bool]:
     for finding in (problem.finding for problem in problems if problem.finding.status == lead):
         if not isinstance(finding, LogFinding) and _check_named(finding.id).probes_to_reproduce(facts):
             return finding.id, finding.subject, True
-    confirming = (one.finding.confirm_with for one in problems if isinstance(one.finding, LogFinding))
+    logged = (one.finding for one in problems if isinstance(one.finding, LogFinding))
+    confirming = (one.confirm_with or one.related_checks for one in logged)
     return next(filter(None, confirming), ["cuda"])[-1], None, False
 
 

@@ -108,7 +108,7 @@ def _check_here(case: Case, check: Callable[[], Report], has_logs: bool) -> None
 
 def _read_logs(case: Case, logs: list[str], job: SlurmJob | None) -> None:
     with excerpts.rereadable(logs) as paths:
-        case.diagnosis = explain_logs(list(paths), job)
+        case.diagnosis = explain_logs(list(paths), *([job] if job else []))
         excerpts.attach(case, paths)
 
 

@@ -12,7 +12,9 @@ def checks(
     name: Annotated[
         str | None,
         typer.Argument(
-            metavar="ID", help="A check or a group to describe.", autocompletion=options.complete_check_name
+            metavar="ID",
+            help="A check, log signature or group to describe.",
+            autocompletion=options.complete_check_name,
         ),
     ] = None,
     output_format: options.OutputFormat = options.Format.text,
@@ -22,12 +24,18 @@ def checks(
     from gpucheck.cli import output, reference
     from gpucheck.domains.catalogue import known_name
 
-    wanted = name and known_name(name)
-    chosen = [check for check in reference.entries() if not wanted or wanted in (check.id, check.group)]
+    chosen = [check for check in reference.entries() if not name or name in (check.id, check.group)]
+    if name and not chosen:
+        from gpucheck.cli.signature_reference import signature_entries
+
+        chosen = signature_entries(name)
+    if name and not chosen:
+        wanted = known_name(name)
+        chosen = [check for check in reference.entries() if wanted in (check.id, check.group)]
     match options.chosen_format(context, output_format, as_json):
         case options.Format.json:
             output.write(reference.as_json(chosen))
         case options.Format.markdown:
             output.write(reference.as_markdown(chosen))
         case _:
-            output.write(reference.as_text(chosen, output.terminal_style(), describe=bool(wanted)))
+            output.write(reference.as_text(chosen, output.terminal_style(), describe=bool(name)))

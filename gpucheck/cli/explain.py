@@ -11,7 +11,7 @@ from gpucheck.errors import UsageError
 def explain(
     context: typer.Context,
     logs: Annotated[
-        list[str] | None, typer.Argument(metavar="LOG", help="Files, gzip files or folders; - is standard input.")
+        list[str] | None, typer.Argument(metavar="LOG", help="Files, archives or folders; - is standard input.")
     ] = None,
     job: Annotated[str | None, typer.Option(metavar="ID", help="Read this Slurm job's output and final state.")] = None,
     output_format: options.OutputFormat = options.Format.text,
@@ -24,8 +24,8 @@ def explain(
         raise UsageError("name a log file, a folder, - for standard input, or --job ID")
     from gpucheck.cli import output
     from gpucheck.explain.diagnose import explain_logs
-    from gpucheck.schedulers.slurm.records import lookup_job
+    from gpucheck.schedulers.slurm.records import lookup_tasks
 
-    report = explain_logs(logs or [], None if job is None else lookup_job(job))
+    report = explain_logs(logs or [], *(() if job is None else lookup_tasks(job)))
     chosen = options.chosen_format(context, output_format, as_json)
     output.write(output.render(report, chosen, options.verbosity(context, quiet, verbose)))

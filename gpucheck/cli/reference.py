@@ -38,6 +38,7 @@ class Entry:
     description: str
     per_gpu: bool = False
     deep: bool = False
+    kind: str = "check"  # or "signature"
 
 
 def entries() -> list[Entry]:

@@ -11,32 +11,40 @@ import msgspec
 from gpucheck.explain.conditions import LINE_CONDITIONS
 from gpucheck.report.model import Owner
 
-Role = Literal["cause", "symptom", "clue", "aftermath", "harmless"]
-STRONGEST_FIRST: tuple[Role, ...] = ("cause", "symptom", "clue", "aftermath", "harmless")
+Role = Literal["cause", "symptom", "clue", "aftermath", "ordinary", "harmless"]
+STRONGEST_FIRST: tuple[Role, ...] = ("cause", "symptom", "clue", "aftermath", "ordinary", "harmless")
 
 _compiled = functools.cache(re.compile)
 
 
-class Signature(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=True):
+class Signature(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=True, kw_only=True):
     id: str
     role: Role
-    anchors: list[str]
     summary: str
     examples: list[str]
+    anchors: list[str] = []
     pattern: str | None = None
+    continues: bool = False
     unless: str | None = None
     with_any: list[str] = []
     without: list[str] = []
     when: str | None = None
+    states: list[str] = []
     explains: list[str] = []
+    ending: Literal["failed", "killed", "cancelled"] | None = None
+    by_scheduler: bool = False
+    survivable: bool = False
+    waits: bool = False
+    inconclusive: bool = False
     owner: Owner | None = None
     fix: str | None = None
     staff_action: str | None = None
     commands: list[str] = []
     install: str | None = None
+    advice: str | None = None
     alternatives: list[str] = []
     confirm: str | None = None
-    inconclusive: bool = False
+    related: str | None = None
 
     def match(self, text: str) -> dict[str, str] | None:
         """Match a line that has one of the anchors: the pattern's groups, or None if it does not fit."""
@@ -59,3 +67,12 @@ def signatures() -> list[Signature]:
     files = sorted((Path(__file__).parent / "signatures").glob("*.toml"))
     layout = dict[Literal["signature"], list[Signature]]
     return [one for file in files for one in msgspec.toml.decode(file.read_bytes(), type=layout)["signature"]]
+
+
+def signature_named(name: str) -> Signature | None:
+    return next((one for one in signatures() if one.id == name), None)
+
+
+def fill(template: str, values: dict[str, str]) -> str:
+    """Put the values in place of {name}. A shell's ${name} stays."""
+    return re.sub(r"(?<!\$)\{(\w+)\}", lambda match: values.get(match[1], match[0]), template)

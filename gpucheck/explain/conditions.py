@@ -1,8 +1,10 @@
-"""What a signature's `when` can ask. Each condition gives evidence, or None when it is not met."""
+"""What a signature's `when` can ask. A condition on a line gives evidence, or None when it is not met."""
 
 import re
 from collections.abc import Callable
+from itertools import combinations, takewhile
 
+from gpucheck.explain.tracebacks import Traceback
 from gpucheck.wording import size
 
 _AMOUNT = r"([\d.]+) ?(bytes|B|KiB|MiB|GiB)"
@@ -36,6 +38,58 @@ def others_hold_gpu_memory(text: str) -> str | None:
     return f"{held}; something else held about {size(int(others))}"
 
 
-LINE_CONDITIONS: dict[str, Callable[[str], str | None]] = {"others_hold_gpu_memory": others_hold_gpu_memory}
+def others_fill_the_gpu(text: str) -> str | None:
+    """The same, where this process got next to nothing. Sharing is often meant, but that is not."""
+    total = _amounts(text, "{} total capacity", "total capac[a-z]*ty of {}")
+    own = _amounts(text, "{} already allocated", "{} is allocated by PyTorch")
+    return others_hold_gpu_memory(text) if total and own and own[0] < total[0] / 10 else None
+
+
+def _sizes_held(text: str, holder: str) -> set[str]:
+    return set(re.findall(rf"{holder} has ([\d.]+ \w+) memory in use", text))
+
+
+def ranks_share_a_gpu(texts: list[str], own_pids: set[str]) -> bool:
+    """Whether the other processes that torch's out-of-memory messages name are the job's own."""
+    named = [set(re.findall(r"Process (\d+) has", text)) for text in texts]
+    if any(pids & own_pids and others_hold_gpu_memory(text) for pids, text in zip(named, texts, strict=True)):
+        return True
+    # With no launcher to list them: two messages, each of which gives the other's use as a stranger's.
+    uses = [(_sizes_held(text, "this process"), _sizes_held(text, r"Process \d+")) for text in texts]
+    pairs = combinations(zip(named, uses, strict=True), 2)
+    return any(pids != other_pids and a[0] & b[1] and b[0] & a[1] for (pids, a), (other_pids, b) in pairs)
+
+
+def _while_importing(traceback: Traceback) -> bool:
+    """Whether an installed package failed as it was imported."""
+    inner = takewhile(lambda frame: not frame.is_own, reversed(traceback.frames))
+    return any(frame.function == "<module>" and frame.package for frame in inner)
+
+
+def _raised_in_a_library(traceback: Traceback) -> bool:
+    return bool(traceback.frames and traceback.frames[-1].package)
+
+
+def _user_site_mixed_in(traceback: Traceback) -> bool:
+    """Whether an import failed among packages of both ~/.local and the environment."""
+    text = " ".join([*(frame.file for frame in traceback.frames), traceback.text])
+    folders = set(re.findall(r"\S*/(?:site|dist)-packages/", text))
+    in_user_site = {folder for folder in folders if "/.local/lib/" in folder}
+    in_environment = {folder for folder in folders - in_user_site if not folder.startswith("/usr/")}
+    return bool(in_user_site and in_environment) and _while_importing(traceback)
+
+
+LINE_CONDITIONS: dict[str, Callable[[str], str | None]] = {
+    "others_hold_gpu_memory": others_hold_gpu_memory,
+    "others_fill_the_gpu": others_fill_the_gpu,
+}
+TRACEBACK_CONDITIONS: dict[str, Callable[[Traceback], bool]] = {
+    "while_importing": _while_importing,
+    "raised_in_a_library": _raised_in_a_library,
+    "user_site_mixed_in": _user_site_mixed_in,
+    "cut_off": lambda traceback: traceback.is_cut_off,
+}
 VALUES_DIFFER = "values_differ"  # the pattern's group `value` takes several values over the logs
 PERSISTS = "persists"  # it appears three times, or the log ends with it
+RANKS_SHARE_A_GPU = "ranks_share_a_gpu"
+LOG_CONDITIONS = (VALUES_DIFFER, PERSISTS, RANKS_SHARE_A_GPU)

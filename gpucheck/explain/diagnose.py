@@ -1,204 +1,176 @@
 """From log files to a report."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from gpucheck import __version__
 from gpucheck.errors import UsageError
-from gpucheck.explain import reader
-from gpucheck.explain.catalogue import signatures
-from gpucheck.explain.conditions import LINE_CONDITIONS
-from gpucheck.explain.ranking import QUIET_LINES, Event, Ranking, line_of, rank, role, span
-from gpucheck.explain.scan import FileScan, Scanner, Seen, Sighting
-from gpucheck.explain.tracebacks import Traceback
-from gpucheck.report.model import SCHEMA, LogFile, LogFinding, LogReport, Status, Verdict
-from gpucheck.wording import listed, quote
+from gpucheck.explain import log_files
+from gpucheck.explain.findings import findings_of
+from gpucheck.explain.incidents import Incident
+from gpucheck.explain.jobs import Job, ScannedLog, by_job, judge
+from gpucheck.explain.reader import DamagedLog, NotALog
+from gpucheck.explain.scan import scan_log
+from gpucheck.report.digest import WORST_FIRST, group_by
+from gpucheck.report.model import SCHEMA, CauseCount, LogFile, LogFinding, LogReport, Verdict
+from gpucheck.wording import count
 
 if TYPE_CHECKING:
     from gpucheck.schedulers.slurm.records import SlurmJob
 
-_UNRECOGNISED = "log.unrecognised"
-_ACCOUNTING = "Slurm's record"
-_LONGEST_QUOTE = 500
-_NEARBY_LINES = 10
-_RANK_IN_PATH = re.compile(r"rank[-_.]?(\d{1,7})|/attempt_\d+/(\d{1,7})/", re.IGNORECASE)
+_MOST_UNREAD_NAMED = 3
 
 
-def _nearest_traceback(seen: Seen, sighting: Sighting) -> Traceback | None:
-    """Find the traceback that the line is in or, for a message from native code, the same process's next one."""
-    line = sighting.line
-    candidates = [one for one in seen.tracebacks if one.file == sighting.file and one.own_frame]
-    same = [one for one in candidates if one.exception.writer == line.writer or line.rank == one.exception.rank]
-    if sighting.signature.role not in ("cause", "symptom"):  # a launcher's line or a warning is no part of the next one
-        return next((one for one in same if one.start <= sighting.number <= one.end), None)
-    # A kernel's assertion carries no rank.
-    fitting = same or ([] if line.rank is not None else candidates)
-    around = [one for one in fitting if one.start <= sighting.number <= one.end + _NEARBY_LINES]
-    after = [one for one in fitting if sighting.number < one.start <= sighting.last + QUIET_LINES]
-    return next(iter(around[::-1] + after), None)
+def recognise_error(text: str) -> Incident | None:
+    """The root cause in one process's error text, if a signature knows it as more than an ordinary exception."""
+    root = judge([ScannedLog("", scan_log([text.encode("utf-8", "replace") + b"\n"]))]).ranking.root
+    return root if root and root.role != "ordinary" and not root.signature.inconclusive else None
 
 
-def _runs_task(tasks: str, task: int) -> bool:
-    spans = re.findall(r"(\d{1,7})(?:-(\d{1,7}))?", tasks)
-    return any(int(first) <= task <= int(last or first) for first, last in spans)
+class _Reading:
+    """The logs that were read, and what could not be."""
 
+    def __init__(self) -> None:
+        self.logs: list[ScannedLog] = []
+        self.files: list[LogFile] = []
 
-def _node_of(seen: Seen, event: Event, job_node: str | None) -> str | None:
-    line = line_of(event)
-    by_task = [node for node, tasks in seen.nodes.items() if line.task is not None and _runs_task(tasks, line.task)]
-    only = list(seen.nodes) if len(seen.nodes) == 1 else []
-    return next(filter(None, (line.node, *by_task, *only, job_node)), None)
+    def add_unread(self, name: str, why: Exception) -> None:
+        if not isinstance(why, NotALog) or log_files.may_hold_logs(name):
+            self.files.append(LogFile(_printable(name), 0, _printable(str(why))))
 
+    def read_log(self, log: log_files.Log) -> None:
+        file = LogFile(_printable(log.name), 0)
 
-def _quotation(event: Event) -> str:
-    text = line_of(event).text.strip()
-    anchors = event.signature.anchors if isinstance(event, Sighting) else []
-    at = min((text.find(anchor) for anchor in anchors if anchor in text), default=0)
-    start = at - _LONGEST_QUOTE // 4 if at > _LONGEST_QUOTE * 3 // 4 else 0
-    before, after = "..." if start else "", "..." if len(text) > start + _LONGEST_QUOTE else ""
-    return before + text[start : start + _LONGEST_QUOTE] + after
+        def readable_part() -> Iterator[bytes]:
+            try:
+                yield from log.chunks
+            except DamagedLog as error:
+                file.problem = str(error)
 
+        scan = scan_log(readable_part())
+        file.lines = scan.lines
+        self.logs.append(ScannedLog(file.path, scan))
+        self.files.append(file)
 
-def fill(template: str, values: dict[str, str]) -> str:
-    return re.sub(r"(?<!\$)\{(\w+)\}", lambda match: values.get(match[1], match[0]), template)
-
-
-class _FindingWriter:
-    """Turns the ranked events into findings."""
-
-    def __init__(self, seen: Seen, files: list[LogFile], job_node: str | None) -> None:
-        self.seen, self.files, self.job_node = seen, files, job_node
-
-    def with_location(self, event: Event, finding: LogFinding) -> LogFinding:
-        traceback = event if isinstance(event, Traceback) else _nearest_traceback(self.seen, event)
-        path = self.files[event.file].path
-        in_path = _RANK_IN_PATH.search(path)
-        path_rank = int(in_path[1] or in_path[2]) if in_path else None
-        ranks = (line_of(event).rank, traceback.exception.rank if traceback else None, path_rank)
-        finding.rank = next((rank for rank in ranks if rank is not None), None)
-        finding.file, finding.line = path, None if path == _ACCOUNTING else span(event)[0]
-        finding.node = _node_of(self.seen, event, self.job_node)
-        finding.frame = str(traceback.own_frame) if traceback and traceback.own_frame else None
-        finding.quote = [_quotation(event)]
-        finding.evidence = finding.quote + finding.evidence
-        return finding
-
-    def unknown(self, event: Traceback) -> LogFinding:
-        summary = "This is the first error in the log. It is not a known GPU problem."
-        return self.with_location(event, LogFinding(id=_UNRECOGNISED, status="unknown", summary=summary))
-
-    def known(self, event: Sighting, status: Status, caused_by: str | None = None, note: str = "") -> LogFinding:
-        signature = event.signature
-        status = "unknown" if status == "fail" and signature.inconclusive else status
-        values = {name: value[:200] for name, value in event.groups.items()}
-        values["values"] = listed(sorted(self.seen.values.get(signature.id, ())))
-        count = sum(one.count for one in self.seen.sightings.values() if one.signature is signature)
-        summary = fill(signature.summary, values) + note
-        finding = LogFinding(id=signature.id, status=status, summary=summary, caused_by=caused_by, count=count)
-        if finding.is_problem:
-            finding.owner = None if status == "unknown" else signature.owner
-            finding.fix = signature.fix and fill(signature.fix, values)
-            finding.staff_action = signature.staff_action and fill(signature.staff_action, values)
-            finding.alternatives = [fill(text, values) for text in signature.alternatives]
-            shell_words = {name: quote(value) for name, value in values.items()}
-            finding.commands = [fill(command, shell_words) for command in signature.commands]
-            if signature.confirm:
-                finding.confirm_with = signature.confirm.split(",")
-                finding.commands.append(f"gpucheck --only {signature.confirm}")
-            if signature.when in LINE_CONDITIONS and (evidence := LINE_CONDITIONS[signature.when](event.line.text)):
-                finding.evidence = [evidence]
-        return self.with_location(event, finding)
-
-    def findings(self, ranking: Ranking) -> list[LogFinding]:
-        root = ranking.root
-        root_id = root.signature.id if isinstance(root, Sighting) else _UNRECOGNISED
-        by_id: dict[str, LogFinding] = {}
-        sections: tuple[tuple[Sequence[Event], Status, str | None, str], ...] = (
-            ([root, *ranking.other_failures] if root else [], "fail", None, ""),
-            (ranking.consequences, "skip", root_id, ""),
-            (ranking.clues, "warn", None, ""),
-            (ranking.survived, "warn", None, " The job went on after this."),
-            (ranking.harmless, "pass", None, ""),
-        )
-        for events, status, caused_by, note in sections:
-            for event in events:
-                if isinstance(event, Traceback):
-                    by_id.setdefault(_UNRECOGNISED, self.unknown(event))
-                elif event.signature.id not in by_id:  # the same error in many files is one finding
-                    by_id[event.signature.id] = self.known(event, status, caused_by, note)
-        return list(by_id.values())
-
-
-def recognise_error(text: str) -> Sighting | None:
-    """The root cause in one process's error text, if a signature knows it."""
-    scanner = Scanner(signatures())
-    FileScan(scanner, 0).read([text.encode("utf-8", "replace") + b"\n"])
-    root = rank(scanner).root
-    return root if isinstance(root, Sighting) and not root.signature.inconclusive else None
-
-
-def _read_file(scanner: Scanner, index: int, path: str) -> LogFile:
-    scan, file = FileScan(scanner, index), LogFile(path.encode("utf-8", "replace").decode(), 0)
-
-    def readable_part() -> Iterator[bytes]:
+    def read_path(self, path: str, was_named: bool) -> None:
+        """Read a file or archive. One that the user did not name must not cost the others."""
         try:
-            yield from reader.chunks(path)
-        except reader.DamagedLog as error:
-            file.problem = str(error)
-
-    scan.read(readable_part())
-    file.lines = scan.lines
-    return file
-
-
-def _verdict_and_notes(ranking: Ranking, files: list[LogFile], job: "SlurmJob | None") -> tuple[Verdict, list[str]]:
-    root, logs = ranking.root, [file for file in files if file.path != _ACCOUNTING]
-    notes = [f"{file.path} could not be read to its end: {file.problem}" for file in files if file.problem]
-    if job and not logs:
-        notes.append("the job's log files were not found")
-    if root:
-        after = files[root.file].lines - span(root)[1]
-        if after > QUIET_LINES and not ranking.consequences and role(root) != "clue":
-            notes.append(f"the log goes on for {after:,} lines after this error, so the job may have survived it")
-        return ("fail" if isinstance(root, Sighting) and not root.signature.inconclusive else "undecided"), notes
-    if job and job.state not in (None, "COMPLETED", "RUNNING", "PENDING", "COMPLETING"):
-        return "undecided", [f"Slurm says {job.state}, but no error was found in the log", *notes]
-    if not any(file.lines for file in logs):
-        return "undecided", notes or ["the log is empty"]
-    if notes:
-        return "undecided", ["no failure was found", *notes]
-    return ("warn" if ranking.clues else "pass"), ["no failure was found"]
-
-
-def explain_logs(paths: Sequence[str], job: "SlurmJob | None" = None) -> LogReport:
-    scanner = Scanner(signatures())
-    files: list[LogFile] = []
-    for path in reader.expand([*paths, *(job.log_paths if job else [])]):
-        try:
-            files.append(_read_file(scanner, len(files), path))
-        except UsageError as error:
-            if path in paths:
+            for log in log_files.logs_in(path):
+                try:
+                    self.read_log(log)
+                except NotALog as error:
+                    if log.name == path:
+                        raise
+                    self.add_unread(log.name, error)
+        except (UsageError, DamagedLog) as error:
+            if was_named and isinstance(error, UsageError):
                 raise
-            if not isinstance(error, reader.NotALog):  # one file of a folder must not cost the others
-                files.append(LogFile(path, 0, str(error)))
-    if job and job.state:
-        record = [f"job {job.id} ended in state {job.state} with exit code {job.exit_code}"]
-        # A job whose step ran out of memory is only FAILED itself.
-        starved = [step for step, state in job.step_states.items() if state == "OUT_OF_MEMORY"]
-        record += [f"step {step} ended in state OUT_OF_MEMORY" for step in starved]
-        FileScan(scanner, len(files)).read(["".join(f"{_ACCOUNTING}: {line}\n" for line in record).encode()])
-        files.append(LogFile(_ACCOUNTING, len(record)))
-    ranking = rank(scanner)
-    verdict, notes = _verdict_and_notes(ranking, files, job)
-    one_node = job.nodes if job and job.nodes and re.fullmatch(r"[\w.-]+", job.nodes) else None
+            self.add_unread(path, error)
+
+
+def _printable(name: str) -> str:
+    return name.encode("utf-8", "replace").decode()
+
+
+def _jobs_of(logs: list[ScannedLog], records: Sequence["SlurmJob"]) -> list[Job]:
+    if not records:
+        return [judge(group) for group in by_job(logs)]
+    by_name = {log.name: log for log in logs}
+    of_others = [[by_name.pop(path) for path in one.log_paths if path in by_name] for one in records[1:]]
+    return [judge(group, record) for group, record in zip([list(by_name.values()), *of_others], records, strict=True)]
+
+
+def _tally(jobs: list[Job]) -> tuple[list[CauseCount], list[LogFinding]]:
+    """Count the jobs by their root cause, and merge their findings, the commonest cause that says most first."""
+
+    def cause(job: Job) -> Hashable:
+        return job.ranking.root.kind if job.ranking.root else job.ending
+
+    def precedence(alike: list[Job]) -> tuple[bool, bool, int]:
+        root = alike[0].ranking.root
+        says_little = (
+            root is None or root.signature.inconclusive or (root.role == "aftermath" and not root.signature.ending)
+        )
+        return root is None, says_little, -len(alike)
+
+    rows, roots, others = [], dict[Hashable, LogFinding](), dict[Hashable, LogFinding]()
+    for alike in sorted(group_by(jobs, cause).values(), key=precedence):
+        names = [log.name for job in alike for log in job.logs]
+        row = CauseCount(count=len(alike), ending=alike[0].ending, files=names)
+        for job in alike:
+            found = findings_of(job)
+            if job.ranking.root:
+                root = roots.setdefault(job.ranking.root.kind, found[job.ranking.root.kind])
+                row.id, row.owner, row.summary = root.id, root.owner, root.summary
+            for kind, finding in found.items():
+                others.setdefault(kind, finding)
+        rows.append(row)
+    rest = [finding for kind, finding in others.items() if kind not in roots]
+    if len(jobs) > 1:  # what followed from one job's failure would seem to follow from the first job's
+        rest = sorted((one for one in rest if one.status != "skip"), key=lambda one: WORST_FIRST.index(one.status))
+    return rows, [*roots.values(), *rest]
+
+
+def _without_a_cause(jobs: list[Job], findings: list[LogFinding], is_all_read: bool) -> tuple[Verdict, str]:
+    """The verdict, and the words for it, where no failure was found."""
+    job, record = jobs[0], jobs[0].record
+    healthy: Verdict = "warn" if any(finding.is_problem for finding in findings) else "pass"
+    if record and job.ending == "pending":
+        return "undecided", f"the job has not started{f' ({record.reason})' if record.reason else ''}"
+    if record and job.ending == "failed":
+        return "undecided", f"Slurm says {record.state}, but no error was found in the log"
+    if not is_all_read:
+        return "undecided", "no failure was found in what could be read"
+    if not any(log.scan.lines for one in jobs for log in one.logs):
+        return (
+            "undecided",
+            "the job is still running, and its log is empty" if job.ending == "running" else "the log is empty",
+        )
+    if job.ending == "running":
+        return healthy, "the job is still running, and nothing has failed so far"
+    if all(one.ending == "finished" for one in jobs):
+        return healthy, "no failure was found, and the job seems to have finished"
+    outlived = any(one.ranking.survived or one.ranking.earlier for one in jobs) and healthy == "warn"
+    return healthy, f"no {'fatal ' if outlived else ''}error in the log, and no sign that it finished"
+
+
+def _verdict_and_notes(jobs: list[Job], files: list[LogFile], findings: list[LogFinding]) -> tuple[Verdict, list[str]]:
+    unread = [file for file in files if file.problem]
+    notes = [f"{file.path} could not be read to its end: {file.problem}" for file in unread[:_MOST_UNREAD_NAMED]]
+    if more := unread[_MOST_UNREAD_NAMED:]:
+        notes.append(f"nor could {count(len(more), 'more file')}")
+    if jobs and jobs[0].record and not files and jobs[0].ending != "pending":
+        notes.append("the job's log files were not found")
+    if not jobs:
+        return "undecided", notes
+    if not any(job.ranking.root for job in jobs):
+        verdict, words = _without_a_cause(jobs, findings, is_all_read=not notes)
+        return verdict, [words, *notes]
+    if any(job.ranking.root and job.ending == "running" for job in jobs):
+        notes.insert(0, "the job is still running, and has shown no progress since this error")
+    return ("fail" if findings[0].status == "fail" else "undecided"), notes
+
+
+def explain_logs(paths: Sequence[str], *records: "SlurmJob") -> LogReport:
+    """Diagnose these logs, and those of the jobs that Slurm has these records of: one job, or an array's tasks."""
+    reading = _Reading()
+    for path in log_files.expand([*paths, *(path for record in records for path in record.log_paths)]):
+        reading.read_path(path, was_named=path in paths)
+    if paths and not (reading.files or records):
+        raise UsageError(f"{paths[0]} holds no log files")
+    jobs = _jobs_of(reading.logs, records)
+    causes, findings = _tally(jobs)
+    verdict, notes = _verdict_and_notes(jobs, reading.files, findings)
+    job_id = records[0].id if records else None
     return LogReport(
         schema=SCHEMA,
         kind="log",
         gpucheck=__version__,
         verdict=verdict,
-        files=[file for file in files if file.path != _ACCOUNTING],
-        job=job.id if job else None,
+        ending=causes[0].ending if causes else "unknown",
+        files=reading.files,
+        job=job_id.partition("_")[0] if job_id and records[1:] else job_id,
         notes=notes,
-        findings=_FindingWriter(scanner.seen, files, one_node).findings(ranking),
+        causes=causes if len(jobs) > 1 else [],
+        findings=findings,
     )

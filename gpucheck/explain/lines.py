@@ -20,35 +20,60 @@ _PREFIX = re.compile(
 )
 _NAMED_RANK = re.compile(r"(?:\bRank (?=\d+\])|\) local_rank: )(\d{1,7})")
 _NCCL_NODE = re.compile(r"([A-Za-z][\w.-]*):\d+:\d+ \[\d+\]")
-_CLOCK = re.compile(r"(?:\d{4}-|\b[IWEF])(\d\d)-?(\d\d)[T ](\d\d:\d\d:\d\d(?:[.,]\d+)?)")
+_CLOCK = re.compile(
+    r"(?:\d{4}[-/]|\b[IWEF]|(?:ERROR|WARNING|INFO) )(\d\d)[-/]?(\d\d)[T ](\d\d):(\d\d):(\d\d(?:[.,]\d+)?)"
+)
+# The first of these on a line is its level. NCCL reports its errors as warnings.
+_LEVEL = re.compile(
+    r"(?P<severe>NCCL WARN|ERROR|CRITICAL|FATAL|Error|Exception|[Ee]rror:)"
+    r"|\b(?:WARN(?:ING)?|INFO|DEBUG)\b|[Ww]arning[:\]]|^\[?[WI](?:\d{3,4})? |: [WI] \S+:\d+\]"
+)
+_VARYING = b"0123456789abcdef"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Line:
     text: str
-    writer: tuple[str, ...] = ()  # tells interleaved processes apart
+    writer: tuple[str, ...] = ()  # the prefixes that tell interleaved processes apart
     rank: int | None = None
     task: int | None = None
     node: str | None = None
-    time: str | None = None  # sorts in order of time, within a year
+    time: float | None = None  # seconds into the year, roughly
+    is_warning: bool = False  # logged below the level of an error
+
+
+def shape_of(text: bytes) -> bytes:
+    """The text without its decimal and hexadecimal digits, which is the same for the repeats of a message."""
+    return text.translate(None, _VARYING)
+
+
+def time_in(text: str) -> float | None:
+    clock = _CLOCK.search(text)
+    if clock is None or clock[1] == "00":
+        return None
+    month, day, hour, minute, second = (float(part.replace(",", ".")) for part in clock.groups())
+    return (((month * 31 + day) * 24 + hour) * 60 + minute) * 60 + second
 
 
 def parse(raw: bytes) -> Line:
     full = raw.decode("utf-8", "replace")
     found: dict[str, str] = {}
-    position = 0
+    writer, position = [], 0
     while (match := _PREFIX.match(full, position)) and match.end() > position:
-        found.update({name: value for name, value in match.groupdict().items() if value})
+        if match.lastgroup:
+            found[match.lastgroup] = match[match.lastgroup]
+            writer.append(match[0].strip())
         position = match.end()
     text = full[position:].rstrip()
-    named, nccl, clock = _NAMED_RANK.search(text), _NCCL_NODE.match(text), _CLOCK.search(full, 0, position + 60)
+    named, nccl, level = _NAMED_RANK.search(text), _NCCL_NODE.match(text), _LEVEL.search(full, 0, position + 250)
     ranks = (found.get("rank"), named and named[1], found.get("mpi_rank"), found.get("task"), found.get("local_rank"))
     rank = next(filter(None, ranks), None)
     return Line(
         text,
-        tuple(f"{name} {value}" for name, value in found.items()),
+        tuple(writer),
         int(rank) if rank else None,
         int(found["task"]) if "task" in found else None,
         found.get("node") or (nccl[1] if nccl else None),
-        "".join(clock.groups()).replace(",", ".") if clock and clock[1] != "00" else None,
+        time_in(full[: position + 60]),
+        bool(level and not level["severe"]),
     )

@@ -1,217 +1,290 @@
 """Finds the signatures' anchors in raw chunks, and looks closely only at the lines that have one."""
 
+import functools
 import re
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, pairwise
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-from gpucheck.explain import lines
-from gpucheck.explain.catalogue import Signature
+from gpucheck.explain import lines, own_output
+from gpucheck.explain.activity import Activity, Tail
+from gpucheck.explain.catalogue import Signature, signatures
 from gpucheck.explain.conditions import VALUES_DIFFER
-from gpucheck.explain.lines import Line
+from gpucheck.explain.job_bounds import MARKERS, JobBounds
+from gpucheck.explain.placement import HINTS, Hint
 from gpucheck.explain.reader import LONGEST_LINE
-from gpucheck.explain.tracebacks import EXCEPTION, HEADER, OTHER_ERRORS, QUOTED_SOURCE, Traceback, read_traceback
+from gpucheck.explain.repeats import Hit, Sample, thinned_hits
+from gpucheck.explain.tracebacks import (
+    EXCEPTION,
+    HEADER,
+    LINKS,
+    QUOTED_SOURCE,
+    Frame,
+    Link,
+    Placed,
+    Traceback,
+    frame_in,
+    read_traceback,
+)
 
 _LOOK_AHEAD = 256 << 10
-_TRACEBACK_LINES = 3000
-_ENOUGH_HITS = 200  # of one anchor in one file; after that its repeats are only counted
-_KEPT_TRACEBACKS = 20  # from each end of a file
-_BARE_EXCEPTIONS = ("Error: ", "Exception: ", *OTHER_ERRORS)
-_NODE_HINTS = {
-    "srun: error: ": re.compile(r"srun: error: (?P<node>[\w.-]+): tasks? (?P<tasks>[\d,-]+)"),
-    " CANCELLED AT ": re.compile(r" ON (?P<node>[\w.-]+) CANCELLED"),
-    "host      : ": re.compile(r"host +: (?P<node>[\w.-]+)"),
-    "information for host: ": re.compile(r"for host: (?P<node>[\w.-]+)"),
-}
-_IGNORED_TRACEBACK = (b"Exception ignored", b"--- Logging error ---")
+_TRACEBACK_LINES, _LONGEST_CHAIN, _MOST_HINTS = 3000, 8, 20_000
+# Each hit is examined until a file has had this many. After that, a chunk with many is thinned.
+_HITS_IN_FULL, _MANY_HITS = 12_000, 150
+_BARE_EXCEPTIONS = ("Error: ", "Exception: ", "KeyboardInterrupt")
+_IGNORED = re.compile(
+    rb"Exception ignored|--- Logging error ---|Error in atexit|Exception in thread \w*(?:Thr|Thread):"
+)
+_HYDRA_FAILED = b"Error executing job with overrides"
 _SEGMENT = re.compile(rb"([^\r\n]*)([\r\n]|$)")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Sighting:
-    """A signature's first line in one file, the number of its last, and how often it appears."""
+    """A line that a signature matches."""
 
     signature: Signature
-    file: int
-    number: int
-    line: Line
     groups: dict[str, str]
-    last: int
-    count: int = 0
+    at: Placed
+    evidence: tuple[str, ...] = ()
 
 
 @dataclass
-class Seen:
-    """Everything that was found in all the logs."""
+class Scan:
+    """What was found in one log."""
 
-    sightings: dict[tuple[str, int], Sighting] = field(default_factory=dict)
+    lines: int = 0
+    sightings: Sample[Sighting] = field(default_factory=Sample)  # by signature id
+    tracebacks: Sample[Traceback] = field(default_factory=Sample)  # by `kind_of`
     context: set[str] = field(default_factory=set)
     values: dict[str, set[str]] = field(default_factory=dict)
-    tracebacks: list[Traceback] = field(default_factory=list)
-    files_with_tracebacks: set[int] = field(default_factory=set)
-    lengths: dict[int, int] = field(default_factory=dict)
-    bare_exceptions: list[Traceback] = field(default_factory=list)
-    nodes: dict[str, str] = field(default_factory=dict)  # and the tasks on each, where srun names them
+    hints: deque[Hint] = field(default_factory=lambda: deque(maxlen=_MOST_HINTS))
+    waiting_ranks: dict[int, int] = field(default_factory=dict)  # and the offset of each one's last timeout
+    was_thinned: bool = False
+    bounds: JobBounds = field(default_factory=JobBounds)
+    activity: Activity = field(default_factory=Activity)
 
 
-def _automaton(words: Sequence[str]) -> BytesAhoCorasick:
-    return BytesAhoCorasick([word.encode() for word in words], implementation=Implementation.DFA)
+def kind_of(traceback: Traceback) -> bytes:
+    return lines.shape_of(traceback.text[:80].encode())
 
 
-class Scanner:
-    def __init__(self, signatures: Sequence[Signature]) -> None:
-        self.seen = Seen()
+class Matcher:
+    """All the fixed strings, and the signatures that each belongs to."""
+
+    def __init__(self) -> None:
         self.by_anchor: dict[str, list[Signature]] = {}
-        for signature in signatures:
+        for signature in signatures():
             for anchor in signature.anchors:
                 self.by_anchor.setdefault(anchor, []).append(signature)
-        self.context_words = {word for one in signatures for word in (*one.with_any, *one.without)}
-        self.words = list({*self.by_anchor, *self.context_words, *_NODE_HINTS, *_BARE_EXCEPTIONS, HEADER})
-        self.everything = _automaton(self.words)
+        self.context_words = {word for one in signatures() for word in (*one.with_any, *one.without)}
+        own = (*own_output.HEADING_ANCHORS, own_output.TITLE_ANCHOR)
+        self.worth_a_look = {*self.by_anchor, *HINTS, *LINKS, *MARKERS, *_BARE_EXCEPTIONS, *own, HEADER}
+        self.words = list(self.worth_a_look | self.context_words)
+        automaton = BytesAhoCorasick([word.encode() for word in self.words], implementation=Implementation.DFA)
+        self.find = functools.partial(automaton.find_matches_as_indexes, overlapping=True)
 
-    def anchors_in(self, text: str) -> set[str]:
-        found = self.everything.find_matches_as_indexes(text.encode(), overlapping=True)
-        return {self.words[index] for index, _, _ in found}
+    def words_in(self, text: str) -> set[str]:
+        return {self.words[index] for index, _, _ in self.find(text.encode())}
 
     def matches(self, text: str) -> dict[Signature, dict[str, str]]:
-        candidates = {one: None for anchor in sorted(self.anchors_in(text)) for one in self.by_anchor.get(anchor, ())}
+        candidates = {one: None for word in sorted(self.words_in(text)) for one in self.by_anchor.get(word, ())}
         matched = {one: groups for one in candidates if (groups := one.match(text)) is not None}
         return {one: groups for one, groups in matched.items() if one.role == "harmless"} or matched
 
 
-class FileScan:
-    def __init__(self, scanner: Scanner, file: int) -> None:
-        self.scanner, self.seen, self.file = scanner, scanner.seen, file
-        self.words, self.finder = scanner.words, scanner.everything
-        self.hits: Counter[str] = Counter()
-        self.only_counted: dict[str, list[Sighting]] = {}
-        self.lines = self.traceback_ends = 0
-        self.first_tracebacks: list[Traceback] = []
-        self.last_tracebacks: deque[Traceback] = deque(maxlen=_KEPT_TRACEBACKS)
+matcher = functools.cache(Matcher)
 
-    def read(self, chunks: Iterable[bytes]) -> None:
+
+@dataclass(frozen=True)
+class _Window:
+    """A chunk with some of the text on each side of it."""
+
+    data: bytes
+    offset: int  # of its first byte in the log
+
+    def line_around(self, position: int, number: int) -> tuple[Placed, int]:
+        """The line, or the part of it since a carriage return, and the position of its end."""
+        earliest, latest = max(0, position - LONGEST_LINE // 2), position + LONGEST_LINE
+        line_start = self.data.rfind(b"\n", earliest, position) + 1 or earliest
+        start = self.data.rfind(b"\r", line_start, position) + 1 or line_start
+        end = next(_SEGMENT.finditer(self.data, position, latest)).end(1)
+        line = lines.parse(self.data[start:end])
+        if start > line_start and not line.writer:  # a progress bar came between the prefix and the text
+            outer = lines.parse(self.data[line_start:start])
+            line = replace(outer, text=line.text, time=line.time or outer.time, is_warning=line.is_warning)
+        # Where a line was cut, anchors in its last part get a look of their own.
+        return Placed(line, number, self.offset + start), end if end < latest else end - 200
+
+    def lines_after(self, at: Placed) -> Iterator[Placed]:
+        """The later lines of the same writer."""
+        number, prefix = at.number, at.line.writer[-1].encode() if at.line.writer else b""
+        for match in islice(_SEGMENT.finditer(self.data, at.offset - self.offset), 50 * _TRACEBACK_LINES):
+            offset = self.offset + match.start()
+            if match[1] and offset > at.offset and prefix in match[1]:
+                line = lines.parse(match[1][:LONGEST_LINE])
+                if line.writer == at.line.writer:
+                    yield Placed(line, number, offset)
+            number += match[2] == b"\n"
+
+    def before(self, at: Placed, size: int) -> bytes:
+        position = at.offset - self.offset
+        return self.data[max(0, position - size) : position]
+
+
+def _completed(sighting: Sighting, window: _Window) -> Sighting:
+    """Join the next line to one that a tool has wrapped before the name that the signature wants."""
+    if not sighting.signature.continues or all(sighting.groups.values()):
+        return sighting
+    at = sighting.at
+    text = " ".join(one.line.text.strip() for one in (at, *islice(window.lines_after(at), 1)))
+    groups = sighting.signature.match(text) or sighting.groups
+    return Sighting(sighting.signature, groups, at._replace(line=replace(at.line, text=text)))
+
+
+class _Scanner:
+    def __init__(self) -> None:
+        self.found, self.matcher, self.tail = Scan(), matcher(), Tail()
+        self.offset = self.hits = 0
+        self.is_dense = False
+        self.first_error = float("inf")
+        self.own_finding_ends = 0
+        self.own_host: str | None = None
+        self.last_traceback: dict[tuple[str, ...], Traceback] = {}  # by writer, as is the next
+        self.pending_link: dict[tuple[str, ...], Link] = {}
+
+    def read(self, chunks: Iterable[bytes]) -> Scan:
         behind = b""
-        for chunk, following in pairwise(chain(chunks, [b""])):
-            self.scan(behind, chunk, following)
-            behind = chunk[-LONGEST_LINE:]
-        self.lines += bool(behind and not behind.endswith(b"\n"))
-        self.seen.lengths[self.file] = self.lines
-        self.seen.tracebacks += [*self.first_tracebacks, *self.last_tracebacks]
+        for chunk, following in pairwise(chain(filter(None, chunks), [b""])):
+            if hits := self.hits_in(chunk, following):
+                window = _Window(behind + chunk + following[:_LOOK_AHEAD], self.offset - len(behind))
+                self.examine_hits(window, chunk, hits)
+            self.tail.add(self.offset, chunk)
+            self.found.lines += chunk.count(b"\n")
+            behind, self.offset = chunk[-LONGEST_LINE:], self.offset + len(chunk)
+        self.found.lines += bool(behind and not behind.endswith(b"\n"))
+        self.found.bounds.size = self.offset
+        self.found.activity = self.tail.activity(since=self.first_error)
+        return self.found
 
-    def scan(self, behind: bytes, chunk: bytes, following: bytes) -> None:
-        self.count_repeats(chunk)
+    def hits_in(self, chunk: bytes, following: bytes) -> list[Hit]:
         # An anchor can straddle chunks only where a line was too long to end one.
         searched = chunk if chunk.endswith(b"\n") else chunk + following[:200]
-        found = [hit for hit in self.finder.find_matches_as_indexes(searched, overlapping=True) if hit[1] < len(chunk)]
-        if found:
-            window = behind + chunk + following[:_LOOK_AHEAD]
-            words, number, counted_to, done_to = self.words, self.lines + 1, 0, -1
-            last_header = max((start for index, start, _ in found if words[index] == HEADER), default=-1)
-            for index, start, _ in sorted(found, key=lambda hit: hit[1]):
-                word = words[index]
-                if word in self.scanner.context_words:
-                    self.seen.context.add(word)
-                if start >= done_to and (self.wants(word) or start == last_header):
-                    number, counted_to = number + chunk.count(b"\n", counted_to, start), start
-                    done_to = self.examine(window, len(behind) + start, number) - len(behind)
-                elif start >= done_to and self.only_counted.get(word):
-                    number, counted_to = number + chunk.count(b"\n", counted_to, start), start
-                    for sighting in self.only_counted[word]:
-                        sighting.count, sighting.last = sighting.count + (sighting.last != number), number
-            self.drop_spent_words()
-        self.lines += chunk.count(b"\n")
+        if not self.is_dense:
+            found = self.matcher.find(searched)
+            self.hits += len(found)
+            if len(found) <= _MANY_HITS or self.hits <= _HITS_IN_FULL:
+                return [Hit(start, word) for word, start, _ in found if start < len(chunk)]
+        hits = thinned_hits(searched, self.matcher.find)
+        self.found.was_thinned, self.is_dense = True, sum(hit.weight for hit in hits) > _MANY_HITS
+        return [hit for hit in hits if hit.start < len(chunk)]
 
-    def wants(self, word: str) -> bool:
-        if word in self.only_counted:
+    def examine_hits(self, window: _Window, chunk: bytes, hits: list[Hit]) -> None:
+        margin = self.offset - window.offset
+        number, counted_to, done_to = self.found.lines + 1, 0, -1
+        for start, index, weight in sorted(hits):
+            word = self.matcher.words[index]
+            if word in self.matcher.context_words:
+                self.found.context.add(word)
+            if start >= done_to and word in self.matcher.worth_a_look:
+                number, counted_to = number + chunk.count(b"\n", counted_to, start), start
+                placed, end = window.line_around(margin + start, number)
+                done_to = end - margin
+                if number > self.own_finding_ends:
+                    self.examine(window, placed, weight)
+
+    def examine(self, window: _Window, at: Placed, weight: int) -> None:
+        """Record what one line shows."""
+        line, words = at.line, self.matcher.words_in(at.line.text)
+        if self.read_own_output(window, at, words):
+            return
+        self.read_hints(window, at, words)
+        traceback = self.last_traceback.get(line.writer)
+        in_traceback = traceback is not None and at.offset <= traceback.exception.offset
+        if in_traceback and QUOTED_SOURCE.match(line.text):
+            return
+        for signature, groups in self.matcher.matches(line.text).items():
+            self.record(_completed(Sighting(signature, groups, at), window), weight)
+        if in_traceback:
+            return
+        if HEADER in words:
+            self.read_traceback(window, at, weight)
+        elif not words.isdisjoint(_BARE_EXCEPTIONS):
+            self.read_bare_exception(window, at, weight)
+
+    def read_hints(self, window: _Window, at: Placed, words: set[str]) -> None:
+        for word in words:
+            if word in LINKS:
+                self.pending_link[at.line.writer] = LINKS[word]
+            elif word in MARKERS:
+                self.found.bounds.note(word, at.offset)
+            elif word in HINTS:
+                following = next(window.lines_after(at), at) if "\\n" in HINTS[word].pattern else at
+                if hint := HINTS[word].search(f"{at.line.text}\n{following.line.text}"):
+                    groups = {name: value for name, value in hint.groupdict().items() if value}
+                    self.found.hints.append(Hint(at.offset, groups))
+
+    def read_own_output(self, window: _Window, at: Placed, words: set[str]) -> bool:
+        """Take gpucheck's own finding as it stands: the errors that it quotes were judged with more facts."""
+        if own_output.TITLE_ANCHOR in words:
+            self.own_host = own_output.host_in_title(at.line.text) or self.own_host
+        if words.isdisjoint(own_output.HEADING_ANCHORS):
             return False
-        limited = word == HEADER or word in _NODE_HINTS or word in _BARE_EXCEPTIONS
-        return word in self.scanner.by_anchor or (limited and self.hits[word] < _ENOUGH_HITS)
-
-    def drop_spent_words(self) -> None:
-        """Stop searching for words seen often enough: one on every line would cost a Python call each time."""
-        unseen_context = self.scanner.context_words - self.seen.context
-        kept = [word for word in self.words if word == HEADER or self.wants(word) or word in unseen_context]
-        if len(kept) < len(self.words) and self.lines:  # a log of one chunk is not worth a new automaton
-            self.words, self.finder = kept, _automaton(kept)
-
-    def count_repeats(self, chunk: bytes) -> None:
-        repeats: dict[int, tuple[Sighting, int]] = {}
-        for word, sightings in self.only_counted.items():
-            failures = [sighting for sighting in sightings if sighting.signature.role != "harmless"]
-            if failures and word not in self.words and (number := chunk.count(word.encode())):
-                last = self.lines + 1 + chunk.count(b"\n", 0, chunk.rfind(word.encode()))
-                for sighting in failures:
-                    sighting.last = max(sighting.last, last)
-                    repeats[id(sighting)] = sighting, max(number, repeats.get(id(sighting), (None, 0))[1])
-        for sighting, number in repeats.values():
-            sighting.count += number
-
-    def examine(self, window: bytes, position: int, number: int) -> int:
-        """Record what the line around `position` shows, and return where that line ends."""
-        earliest, latest = max(0, position - LONGEST_LINE // 2), position + LONGEST_LINE
-        line_start = window.rfind(b"\n", earliest, position) + 1 or earliest
-        start = window.rfind(b"\r", line_start, position) + 1 or line_start
-        end = next(_SEGMENT.finditer(window, position, latest)).end(1)
-        line = lines.parse(window[start:end])
-        if start > line_start and not line.writer:  # a progress bar came between the prefix and the text
-            outer = lines.parse(window[line_start:start])
-            line = Line(line.text, outer.writer, outer.rank, outer.task, outer.node, line.time or outer.time)
-
-        anchors = self.scanner.anchors_in(line.text)
-        quoted = number <= self.traceback_ends and QUOTED_SOURCE.match(line.text)
-        matched = {} if quoted else self.scanner.matches(line.text)
-        sightings = [self.record(signature, groups, line, number) for signature, groups in matched.items()]
-        for word in anchors:
-            signatures = self.scanner.by_anchor.get(word, [])
-            self.hits[word] += bool(matched) or not signatures
-            if signatures and self.hits[word] >= _ENOUGH_HITS and self.is_spent(signatures):
-                self.only_counted[word] = [one for one in sightings if one.signature in signatures]
-            if word in _NODE_HINTS and (hint := _NODE_HINTS[word].search(line.text)):
-                self.seen.nodes[hint["node"]] = hint.groupdict().get("tasks") or self.seen.nodes.get(hint["node"], "")
-        if HEADER in anchors:
-            before = window[max(0, line_start - 300) : start]
-            following = islice(_lines_after(window, end, number), _TRACEBACK_LINES)
-            traceback = read_traceback(self.file, number, line, following)
-            if traceback:
-                self.traceback_ends = max(self.traceback_ends, traceback.end)
-                self.seen.files_with_tracebacks.add(self.file)
-            if traceback and not any(sign in before.rpartition(HEADER.encode())[2] for sign in _IGNORED_TRACEBACK):
-                self.keep(replace(traceback, wraps_previous=b"was the direct cause of" in before))
-        elif len(self.seen.bare_exceptions) < _KEPT_TRACEBACKS and _is_an_error(line.text, anchors):
-            self.seen.bare_exceptions.append(Traceback(self.file, number, number, line))
-        # Where a line was cut, anchors in its last part get a look of their own.
-        return end if end < latest else end - 200
-
-    def is_spent(self, signatures: list[Signature]) -> bool:
-        """Whether an anchor's lines need only be counted now. Noise alone does not settle one that a failure shares."""
-        if any(one.when == VALUES_DIFFER for one in signatures):
+        printed = own_output.read_finding(at, window.lines_after(at))
+        if printed is None:
             return False
-        found = [one for one in signatures if (one.id, self.file) in self.seen.sightings]
-        return len(found) == len(signatures) or any(one.role in ("cause", "symptom") for one in found)
+        self.own_finding_ends = printed.last_line
+        if printed.signature:
+            on_host = at._replace(line=replace(at.line, node=self.own_host))
+            self.record(Sighting(printed.signature, {}, on_host, tuple(printed.evidence)), 1)
+        return True
 
-    def record(self, signature: Signature, groups: dict[str, str], line: Line, number: int) -> Sighting:
-        first = Sighting(signature, self.file, number, line, groups, number)
-        sighting = self.seen.sightings.setdefault((signature.id, self.file), first)
-        sighting.last, sighting.count = number, sighting.count + 1
-        if signature.when == VALUES_DIFFER and len(values := self.seen.values.setdefault(signature.id, set())) < 10:
-            values.add(groups["value"])
-        return sighting
+    def record(self, sighting: Sighting, weight: int) -> None:
+        signature, line = sighting.signature, sighting.at.line
+        self.found.sightings.add(signature.id, sighting, weight)
+        if signature.role != "harmless":
+            self.first_error = min(self.first_error, sighting.at.offset)
+        if signature.waits and line.rank is not None:
+            self.found.waiting_ranks[line.rank] = sighting.at.offset
+        if signature.when == VALUES_DIFFER and len(values := self.found.values.setdefault(signature.id, set())) < 10:
+            values.add(sighting.groups["value"])
 
-    def keep(self, traceback: Traceback) -> None:
-        full = len(self.first_tracebacks) >= _KEPT_TRACEBACKS
-        (self.last_tracebacks if full else self.first_tracebacks).append(traceback)
+    def read_traceback(self, window: _Window, header: Placed, weight: int) -> None:
+        traceback = read_traceback(header, islice(window.lines_after(header), _TRACEBACK_LINES))
+        if traceback is None:
+            return
+        writer = header.line.writer
+        previous, link = self.last_traceback.get(writer), self.pending_link.pop(writer, None)
+        just_before = b"\n".join(window.before(header, LONGEST_LINE).splitlines()[-2:])
+        if link and previous:
+            earlier = previous if len(previous.chain) < _LONGEST_CHAIN else None
+            traceback = replace(traceback, link=link, previous=earlier, is_ignored=previous.is_ignored)
+        elif _IGNORED.search(just_before + header.line.text.encode()):
+            traceback = replace(traceback, is_ignored=True)
+        elif _HYDRA_FAILED in just_before:  # Hydra catches the exception only to print it and exit
+            traceback = replace(traceback, is_uncaught=True)
+        self.keep(traceback, weight)
+
+    def read_bare_exception(self, window: _Window, at: Placed, weight: int) -> None:
+        """Keep an exception that has no traceback. Python prints none for a syntax error in the main file."""
+        text = at.line.text.strip()
+        if not EXCEPTION.match(text) or text.startswith(("Error:", "Exception:")):
+            return
+        frames: tuple[Frame, ...] = ()
+        if text.startswith(("SyntaxError", "IndentationError", "TabError")):
+            earlier = [lines.parse(raw).text.strip() for raw in window.before(at, 1000).splitlines()[-8:]]
+            places = [(frame, source) for text, source in pairwise([*earlier, ""]) if (frame := frame_in(text))]
+            frames = tuple(replace(frame, source=source[:200]) for frame, source in places[-1:])
+        self.keep(Traceback(at, at, frames, is_uncaught=bool(frames)), weight)
+
+    def keep(self, traceback: Traceback, weight: int) -> None:
+        self.last_traceback[traceback.start.line.writer] = traceback
+        self.found.tracebacks.add(kind_of(traceback), traceback, weight)
+        self.first_error = min(self.first_error, traceback.start.offset)
 
 
-def _lines_after(window: bytes, position: int, number: int) -> Iterator[tuple[int, Line]]:
-    for match in _SEGMENT.finditer(window, position):
-        if match[1]:
-            yield number, lines.parse(match[1][:LONGEST_LINE])
-        number += match[2] == b"\n"
-
-
-def _is_an_error(text: str, anchors: set[str]) -> bool:
-    patterns = [OTHER_ERRORS[word] for word in anchors if word in OTHER_ERRORS]
-    return bool(EXCEPTION.match(text)) or any(re.search(pattern, text) for pattern in patterns)
+def scan_log(chunks: Iterable[bytes]) -> Scan:
+    return _Scanner().read(chunks)

@@ -8,7 +8,9 @@ from typing import Any
 import msgspec
 
 _TEXT_KEYS = ("log", "message", "msg", "textPayload", "MESSAGE", "line", "exc_info", "exception", "traceback")
+_HOLDING_KEYS = frozenset((*_TEXT_KEYS, "cells", "outputs", "text", "jsonPayload"))
 _HAS_TEXT_KEY = re.compile(b'"(?:' + "|".join(_TEXT_KEYS).encode() + b')" ?:')
+_decode = msgspec.json.Decoder().decode
 
 
 class _DockerRecord(msgspec.Struct):
@@ -31,8 +33,7 @@ def _texts_in(value: Any) -> list[str]:
     if isinstance(value, list):
         return [text for item in value for text in _texts_in(item)]
     if isinstance(value, dict):
-        keys = (*_TEXT_KEYS, "cells", "outputs", "text", "jsonPayload")
-        return [text for key in keys for text in _texts_in(value.get(key))]
+        return _texts_in([value[key] for key in value if key in _HOLDING_KEYS])
     return []
 
 
@@ -47,6 +48,17 @@ def _unwrap_line(line: bytes) -> bytes:
     # A carriage return parts lines without counting as one, so the file's own numbering holds.
     inner = "\r".join(text.rstrip("\r\n") for text in texts).replace("\n", "\r")
     return inner.encode("utf-8", "replace") if texts else line
+
+
+def _unwrap_record(line: bytes) -> bytes:
+    """Unwrap a logger's record with one text, several times faster than `_unwrap_line`, which takes any other."""
+    try:
+        record = _decode(line)
+        (key,) = _HOLDING_KEYS.intersection(record)
+        text: bytes = record[key].rstrip("\r\n").replace("\n", "\r").encode()
+    except (ValueError, AttributeError, RecursionError):
+        return _unwrap_line(line)
+    return text
 
 
 def _without_source_cells(lines: list[bytes]) -> list[bytes]:
@@ -65,5 +77,5 @@ def unwrap_json(chunk: bytes, notebook: bool) -> bytes:
         return text
     # One byte is searched for many times faster than two, and most logs have no brace at all.
     if b"{" in chunk and (chunk.startswith(b"{") or b'\n{"' in chunk) and _HAS_TEXT_KEY.search(chunk):
-        return b"\n".join(_unwrap_line(line) if line.startswith(b"{") else line for line in chunk.split(b"\n"))
+        return b"\n".join(_unwrap_record(line) if line.startswith(b"{") else line for line in chunk.split(b"\n"))
     return chunk

@@ -1,10 +1,20 @@
 """A log's diagnosis, the root cause first: for a terminal, and as Markdown for a ticket or a chat."""
 
+import textwrap
+
 from gpucheck.report.digest import OWNERS
 from gpucheck.report.markdown import bullets, escape, fenced, paragraph, verdict_line
 from gpucheck.report.model import LogFinding, LogReport
 from gpucheck.report.text import BOLD, DIM, Page, Style
 from gpucheck.wording import count
+
+_WITHOUT_A_CAUSE = {
+    "finished": "Finished.",
+    "failed": "Failed, with no error in the log.",
+    "running": "Still running.",
+    "pending": "Not started.",
+    "unknown": "No error, and no sign of finishing.",
+}
 
 
 def place(finding: LogFinding) -> list[str]:
@@ -27,12 +37,33 @@ def _heading(report: LogReport, finding: LogFinding) -> list[str]:
 def _closing(report: LogReport) -> list[str]:
     """What follows the verdict on its line."""
     first = report.findings[0] if report.findings else None
+    failed, jobs = sum(row.count for row in report.causes if row.id), sum(row.count for row in report.causes)
+    tally = [f"{failed} of {jobs} jobs did not finish"] if failed else []
     if first and first.status == "fail":
         hedge = "probably " if first.alternatives else ""
-        return [f"{first.id}: {hedge}{OWNERS.get(first.owner or '', '')}", *report.notes]
+        return [f"{first.id}: {hedge}{OWNERS.get(first.owner or '', '')}", *tally, *report.notes]
     if first and first.status == "unknown":
-        return ["no known GPU problem was found", *report.notes]
+        return ["the job failed, and the log does not say why", *tally, *report.notes]
     return report.notes
+
+
+def _cause_rows(report: LogReport) -> list[tuple[str, str, str]]:
+    """The table of causes: how many jobs, the cause, and a sentence with the first of their logs."""
+    rows = []
+    for row in report.causes:
+        example = f" ({row.files[0]}{', ...' if row.count > 1 else ''})" if row.files else ""
+        words = textwrap.shorten(row.summary or _WITHOUT_A_CAUSE[row.ending], 110, placeholder=" ...")
+        rows.append((str(row.count), row.id or "-", words + example))
+    return rows
+
+
+def _add_causes(page: Page, report: LogReport) -> None:
+    rows = _cause_rows(report)
+    width = max(len(cause) for _, cause, _ in rows)
+    page.gap()
+    page.lines.append(page.paint(f"  Jobs  {'Cause':{width}}", BOLD).rstrip())
+    for number, cause, words in rows:
+        page.add(words, width + 10, page.clean(f"{number:>6}  {cause:{width}}  "))
 
 
 def _add_problem(page: Page, report: LogReport, finding: LogFinding) -> None:
@@ -47,8 +78,9 @@ def _add_problem(page: Page, report: LogReport, finding: LogFinding) -> None:
     if finding.fix:
         page.add(finding.fix, 2)
     page.add_commands(finding.fix_commands)
-    if finding.confirm_with:
-        page.add("To confirm, on the job's node and in its environment:", 2)
+    if finding.confirm_with or finding.related_checks:
+        purpose = "To confirm" if finding.confirm_with else "To rule out a broken node or installation"
+        page.add(f"{purpose}, on the job's node and in its environment:", 2)
         page.add_commands(finding.commands[-1:])
     if finding.alternatives:
         page.add("The log also allows:", 2)
@@ -80,12 +112,17 @@ def as_text(report: LogReport, style: Style) -> str:
     if style.verbosity >= 0:
         _add_list(page, "Only consequences:", [one for one in report.findings if one.status == "skip"])
         _add_list(page, "Harmless:", [one for one in report.findings if one.status == "pass"])
+    if report.causes:
+        _add_causes(page, report)
     page.add_verdict(report.verdict, _closing(report))
     return page.text()
 
 
 def as_markdown(report: LogReport) -> str:
     lines = verdict_line(report.verdict, _closing(report))
+    if report.causes:
+        rows = (f"| {' | '.join(map(escape, row))} |" for row in _cause_rows(report))
+        lines += ["| Jobs | Cause | |", "|---|---|---|", *rows, ""]
     for finding in report.findings:
         summary = f"{escape(finding.summary)} ({escape(', '.join(place(finding)))})"
         if not finding.is_problem:

@@ -10,6 +10,7 @@ SCHEMA = 1
 Status = Literal["pass", "warn", "fail", "skip", "unknown"]
 Owner = Literal["code", "environment", "site"]
 Verdict = Literal["pass", "warn", "fail", "undecided"]
+Ending = Literal["finished", "failed", "killed", "cancelled", "running", "pending", "unknown"]
 
 VERDICT_STATUS: dict[Verdict, Status] = {"pass": "pass", "warn": "warn", "fail": "fail", "undecided": "unknown"}
 EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "warn": 0, "fail": 1, "undecided": 3}
@@ -117,11 +118,12 @@ class LogFinding(Finding, kw_only=True):
     quote: list[str] = []  # the log's own words; also the start of `evidence`
     count: int = 1
     alternatives: list[str] = []
-    confirm_with: list[str] = []  # checks or groups; the last of `commands` runs them
+    confirm_with: list[str] = []  # checks or groups that fail where this fault is; the last of `commands` runs them
+    related_checks: list[str] = []  # in their place, ones that try other causes of the same error
 
     @property
     def fix_commands(self) -> list[str]:
-        return self.commands[:-1] if self.confirm_with else self.commands
+        return self.commands[:-1] if self.confirm_with or self.related_checks else self.commands
 
 
 class LogFile(Struct):
@@ -130,14 +132,27 @@ class LogFile(Struct):
     problem: str | None = None  # why it was not read to its end
 
 
+class CauseCount(Struct, kw_only=True):
+    """The jobs that ended in one way. Those that did not fail have no id."""
+
+    count: int
+    ending: Ending
+    id: str | None = None
+    owner: Owner | None = None
+    summary: str | None = None
+    files: list[str] = []
+
+
 class LogReport(Struct, kw_only=True):
     schema: int
     kind: Literal["log"]
     gpucheck: str
     verdict: Verdict
+    ending: Ending = "unknown"  # of the job that the first finding is about
     files: list[LogFile]
     job: str | None = None
     notes: list[str] = []
+    causes: list[CauseCount] = []  # where the logs are of several jobs
     findings: list[LogFinding]  # the root cause first
 
 

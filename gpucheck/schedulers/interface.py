@@ -55,6 +55,7 @@ class Scheduler:
     first_node = ""  # a shell word that gives the name of the job's first node
     find_gpu_node = "If this is a login node, run gpucheck inside a GPU job."
     tasks_request = Hint("Request the tasks for each node, and not in all.")
+    exclusion = ""  # the line of a job script that keeps the job off {node}
     one_task_per_node: Sequence[str] = ()  # lines for the job script
 
     def owns(self, variables: Variables) -> bool:

@@ -5,6 +5,7 @@ class Lsf(Scheduler):
     name, title, job_variable = "lsf", "LSF", "LSB_JOBID"
     id_variables = (job_variable,)
     gpu_variable, grants_by_mask = "CUDA_VISIBLE_DEVICES_ORIG", True
+    exclusion = "#BSUB -R \"select[hname!='{node}']\""
     gpu_request = Hint("Request them in the job script:", ['#BSUB -gpu "num={number}"'])
 
     def node_count(self, environment: Surroundings) -> int:

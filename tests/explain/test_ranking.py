@@ -8,32 +8,8 @@ import pytest
 from gpucheck.explain.conditions import others_hold_gpu_memory
 from gpucheck.explain.diagnose import explain_logs
 from gpucheck.schedulers.slurm.records import SlurmJob
+from tests.explain.logs import ECC, OUT_OF_MEMORY, TIME_LIMIT, TRAINING, WATCHDOG, said, traceback
 from tests.standin.node import GPUCHECK
-
-WATCHDOG = "[rank0]: Watchdog caught collective operation timeout: WorkNCCL(SeqNum=212, OpType=ALLREDUCE) ran for 6 ms"
-TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON gpu07 CANCELLED AT 2026-01-19T04:00:12 DUE TO TIME LIMIT ***"
-OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
-ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
-TRAINING = "step ok\n" * 2000
-
-
-def traceback(exception, source="work()", library=None, prefix=""):
-    lines = ["Traceback (most recent call last):", '  File "train.py", line 7, in main', f"    {source}"]
-    lines += [f'  File "/env/site-packages/{library}", line 83, in run'] if library else []
-    return "\n".join(prefix + line for line in [*lines, exception])
-
-
-@pytest.fixture
-def explain(tmp_path):
-    def of(*parts):
-        (tmp_path / "job.log").write_text("\n".join(parts) + "\n")
-        return explain_logs([str(tmp_path / "job.log")])
-
-    return of
-
-
-def said(finding):
-    return " ".join([finding.summary, finding.fix or "", *finding.commands, *finding.alternatives])
 
 
 @pytest.mark.parametrize(
@@ -81,12 +57,12 @@ def test_well_known_reports(explain, log, owner, says):
     assert {finding.caused_by for finding in rest} <= {root.id}
 
 
-def test_unknown_exception_outranks_its_aftermath_and_is_not_guessed_at(explain):
+def test_ordinary_exception_outranks_its_aftermath(explain):
     report = explain(WATCHDOG, traceback("KeyError: 'label'", prefix="[rank3]: "), TIME_LIMIT)
     root, *rest = report.findings
-    assert (report.verdict, root.id, root.owner, root.rank) == ("undecided", "log.unrecognised", None, 3)
+    assert (report.verdict, root.id, root.owner, root.rank) == ("fail", "code.exception", "code", 3)
     assert root.quote == ["KeyError: 'label'"]
-    assert [finding.caused_by for finding in rest] == ["log.unrecognised"] * 2
+    assert [finding.caused_by for finding in rest] == ["code.exception"] * 2
 
 
 def test_workers_own_exception_is_shown_rather_than_the_relay(explain):
@@ -106,7 +82,7 @@ def test_error_that_the_job_survived_yields_to_the_later_one(explain):
     root, survived = explain(OUT_OF_MEMORY, TRAINING, ECC).findings
     assert (root.id, survived.id, survived.status) == ("gpu.ecc", "memory.gpu", "warn")
     assert explain(traceback("ConnectionError: retrying"), TRAINING, TIME_LIMIT).findings[0].id == "job.time_limit"
-    assert "may have survived" in explain(OUT_OF_MEMORY, TRAINING).notes[0]
+    assert explain(OUT_OF_MEMORY, TRAINING).verdict == "warn"
 
 
 def test_warning_that_left_the_job_on_the_cpu_explains_its_time_limit(explain):
@@ -121,19 +97,8 @@ def test_warning_that_left_the_job_on_the_cpu_explains_its_time_limit(explain):
 def test_clue_is_blamed_only_for_an_exception_about_the_gpu(explain):
     clue = "UserWarning: CUDA initialization: The NVIDIA driver on your system is too old (found version 12090)"
     assert explain(clue, traceback("AssertionError", "assert torch.cuda.is_available()")).findings[0].status == "fail"
-    assert explain(clue, traceback("KeyError: 'x'", "batch['x'].to(device)")).findings[0].id == "log.unrecognised"
+    assert explain(clue, traceback("KeyError: 'x'", "batch['x'].to(device)")).findings[0].id == "code.exception"
     assert explain(clue).verdict == "warn"
-
-
-def test_exception_that_a_known_one_was_raised_from_is_part_of_it(explain):
-    inner, outer = traceback("pool.Drained: nothing left"), traceback("RuntimeError: Connection reset by peer")
-    assert (
-        explain(inner, "The above exception was the direct cause of the following exception:", outer).verdict == "fail"
-    )
-    assert (
-        explain(inner, "During handling of the above exception, another exception occurred:", outer).verdict
-        == "undecided"
-    )
 
 
 def test_one_nan_is_no_failure_unless_it_persists(explain):
@@ -148,22 +113,6 @@ def test_accounting_explains_a_log_that_just_stops(tmp_path):
     job.step_states = {"7.0": "OUT_OF_MEMORY"}
     root = explain_logs([], job).findings[0]
     assert (root.id, root.node, root.file) == ("memory.host_limit", "gpu07", "Slurm's record")
-
-
-@pytest.mark.parametrize(
-    "log",
-    [
-        "slurm_script: line 9: pyhton: command not found",
-        "slurm_script: line 9: ./run: No such file or directory",
-        "python: can't open file 'train.py': [Errno 2] No such file or directory",
-        'Lmod has detected the following error: The following module(s) are unknown: "cuda/12.9"',
-        "train.py: error: unrecognized arguments: --epoch",
-        traceback("").rstrip(),
-    ],
-)
-def test_failure_outside_python_or_cut_short_is_not_a_pass(explain, log):
-    assert explain(log).verdict == "undecided"
-    assert explain(log, "srun: error: gpu07: task 0: Exited with exit code 2").findings[0].id == "log.unrecognised"
 
 
 def test_failed_command_that_the_script_outlived_does_not_explain_the_time_limit(explain):

@@ -2,13 +2,16 @@
 
 import bz2
 import gzip
+import io
 import json
 import lzma
+import tarfile
 
 import pytest
+from xopen import xopen
 
 from gpucheck.errors import UsageError
-from gpucheck.explain import reader
+from gpucheck.explain import log_files, reader
 from gpucheck.explain.diagnose import explain_logs
 
 ASSERTION = "MultinomialKernel.cu:256: block: [0,0,0], thread: [0,0,0] Assertion `sum > accZero` failed."
@@ -32,6 +35,24 @@ def docker(text):
     return "".join(json.dumps({"log": line + "\n", "stream": "stderr"}) + "\n" for line in text.splitlines())
 
 
+def zstd(data):
+    packed = io.BytesIO()
+    with xopen(packed, "wb", format="zst", threads=0) as file:
+        file.write(data)
+    return packed.getvalue()
+
+
+def tar(members):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, data in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return packed.getvalue()
+
+
+BINARY = b"PK\x03\x04" + bytes(range(256))
 FORMS = {
     "plain": LOG.encode(),
     "srun --label": prefixed(" 3: ").encode(),
@@ -57,17 +78,14 @@ FORMS = {
     "docker": docker(LOG).replace(">", "\\u003e").encode(),
     "gzip": gzip.compress(LOG.encode("utf-16")),
     "bzip2": bz2.compress(LOG.encode()),
+    "bzip2 -1": bz2.compress(LOG.encode(), 1),
+    "zstd": zstd(LOG.encode()),
+    "tar.gz": gzip.compress(tar({"run/job.log": LOG.encode(), "run/model.pt": BINARY})),
+    "gzip in tar": tar({"job.log.gz": gzip.compress(LOG.encode())}),
+    "leading NULs": b"\0" * (3 << 20) + LOG.encode(),
+    "a logger's JSON": "".join(json.dumps({"n": 1, "message": line}) + "\n" for line in LOG.splitlines()).encode(),
     "xz": lzma.compress(LOG.encode()),
 }
-
-
-@pytest.fixture
-def explain(tmp_path):
-    def of(content):
-        (tmp_path / "job.log").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return explain_logs([str(tmp_path / "job.log")])
-
-    return of
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -132,17 +150,58 @@ def test_folder_of_ranks(tmp_path):
     (tmp_path / "rank0.log").write_text("RuntimeError: Connection reset by peer\n")
     (tmp_path / "rank11.log.gz").write_bytes(gzip.compress(LOG.encode()))
     (tmp_path / "train.py").write_text("# Torch not compiled with CUDA enabled\n")
-    (tmp_path / "model.pt").write_bytes(b"PK\x03\x04\0\0")
+    (tmp_path / "model.pt").write_bytes(BINARY)
     report = explain_logs([str(tmp_path)])
     assert [file.path.rpartition("/")[2] for file in report.files] == ["rank0.log", "rank11.log.gz"]
     assert (report.findings[0].id, report.findings[0].rank) == ("data.zero_probabilities", 11)
-    with pytest.raises(UsageError, match="zip archive"):
+    with pytest.raises(UsageError, match="not text"):
         explain_logs([str(tmp_path / "model.pt")])
 
 
-def test_numbered_lines_agree_with_the_findings(tmp_path):
-    (tmp_path / "job.log").write_bytes(FORMS["gzip"])
-    assert list(reader.numbered_lines(str(tmp_path / "job.log"))) == list(enumerate(LOG.splitlines(), 1))
+@pytest.mark.parametrize("form", ["gzip", "tar.gz"])
+def test_numbered_lines_agree_with_the_findings(explain, form):
+    root = explain(FORMS[form]).findings[0]
+    assert list(log_files.numbered_lines(root.file)) == list(enumerate(LOG.splitlines(), 1))
+
+
+@pytest.mark.parametrize("form", ["zstd", "tar.gz", "bzip2 -1", "leading NULs"])
+def test_a_folder_hides_no_form_even_behind_a_link(tmp_path, form):
+    for name in ("logs", "elsewhere"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "logs/fine.log").write_text("all is well\n")
+    (tmp_path / "elsewhere/job").write_bytes(FORMS[form])
+    (tmp_path / "logs/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/loop").symlink_to(tmp_path / "logs")
+    report = explain_logs([str(tmp_path / "logs")])
+    assert report.findings[0].id == "data.zero_probabilities"
+    assert len(report.files) == 2
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda path: path.with_suffix(".zip").write_bytes(BINARY),
+        lambda path: path.write_bytes(BINARY),
+        lambda path: path.write_bytes(b"\x1f\x8b" + BINARY),
+        lambda path: path.write_bytes(tar({"a.log": b"fine\n" * 999})[:2000]),
+        lambda path: path.symlink_to("gone"),
+    ],
+)
+def test_what_was_not_read_is_no_pass(tmp_path, make):
+    (tmp_path / "fine.log").write_text("all is well\n")
+    make(tmp_path / "other.log")
+    report = explain_logs([str(tmp_path)])
+    assert report.verdict == "undecided"
+    assert "other." in report.notes[1]
+
+
+def test_one_error_is_found_amid_a_flood_of_near_misses(explain):
+    retry = (
+        "gpu1:9:31 [0] NCCL INFO socketPollConnect: connect to 10.0.0.{}<4000> returned Connection refused, retrying\n"
+    )
+    flood = "".join(retry.format(number % 250) for number in range(30_000))
+    root = explain(flood + LOG + flood[:100_000]).findings[0]
+    assert (root.id, root.line, root.frame) == ("data.zero_probabilities", 30_002, FRAME)
 
 
 def test_a_report_is_not_read_as_a_log(tmp_path):

@@ -8,8 +8,9 @@ from fnmatch import fnmatchcase
 import pytest
 
 from gpucheck.domains.catalogue import parse_names
+from gpucheck.explain.advice import ADVISERS
 from gpucheck.explain.catalogue import signatures
-from gpucheck.explain.conditions import LINE_CONDITIONS, PERSISTS, VALUES_DIFFER
+from gpucheck.explain.conditions import LINE_CONDITIONS, LOG_CONDITIONS, TRACEBACK_CONDITIONS
 from gpucheck.explain.diagnose import explain_logs
 
 each_signature = pytest.mark.parametrize("signature", signatures(), ids=lambda signature: signature.id)
@@ -27,24 +28,31 @@ def test_ids_are_unique():
 @each_signature
 def test_fields(signature):
     assert re.fullmatch(r"[a-z]+\.[a-z0-9_]+", signature.id)
-    assert signature.examples
-    assert min(map(len, signature.anchors)) >= 6
-    assert max(map(len, signature.anchors + signature.with_any + signature.without)) <= 200
-    assert signature.when in (None, VALUES_DIFFER, PERSISTS, *LINE_CONDITIONS)
+    assert signature.examples or signature.states
+    assert signature.anchors or signature.states or signature.role == "ordinary"
+    assert all(len(anchor) >= 6 for anchor in signature.anchors)
+    assert all(len(word) <= 200 for word in signature.anchors + signature.with_any + signature.without)
+    assert signature.when in (None, *LOG_CONDITIONS, *LINE_CONDITIONS, *TRACEBACK_CONDITIONS)
+    assert signature.advice in (None, *ADVISERS)
+    assert not (signature.confirm and signature.related)
     if signature.role == "harmless":
         assert not (signature.owner or signature.with_any or signature.without)
     else:
         assert signature.owner
-        assert signature.fix
+        assert signature.fix or signature.advice
     for wanted in signature.explains:
         assert any(fnmatchcase(other.id, wanted) for other in signatures()), wanted
     if any(re.search(r"(pip|conda) install", command) for command in signature.commands):
         assert signature.install, "a node check words the command for its own environment"
-    parse_names([signature.confirm or ""])
+    parse_names([signature.confirm or signature.related or ""])
     texts = " ".join([signature.summary, signature.fix or "", *signature.commands, *signature.alternatives])
     texts += signature.staff_action or ""
     assert texts.isascii()
-    assert set(re.findall(r"(?<![$%])\{(\w+)\}", texts)) <= {"values", *re.compile(signature.pattern or "").groupindex}
+    assert set(re.findall(r"(?<![$%])\{(\w+)\}", texts)) <= {
+        "values",
+        "reason",
+        *re.compile(signature.pattern or "").groupindex,
+    }
 
 
 @each_signature

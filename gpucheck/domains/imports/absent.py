@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from gpucheck.domains.facts import FrameworkFacts
-from gpucheck.domains.imports.distributions import NOT_ON_PYPI, requirement_for
 from gpucheck.domains.imports.facts import Absence, BrokenImport, Imports, OtherEnvironment
 from gpucheck.domains.libs.shadowing import prepend_to_path
 from gpucheck.domains.packages.changes import Change, name_in
@@ -11,6 +10,7 @@ from gpucheck.domains.packages.install import change_packages
 from gpucheck.domains.program.facts import Program
 from gpucheck.domains.source.checks import fail_if_certain
 from gpucheck.engine.results import CODE, ENVIRONMENT, Remedy, Result
+from gpucheck.explain.missing import NOT_ON_PYPI, own_module_fix, requirement_for
 from gpucheck.wording import listed, quote
 
 
@@ -45,8 +45,7 @@ def _remedy(facts: FrameworkFacts, tried: Imports, modules: Sequence[str]) -> Re
     )
     typo = f"Did you mean {first.similar}? If not, " if first.similar else ""
     if not requirements:
-        fix = f"If {modules[0]} is yours, put the folder that holds it on PYTHONPATH, or install your project."
-        return Remedy(CODE, typo.removesuffix("If not, ") + fix)
+        return Remedy(CODE, typo.removesuffix("If not, ") + own_module_fix(modules[0]))
     advice = f"{typo}{'a' if typo else 'A'}ctivate the environment that has {'them' if modules[1:] else 'it'}"
     if first.site_modules:
         advice += f", or load the site's module (module avail {first.site_modules[0]})"

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from gpucheck.domains.extensions.builds import explain_error
 from gpucheck.domains.facts import FrameworkFacts
 from gpucheck.domains.imports.absent import install
-from gpucheck.domains.imports.distributions import NOT_ON_PYPI, requirement_for
 from gpucheck.domains.imports.errors import BUILT_FOR_ANOTHER_TORCH, missing_library
 from gpucheck.domains.imports.facts import BrokenImport, Imports, Owner
 from gpucheck.domains.libs.faults import OLD_NUMPY_ABI, numpy_complaints
@@ -19,11 +18,10 @@ from gpucheck.domains.packages.install import change_packages
 from gpucheck.domains.torch.wheels import major_minor
 from gpucheck.engine.results import CODE, ENVIRONMENT, Remedy
 from gpucheck.engine.steps import Step
+from gpucheck.explain.missing import DISPLAY_LIBRARY, LIBRARY_FIX, MPI_FIX, NO_MPI, NOT_ON_PYPI, requirement_for
 from gpucheck.wording import quote
 
 _OPENCV_WITH_WINDOWS = ("opencv-python", "opencv-contrib-python")
-_DISPLAY_LIBRARY = re.compile(r"lib(E?GL|X\w+|xcb|SM|ICE|glib|gthread)\b")
-_NO_MPI = re.compile(r"libmpi[\w.]*: cannot open|cannot load MPI library")
 _REMOVED_FROM_NUMPY_2 = re.compile(r"was removed in the NumPy 2\.0|cannot import name .* from 'numpy")
 
 
@@ -109,21 +107,18 @@ def _other_torch(case: _Case) -> Cause | None:
 
 def _shared_library(case: _Case) -> Cause | None:
     library, culprit = missing_library(case.broken), case.culprit()
-    if _NO_MPI.search(case.broken.failure.error):
-        fix = "Load the site's MPI module in the job script (module avail mpi). On one node, pip's mpich will do."
-        return Cause(f"{culprit.label} finds no MPI library", Remedy(ENVIRONMENT, fix))
+    if NO_MPI.search(case.broken.failure.error):
+        return Cause(f"{culprit.label} finds no MPI library", Remedy(ENVIRONMENT, MPI_FIX))
     if library is None:
         return None
     because = f"{culprit.label} needs {library}, which is not found"
-    if culprit.name in _OPENCV_WITH_WINDOWS and _DISPLAY_LIBRARY.match(library):
+    if culprit.name in _OPENCV_WITH_WINDOWS and DISPLAY_LIBRARY.match(library):
         headless = f"{culprit.name}-headless"
         change = Change(
             headless, [f"{headless}=={culprit.version}"], replace=True, remove=[culprit.name], with_dependencies=False
         )
         return Cause(because, change_packages(case.facts, "torch", "Use the build that needs no display.", change))
-    return Cause(
-        because, Remedy(ENVIRONMENT, "Load the module that provides it, or put its folder on LD_LIBRARY_PATH.")
-    )
+    return Cause(because, Remedy(ENVIRONMENT, LIBRARY_FIX))
 
 
 def _requirement_on(case: _Case, owner: Owner, name: str, version: str | None) -> str | None:

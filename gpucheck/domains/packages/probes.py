@@ -19,12 +19,13 @@ async def _describe_installer(session: Session) -> None:
 
 def _known_error(error: str) -> KnownError | None:
     # Imported late, so that a healthy run never loads the signatures.
-    from gpucheck.explain.diagnose import fill, recognise_error
+    from gpucheck.explain.catalogue import fill
+    from gpucheck.explain.diagnose import recognise_error
 
-    sighting = recognise_error(error)
-    if sighting is None or sighting.signature.owner == "code":  # none of the user's code has run
+    incident = recognise_error(error)
+    if incident is None or incident.signature.owner == "code":  # none of the user's code has run
         return None
-    signature, values = sighting.signature, sighting.groups
+    signature, values = incident.signature, incident.groups
     words = {name: quote(value) for name, value in values.items()}
     return KnownError(
         id=signature.id,

@@ -28,6 +28,7 @@ class Slurm(Scheduler):
     tasks_request = Hint(
         "Request the tasks for each node, in place of --ntasks:", ["#SBATCH --ntasks-per-node={number}"]
     )
+    exclusion = "#SBATCH --exclude={node}"
     one_task_per_node = ("#SBATCH --ntasks-per-node=1",)
 
     def node_count(self, environment: Surroundings) -> int | None:

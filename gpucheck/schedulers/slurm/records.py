@@ -20,6 +20,7 @@ _SACCT_FIELDS = (
     "JobID,JobIDRaw,State,ExitCode,NodeList,Start,End,User,Partition,WorkDir,JobName",
     "JobID,SubmitLine",
     "JobID,StdOut,StdErr",
+    "JobID,Reason",
 )
 _SCONTROL_NAMES = {"JobId": "JobIDRaw", "JobState": "State", "StartTime": "Start", "EndTime": "End", "UserId": "User"}
 # These run to the end of their line and may hold spaces.
@@ -34,6 +35,8 @@ class SlurmJob(Struct, kw_only=True):
     id: str  # 48211, or 48211_3 for an array's task
     state: str | None = None  # one word, such as TIMEOUT
     exit_code: str | None = None  # status:signal
+    reason: str | None = None  # why it waits, or why it failed to start
+    output: str | None = None  # where its standard output was to go, as a pattern
     nodes: str | None = None  # a Slurm host list
     log_paths: list[str] = []  # existing files only
     raw_id: str | None = None  # what the job saw as SLURM_JOB_ID
@@ -187,35 +190,21 @@ def nodes_if_current(job: SlurmJob) -> str:
     return (job.nodes or os.environ.get("SLURM_JOB_NODELIST", "")) if is_current else ""
 
 
-def lookup_job(job_id: str, seconds: float = SECONDS) -> SlurmJob:
-    """Describe a job, or an array's first task that went wrong. `seconds` is for each of two rounds of queries."""
-    if not JOB_ID.fullmatch(job_id):
-        raise UsageError(f"--job needs a Slurm job id, such as 48211 or 48211_3, not '{job_id}'")
-    commands = {"scontrol": ["scontrol", "show", "job", job_id]}
-    for fields in _SACCT_FIELDS:
-        commands[fields] = ["sacct", "--noheader", "--parsable2", "--jobs", job_id, "--format", fields]
-    outputs = query(commands, seconds)
-    records = _merged_records(outputs)
-    jobs = [record for key, record in records.items() if "." not in key and "State" in record]
-    troubled = [record for record in jobs if _state_of(record) not in _UNEVENTFUL]
-    record = (troubled or jobs or [{"JobID": job_id}])[0]
-    script, script_source = _batch_script(record, seconds) if jobs else (None, None)
-    paths = _log_paths(record, script)
-    if not jobs and not paths:
-        why = [outputs[name].problem or "no record" for name in ("scontrol", _SACCT_FIELDS[0])]
-        raise UsageError(
-            f"nothing is known of job {job_id}, and there is no slurm-{job_id}.out here; give its log file instead"
-            f" (scontrol: {why[0]}; sacct: {why[1]})"
-        )
-    steps = {key: _state_of(step) for key, step in records.items() if key.startswith(record["JobID"] + ".")}
+def _job_from(record: Record, steps: list[Record], script: str | None, script_source: str | None) -> SlurmJob:
+    output = record.get("StdOut") or next(_requested_outputs(record, script), None)
     return SlurmJob(
         id=record["JobID"],
         state=_state_of(record),
         exit_code=record.get("ExitCode"),
+        reason=record.get("Reason"),
+        # A folder's name that has a placeholder cannot be looked for.
+        output=os.path.join(record.get("WorkDir", ""), output)
+        if output and "%" not in os.path.dirname(output)
+        else None,
         nodes=record.get("NodeList"),
-        log_paths=paths,
+        log_paths=_log_paths(record, script),
         raw_id=record.get("JobIDRaw"),
-        step_states={key: state for key, state in steps.items() if state},
+        step_states={step["JobID"]: state for step in steps if (state := _state_of(step))},
         name=record.get("JobName"),
         user=record.get("User"),
         partition=record.get("Partition"),
@@ -225,3 +214,34 @@ def lookup_job(job_id: str, seconds: float = SECONDS) -> SlurmJob:
         script=script,
         script_source=script_source,
     )
+
+
+def lookup_tasks(job_id: str, seconds: float = SECONDS) -> Iterator[SlurmJob]:
+    """Describe a job, or each task of an array, those that went wrong first. `seconds` is for each of two rounds."""
+    if not JOB_ID.fullmatch(job_id):
+        raise UsageError(f"--job needs a Slurm job id, such as 48211 or 48211_3, not '{job_id}'")
+    commands = {"scontrol": ["scontrol", "show", "job", job_id]}
+    for fields in _SACCT_FIELDS:
+        commands[fields] = ["sacct", "--noheader", "--parsable2", "--jobs", job_id, "--format", fields]
+    outputs = query(commands, seconds)
+    jobs, steps = [], dict[str, list[Record]]()
+    for key, record in _merged_records(outputs).items():
+        if "." in key:
+            steps.setdefault(key.partition(".")[0], []).append(record)
+        elif "State" in record:
+            jobs.append(record)
+    if not (jobs or _log_paths({"JobID": job_id}, None)):
+        why = [outputs[name].problem or "no record" for name in ("scontrol", _SACCT_FIELDS[0])]
+        raise UsageError(
+            f"nothing is known of job {job_id}, and there is no slurm-{job_id}.out here; give its log file instead"
+            f" (scontrol: {why[0]}; sacct: {why[1]})"
+        )
+    jobs.sort(key=lambda record: _state_of(record) in _UNEVENTFUL)
+    script, script_source = _batch_script(jobs[0], seconds) if jobs else (None, None)
+    for record in jobs or [{"JobID": job_id}]:
+        yield _job_from(record, steps.get(record["JobID"], []), script, script_source)
+
+
+def lookup_job(job_id: str, seconds: float = SECONDS) -> SlurmJob:
+    """Describe a job, or an array's first task that went wrong."""
+    return next(lookup_tasks(job_id, seconds))

@@ -1,5 +1,8 @@
-"""The distribution that provides a module, where its name is another."""
+"""What provides a missing module or shared library. The checks of a program and the reading of a log share this."""
 
+import re
+
+# Where the distribution has another name than the module.
 _DISTRIBUTIONS = {
     "absl": "absl-py",
     "attr": "attrs",
@@ -63,6 +66,18 @@ NOT_ON_PYPI = {
 }
 # Names that are as likely to be a project's own, which must not be fetched from PyPI on a guess.
 _GENERIC = "src lib libs utils util common core config configs data dataset model models modules scripts tools train"
+_WELL_KNOWN = """
+    accelerate albumentations bitsandbytes datasets deepspeed diffusers einops evaluate fire flax gym gymnasium h5py
+    huggingface_hub imageio joblib keras librosa lightning lightgbm matplotlib mlflow mpi4py networkx nltk numba numpy
+    omegaconf onnx openai optax optuna pandas peft plotly psutil pyarrow pydantic pytorch_lightning ray requests rich
+    safetensors scipy seaborn sentence_transformers sentencepiece six soundfile spacy tensorboard tensorboardX tiktoken
+    timm tokenizers torch torch_geometric torchaudio torchmetrics torchvision tqdm transformers trl vllm wandb xgboost
+"""
+
+DISPLAY_LIBRARY = re.compile(r"lib(E?GL|X\w+|xcb|SM|ICE|glib|gthread)\b")
+NO_MPI = re.compile(r"libmpi[\w.]*: cannot open|cannot load MPI library")
+MPI_FIX = "Load the site's MPI module in the job script (module avail mpi). On one node, pip's mpich will do."
+LIBRARY_FIX = "Load the module that provides it, or put its folder on LD_LIBRARY_PATH."
 
 
 def requirement_for(module: str) -> str | None:
@@ -70,3 +85,12 @@ def requirement_for(module: str) -> str | None:
     if module in NOT_ON_PYPI or module in _GENERIC.split() or module.startswith("_"):
         return None
     return _DISTRIBUTIONS.get(module, module.replace("_", "-"))
+
+
+def is_well_known(module: str) -> bool:
+    """Whether the name alone shows that the module is a published package's, and not the project's own."""
+    return module in _DISTRIBUTIONS or module in _WELL_KNOWN.split()
+
+
+def own_module_fix(module: str) -> str:
+    return f"If {module} is yours, put the folder that holds it on PYTHONPATH, or install your project."

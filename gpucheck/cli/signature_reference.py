@@ -1,0 +1,33 @@
+"""The log signatures, as `gpucheck checks ID` describes them."""
+
+import re
+
+from gpucheck.cli.reference import Entry
+from gpucheck.explain.catalogue import Signature, signatures
+from gpucheck.report.digest import OWNERS
+from gpucheck.wording import listed
+
+_MOST_ANCHORS = 3
+
+
+def _without_placeholders(text: str) -> str:
+    return re.sub(r"(?<!\$)\{(\w+)\}", lambda match: match[1].upper(), text)
+
+
+def _entry(signature: Signature) -> Entry:
+    anchors = listed([f'"{anchor.strip()}"' for anchor in signature.anchors[:_MOST_ANCHORS]], "or")
+    sentences = (
+        f"gpucheck explain finds this in a job's log{f', by words such as {anchors}' if anchors else ''}.",
+        signature.owner and not signature.inconclusive and f"Whose problem: {OWNERS[signature.owner]}.",
+        signature.fix,
+        *signature.commands,
+        signature.alternatives and f"The log may also allow: {' '.join(signature.alternatives)}",
+    )
+    description = _without_placeholders(" ".join(str(sentence) for sentence in sentences if sentence))
+    group, title = signature.id.partition(".")[0], _without_placeholders(signature.summary)
+    return Entry(signature.id, group, title, description, kind="signature")
+
+
+def signature_entries(name: str) -> list[Entry]:
+    """The signature with this id, or those of this group."""
+    return [_entry(one) for one in signatures() if name in (one.id, one.id.partition(".")[0])]

@@ -1,0 +1,90 @@
+"""Fixes that depend on what a log's line names. A signature asks for one with `advice`."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gpucheck.explain import missing
+from gpucheck.explain.incidents import Incident
+from gpucheck.wording import quote
+
+_PIP = "python -m pip"
+
+
+class Advice(NamedTuple):
+    fix: str
+    commands: Sequence[str] = ()
+
+
+def _packages_passed(incident: Incident) -> list[str]:
+    """The installed packages that the exception went through since it left the user's code, innermost last."""
+    packages: list[str] = []
+    for frame in incident.raised.frames if incident.raised else ():
+        if frame.is_own:
+            packages.clear()
+        elif frame.package and frame.package not in packages[-1:]:
+            packages.append(frame.package)
+    return packages
+
+
+def _missing_module(incident: Incident) -> Advice:
+    module, importers = incident.groups["module"], _packages_passed(incident)
+    package = module.partition(".")[0]
+    if package in missing.NOT_ON_PYPI:
+        return Advice(missing.NOT_ON_PYPI[package])
+    if package.startswith("_") and not importers:
+        return Advice(f"This Python was built without {package}. Use another, such as the site's module or conda's.")
+    if package != module and (importers or missing.is_well_known(package)):
+        written_for = importers[-1] if importers and importers[-1] != package else "the program"
+        return Advice(
+            f"The installed {package} has no such part. Install the version that {written_for} was written for."
+        )
+    requirement = missing.requirement_for(package)
+    activate = "Activate the environment that has it in the job script, before the program."
+    # A name that may be the project's own must not be fetched from a package index on a guess.
+    if requirement and (importers or missing.is_well_known(package)):
+        return Advice(
+            f"{activate} If that is done already, install it there:", [f"{_PIP} install {quote(requirement)}"]
+        )
+    return Advice(f"{missing.own_module_fix(package)} If it is a package: {activate[0].lower()}{activate[1:]}")
+
+
+def _missing_library(incident: Incident) -> Advice:
+    if missing.NO_MPI.search(incident.line.text):
+        return Advice(missing.MPI_FIX)
+    frames = incident.raised.frames if incident.raised else ()
+    is_opencv = any(frame.package == "cv2" or "cv2" in frame.source for frame in frames[-8:])
+    if not missing.DISPLAY_LIBRARY.match(incident.groups["library"]):
+        return Advice(missing.LIBRARY_FIX)
+    if frames and not is_opencv:
+        return Advice(f"{missing.LIBRARY_FIX} Better, use a headless build of the package: a node has no desktop.")
+    commands = [
+        f"{_PIP} uninstall --yes opencv-python opencv-python-headless",
+        f"{_PIP} install --no-deps opencv-python-headless",
+    ]
+    return Advice("Use the headless build of OpenCV, which needs no display:", commands)
+
+
+def _missing_file(incident: Incident) -> Advice:
+    path = incident.groups.get("path", "")
+    if path.startswith("~"):
+        return Advice("Python does not expand ~ in a path. Use os.path.expanduser, or $HOME in the job script.")
+    if "$" in path:
+        return Advice("A variable in the path was not expanded. Put it in double quotes in the job script.")
+    fix = "Correct the path or, if the file was to be written, make its folder first."
+    if path.startswith("/"):
+        return Advice(f"{fix} If it exists on the login node, check that the job's node or container has that folder.")
+    return Advice(f"{fix} A relative path starts from the directory that the job ran in.")
+
+
+def _failed_import(incident: Incident) -> Advice:
+    packages = _packages_passed(incident) or ["the package"]
+    fix = f"Install a {packages[-1]} that fits this Python and the other packages. Most often it is too old."
+    return Advice(fix, [f"{_PIP} check"])
+
+
+ADVISERS: dict[str, Callable[[Incident], Advice]] = {
+    "missing_module": _missing_module,
+    "missing_library": _missing_library,
+    "missing_file": _missing_file,
+    "failed_import": _failed_import,
+}

@@ -1,0 +1,126 @@
+"""Sorts logs into jobs, and judges each job: how it ended, and of what."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from gpucheck.explain.catalogue import signature_named, signatures
+from gpucheck.explain.history import History, history_of
+from gpucheck.explain.incidents import Gravity, Incident, circumstances_of, incidents_in
+from gpucheck.explain.lines import Line
+from gpucheck.explain.placement import Placement, placement_from
+from gpucheck.explain.ranking import Ranking, rank
+from gpucheck.explain.scan import Scan
+from gpucheck.explain.tracebacks import Placed
+from gpucheck.report.digest import group_by
+from gpucheck.report.model import Ending
+
+if TYPE_CHECKING:
+    from gpucheck.schedulers.slurm.records import SlurmJob
+
+RECORD = "Slurm's record"  # stands where a finding names its file
+_NOT_ENDED = ("PENDING", "RUNNING", "SUSPENDED", "CONFIGURING")
+_JOB_IN_NAME = re.compile(
+    r"^(\d+(?:_\d+)?)_\d+_log\."  # submitit, where the last number is the rank
+    r"|slurm[-_](\d+(?:_\d+)?)|\.[oe](\d+(?:[.-]\d+)?)\b|(?<!pid)(?<!rank)(?<!\d)(\d{4,}(?:_\d+)?)"
+)
+_OF_A_RANK = re.compile(r"(?i)(?:rank|worker|node|host|gpu|proc|attempt)[-_.]?\d")
+_STREAM = re.compile(r"(?i)(?:std)?(?:out(?:put)?|err(?:or)?)s?|\.(?:log|txt|gz|xz|bz2|zst)\b")
+
+
+@dataclass
+class ScannedLog:
+    name: str
+    scan: Scan
+
+
+@dataclass
+class Job:
+    logs: list[ScannedLog]  # an incident's `file` is an index into these, or one past them for the record
+    record: "SlurmJob | None" = None
+    ranking: Ranking = field(default_factory=Ranking)
+    placement: Placement = field(default_factory=Placement)
+    waiting_ranks: set[int] = field(default_factory=set)
+    values: dict[str, set[str]] = field(default_factory=dict)
+    ending: Ending = "unknown"
+
+    def file_of(self, incident: Incident) -> str:
+        return self.logs[incident.file].name if incident.file < len(self.logs) else RECORD
+
+
+def _job_in(path: str) -> str:
+    """The job's id as the file's name, or else its folder's, gives it."""
+    found = next(filter(None, map(_JOB_IN_NAME.search, reversed(path.split("/")))), None)
+    return found[found.lastindex or 0] if found else ""
+
+
+def by_program(logs: Sequence[ScannedLog]) -> list[list[ScannedLog]]:
+    """Put each standard output with its standard error."""
+    return list(group_by(logs, lambda log: _STREAM.sub("", log.name)).values())
+
+
+def _is_of_a_rank(log: ScannedLog) -> bool:
+    waited_for_others = any(one.signature.id.startswith(("dist.", "nccl.", "rpc.")) for one in log.scan.sightings)
+    return waited_for_others or bool(_OF_A_RANK.search("/".join(log.name.split("/")[-3:])))
+
+
+def by_job(logs: Sequence[ScannedLog]) -> list[list[ScannedLog]]:
+    """Group by the ids in the names. Without ids, several logs are one job's only if they look like its ranks'."""
+    groups = list(group_by(logs, lambda log: _job_in(log.name)).values())
+    if len(groups) == 1 and len(by_program(logs)) > 2 and sum(map(_is_of_a_rank, logs)) < len(logs) / 2:
+        return by_program(logs)
+    return groups
+
+
+def _from_record(record: "SlurmJob", file: int) -> list[Incident]:
+    said = {f"job {record.id} ended in state {record.state} with exit code {record.exit_code}": record.state}
+    if record.state in _NOT_ENDED:
+        said = {f"job {record.id} is {record.state}, for the reason {record.reason}": f"{record.state}:{record.reason}"}
+    # A job whose step ran out of memory is only FAILED itself.
+    said |= {
+        f"step {step} ended in state {state}": state
+        for step, state in record.step_states.items()
+        if state == "OUT_OF_MEMORY"
+    }
+    matches = [(text, one) for text, state in said.items() for one in signatures() if state in one.states]
+    folder = record.output and os.path.dirname(record.output)
+    if record.state == "FAILED" and not record.log_paths and folder and not os.path.isdir(folder):
+        no_folder = signature_named("job.output_folder")
+        assert no_folder
+        matches.append((f"its output was to go to {record.output}", no_folder))
+    groups = {"folder": folder or "", "reason": record.reason or ""}
+    return [
+        Incident(signature, groups, Placed(Line(f"{RECORD}: {text}"), 0, 0), file, Gravity.FATAL, 0)
+        for text, signature in matches
+    ]
+
+
+def _ending_of(job: Job, succeeded: bool) -> Ending:
+    if job.record and job.record.state in _NOT_ENDED:
+        return "pending" if job.record.state == "PENDING" else "running"
+    if fatal := job.ranking.fatal_effect or job.ranking.root:
+        return fatal.signature.ending or "failed"
+    if job.record and job.record.state not in (None, "COMPLETED", "COMPLETING"):
+        return "failed"
+    return "finished" if succeeded or any(log.scan.activity.looks_finished for log in job.logs) else "unknown"
+
+
+def judge(logs: list[ScannedLog], record: "SlurmJob | None" = None) -> Job:
+    job, scans = Job(logs, record), [log.scan for log in logs]
+    circumstances, state = circumstances_of(scans), record.state if record else None
+    succeeded = state == "COMPLETED" or any(scan.bounds.last_job_succeeded for scan in scans)
+    goes_on = succeeded or state == "RUNNING"
+    histories = [history_of(scan, incidents_in(scan, file, circumstances), goes_on) for file, scan in enumerate(scans)]
+    last_runs = list(zip(scans, (history.start for history in histories), strict=True))
+    if record and state:
+        histories.append(History(failures=_from_record(record, len(logs))))
+    job.ranking, job.values = rank(histories), circumstances.values
+    job.placement = placement_from(hint for scan, start in last_runs for hint in scan.hints if hint.offset >= start)
+    if not any(scan.was_thinned for scan in scans):
+        job.waiting_ranks = {
+            rank for scan, start in last_runs for rank, at in scan.waiting_ranks.items() if at >= start
+        }
+    job.ending = _ending_of(job, succeeded)
+    return job

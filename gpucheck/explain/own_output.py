@@ -1,0 +1,74 @@
+"""Reads a finding that gpucheck itself printed into a job's log."""
+
+import re
+from collections.abc import Iterable
+from itertools import takewhile
+from typing import NamedTuple, get_args
+
+from gpucheck.explain.catalogue import Signature, signature_named
+from gpucheck.explain.tracebacks import Placed
+from gpucheck.report.digest import OWNERS
+from gpucheck.report.model import Owner
+
+_SEPARATOR = r" [|·] "
+_OWNER_OF_LABEL = {OWNERS[owner]: owner for owner in get_args(Owner)}
+HEADING_ANCHORS = [f" {separator} {label}" for separator in "|·" for label in (*_OWNER_OF_LABEL, "undecided")]
+TITLE_ANCHOR = "gpucheck "
+_HEADING = re.compile(
+    rf"(?P<mark>[x✗!?]) (?P<explained>[A-Z][a-z ]+: )?(?P<id>[a-z_]+\.[\w.-]+)(?:{_SEPARATOR}(?P<where>.*))?"
+    rf"{_SEPARATOR}(?P<owner>[a-z ]+)$"
+)
+_TITLE = re.compile(rf"gpucheck \d\S*{_SEPARATOR}(?P<host>\w[\w.-]*)(?:{_SEPARATOR}|$)")
+_EVIDENCE, _COMMAND = ("  - ", "  · "), "    "
+
+
+class PrintedFinding(NamedTuple):
+    last_line: int
+    signature: Signature | None  # None unless it is a check's failure
+    evidence: list[str]
+
+
+def host_in_title(text: str) -> str | None:
+    title = _TITLE.match(text)
+    return title["host"] if title else None
+
+
+def _parts_of(body: list[str]) -> tuple[str, list[str], str, list[str]]:
+    """Split the wrapped lines under a heading into summary, evidence, fix and commands."""
+    summary, fix, evidence, commands = "", "", list[str](), list[str]()
+    for text in body:
+        if text.startswith(_EVIDENCE) and not fix:
+            evidence.append(text[4:])
+        elif text.startswith(_COMMAND) and evidence and not fix:
+            evidence[-1] += " " + text.strip()
+        elif text.startswith(_COMMAND):
+            commands.append(text.strip())
+        elif evidence or fix or summary.endswith("."):
+            fix += " " + text.strip()
+        else:
+            summary += " " + text.strip()
+    return summary.strip(), evidence, fix.strip(), commands
+
+
+def read_finding(heading: Placed, following: Iterable[Placed]) -> PrintedFinding | None:
+    found = _HEADING.match(heading.line.text)
+    if found is None:
+        return None
+    body = list(takewhile(lambda placed: placed.line.text.startswith("  "), following))
+    last_line = body[-1].number if body else heading.number
+    if found["mark"] not in "x✗" or found["explained"] or found["owner"] not in _OWNER_OF_LABEL:
+        return PrintedFinding(last_line, None, [])
+    summary, evidence, fix, commands = _parts_of([placed.line.text for placed in body])
+    on = f" on {found['where']}" if found["where"] else ""
+    signature = Signature(
+        id=found["id"],
+        role="cause",
+        ending="failed",
+        owner=_OWNER_OF_LABEL[found["owner"]],
+        summary=f"{summary} gpucheck found this{on}.".strip(),
+        fix=fix or None,
+        staff_action=known.staff_action if (known := signature_named(found["id"])) else None,
+        commands=commands,
+        examples=[],
+    )
+    return PrintedFinding(last_line, signature, evidence)
