@@ -172,11 +172,11 @@ CARRIERS = [
 @seeded
 @given(st.from_regex(r"[A-Z][0-9][A-Za-z0-9]{14,40}", fullmatch=True), st.sampled_from(CARRIERS), any_text)
 def test_a_secret_is_removed_wherever_it_recurs_and_removing_twice_changes_nothing(secret, carrier, around):
-    text = f"{around}\n{carrier.format(secret)}\nlogin failed for{around}{secret}{around}\n"
+    text = f"{around}\n{carrier.format(secret)}\nlogin failed:{around}{secret}{around}\n"
     secrets = Secrets({})
     secrets.learn(text)
     scrubbed = secrets.scrub(text)
-    assert secret not in scrubbed and "login failed for" in scrubbed
+    assert secret not in scrubbed and "login failed:" in scrubbed
     assert secrets.scrub(scrubbed) == scrubbed
 
 

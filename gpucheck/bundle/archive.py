@@ -31,6 +31,7 @@ class Manifest(Struct, kw_only=True):
     gpucheck: str
     created: str
     public: bool
+    removed_values: int | None = None  # how many different ones were taken for secrets
     subject: str
     owner: Owner | None = None
     notes: list[str] = []

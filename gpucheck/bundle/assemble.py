@@ -61,6 +61,7 @@ def assemble(case: Case, public: bool, with_node: bool = False) -> Bundle:
         gpucheck=__version__,
         created=case.created,
         public=public,
+        removed_values=case.removed_values,
         subject=ticket.subject(case),
         owner=next((problem.finding.owner for problem in problems_of(case)), None),
         notes=case.notes,

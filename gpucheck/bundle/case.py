@@ -41,6 +41,7 @@ class Case(Struct, kw_only=True):
     notes: list[str] = []
     attachments: list[Attachment] = []
     missing: dict[str, str] = {}
+    removed_values: int = 0  # how many different ones were taken for secrets
 
     def attach(self, name: str, about: str, text: str) -> None:
         self.attachments.append(Attachment(name, about, text))

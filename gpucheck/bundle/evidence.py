@@ -151,7 +151,14 @@ async def list_packages(python: list[str] | None, prefix: str | None, seconds: f
         await probe.close()
 
 
+def _as_requirements(packages: dict[str, str]) -> str:
+    return "".join(f"{name}=={version}\n" for name, version in sorted(packages.items()))
+
+
 def _attach_packages(case: Case, facts: Facts | None, requested: str | None, seconds: float) -> None:
+    if facts and (recorded := facts.target.survey.installed.value) is not None and (case.live or not requested):
+        case.attach(archive.PACKAGES, f"packages of {facts.target.path}", _as_requirements(recorded))
+        return
     environment = facts.target.survey.environment.value if facts else None
     python, prefix = None, None
     if facts and case.live:
@@ -169,7 +176,7 @@ def _attach_packages(case: Case, facts: Facts | None, requested: str | None, sec
     else:
         source = python[-1] if python else prefix or "gpucheck"
         about = f"packages of {source}" if case.live else f"packages of {source}, as it is now"
-        case.attach(archive.PACKAGES, about, "".join(f"{k}=={v}\n" for k, v in sorted(found.value.items())))
+        case.attach(archive.PACKAGES, about, _as_requirements(found.value))
 
 
 def attach_machine(case: Case, facts: Facts | None, python: str | None, seconds: float) -> None:

@@ -8,7 +8,7 @@ from gpucheck.report.digest import OWNERS
 from gpucheck.report.markdown import escape
 from gpucheck.report.model import Finding, LogFinding
 from gpucheck.report.text import BOLD, COMMAND, DIM, Page, Style
-from gpucheck.wording import quote
+from gpucheck.wording import count, quote
 
 
 def _add_inventory(page: Page, manifest: Manifest) -> None:
@@ -22,6 +22,14 @@ def _add_inventory(page: Page, manifest: Manifest) -> None:
                 page.add(f"{name}: {text}", 4, "  - ")
     elif manifest.missing and page.style.verbosity == 0:
         page.add(f"Could not be had (-v says why): {', '.join(manifest.missing)}", colour=DIM)
+
+
+def _what_was_removed(manifest: Manifest) -> str:
+    removed = "Nothing in it looked like a secret"
+    if manifest.removed_values:
+        removed = f"Removed {count(manifest.removed_values, 'value')} that looked secret"
+    names = "User and host names were replaced where recognised" if manifest.public else "User and host names are kept"
+    return f"{removed}; a password that reads like a word can get through. {names}."
 
 
 def written_summary(path: str, folder: str, manifest: Manifest, lead: Finding | None, style: Style) -> str:
@@ -44,8 +52,8 @@ def written_summary(path: str, folder: str, manifest: Manifest, lead: Finding | 
     else:
         page.add("gpucheck found no cause, so add what you saw to the ticket.", colour=BOLD)
     if style.verbosity >= 0:
-        kept = "Secrets are removed and names replaced" if manifest.public else "Secrets are removed, names are not"
-        page.add(f"{kept}. Look it over, attach it, and paste the ticket:")
+        page.add(_what_was_removed(manifest))
+        page.add("Look it over, attach it, and paste the ticket:")
         page.lines.append("    " + page.paint(f"tar -xzOf {quote(path)} {folder}/{TICKET}", COMMAND))
     return page.text()
 

@@ -11,7 +11,7 @@ import msgspec
 
 from gpucheck.bundle.aliases import Aliases
 from gpucheck.bundle.case import Case, recorded_boards
-from gpucheck.bundle.secrets import REMOVED, Secrets, is_secret_name
+from gpucheck.bundle.secrets import Secrets
 from gpucheck.domains.catalogue import CHECKS
 from gpucheck.explain.catalogue import signatures
 
@@ -70,9 +70,11 @@ def without_secrets(case: Case) -> Case:
 
     @functools.cache  # a cluster's nodes say the same things
     def scrub(text: str, key: str) -> str:
-        return REMOVED if key.isidentifier() and is_secret_name(key) else secrets.scrub(text)
+        return secrets.scrub(text, key if key.isidentifier() else "")
 
-    return msgspec.convert(_map_strings(document, scrub), Case)
+    scrubbed = msgspec.convert(_map_strings(document, scrub), Case)
+    scrubbed.removed_values += len(secrets.removed)
+    return scrubbed
 
 
 def with_aliases(case: Case) -> Case:

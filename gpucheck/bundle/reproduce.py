@@ -1,5 +1,6 @@
 """Writes reproduce.py: the failing probe's own source, in a script that needs no gpucheck."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from gpucheck.schedulers.job import Job
 from gpucheck.wording import escape_control_chars
 
 _OWN_PACKAGES = {"pynvml": "nvidia-ml-py", "psutil": "psutil"}  # by the module that each provides
+_FRAMEWORKS = ("torch", "tensorflow", "jax")
 _HARNESS = "from .runtime.standalone import conclude, expect, failures, in_processes, mask_entry, on_each_gpu, values"
 
 
@@ -98,14 +100,39 @@ def _main_code(specs: list[AnyProbe], facts: Facts) -> str:
     return "\n".join([_HARNESS, *imports, *functions])
 
 
+def _guard(modules: list[str], advice: str) -> str:
+    """Code that ends the script with one line where its Python lacks a module, since 1 would mean the fault."""
+    return (
+        "import importlib.util\nimport sys\n\n"
+        f"if not all(map(importlib.util.find_spec, {modules!a})):\n"
+        f"    print({'reproduce.py needs ' + advice!a}, file=sys.stderr)\n"
+        "    sys.exit(2)\n\n"
+    )
+
+
+def _requirements(code: str, facts: Facts) -> tuple[str, str]:
+    """What the script must be run with, in words, and the code that makes sure of it."""
+    if own := [module for module in _OWN_PACKAGES if f"\nimport {module}\n" in code]:
+        packages = [_OWN_PACKAGES[module] for module in own]
+        needs, install = (
+            f"a Python with {' and '.join(packages)}",
+            f"python3 -m pip install --target . {' '.join(packages)}",
+        )
+        return needs, _guard(own, f"{needs}. In its folder, run: {install}")
+    environment = facts.target.survey.environment.value
+    installed = environment.packages if environment else _FRAMEWORKS
+    if used := [name for name in _FRAMEWORKS if name in installed and re.search(rf"(?m)^ *import {name}\b", code)]:
+        advice = f"the job's own Python, which has {used[0]}" + (f": {facts.target.path}" if facts.target.path else "")
+        return "the job's own Python", _guard(used[:1], advice)
+    return "the job's own Python", ""
+
+
 def write_script(case: Case) -> Script:
     facts = facts_of(case.report) or Facts(VERSION, Job(1), Target("", "own"))
     check_id, subject, seen_failing = _check_to_repeat(case, facts)
     specs = list(_check_named(check_id).probes_to_reproduce(facts) or [CUDA_START])
     code = splice(_main_code(specs, facts))
-    needs = "the job's own Python"
-    if packages := [package for module, package in _OWN_PACKAGES.items() if f"\nimport {module}\n" in code]:
-        needs = f"a Python with {' and '.join(packages)}"
+    needs, guard = _requirements(code, facts)
     header = [
         f"Repeats gpucheck's probe for {check_id}" + (f", first seen on {subject}." if subject else "."),
         f"Run it on {case.nodes[0] if case.nodes else 'the node'}, in a job, with {needs}.",
@@ -114,5 +141,5 @@ def write_script(case: Case) -> Script:
     comments = "".join(
         f"# {escape_control_chars(line).encode('ascii', 'backslashreplace').decode()}\n" for line in header
     )
-    text = f'#!/usr/bin/env python3\n\n{comments}\n{code}\nif __name__ == "__main__":\n    main()\n'
+    text = f'#!/usr/bin/env python3\n\n{comments}\n{guard}{code}\nif __name__ == "__main__":\n    main()\n'
     return Script(text, check_id, needs, seen_failing)

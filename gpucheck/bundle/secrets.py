@@ -1,29 +1,16 @@
-"""Takes tokens, keys, passwords and URL credentials out of text."""
+"""Takes tokens, keys, passwords and URL credentials out of text, by their names, their places and their looks."""
 
 import re
 from collections.abc import Iterator, Mapping
 
+from gpucheck.bundle.named_secrets import VALUE, is_everyday_value, is_placeholder, is_secret, named_spans, value_span
+from gpucheck.bundle.random_strings import random_spans
+
 REMOVED = "[removed]"
 _SHORTEST_REMEMBERED, _MOST_REMEMBERED = 6, 2000
 
-# Not max_tokens, tokenizer, pad_token_id, KeyError, key= or "backward pass".
-_SECRET_NAME = re.compile(
-    r"(?i:secret|passw(?:or)?d|passphrase|credential|api[-_]?key|(?:access|private|account|license)[-_]?key)"
-    r"|(?i:(?<!pad_)(?<![be]os_)(?<!unk_)(?<!sep_)(?<!cls_)(?<!mask_)(?<!per_)(?<!s/)token[0-9]*$)"
-    r"|(?i:(?:^|[-_.])(?:auth|authorization|cookie|jwt|sig|signature|dsn|webhook)$|[-_.](?:pass|pwd?|pat)$)"
-    r"|(?i:^--(?:key|pass)$|(?:wandb|auth|ssh|client|master|encryption|signing|session|subscription|app)[-_.]?key$)"
-    r"|(?:^|_)(?:TOKEN|KEY|PASS|AUTH)(?:_[A-Z0-9_]+)?$"
-)
-_NOT_THE_SECRET = re.compile(r"(?i)[-_](?:file|path|dir|sock|stdin)$")
-_VALUE = r"""(?:\\?"(?P<double>[^"\n]*?)\\?"|'(?P<single>[^'\n]*)'|["']?(?P<bare>[^\s"']+))"""
-# The value is only looked at, so that `--env=TOKEN=x` is tried again from TOKEN.
-_NAMED = re.compile(
-    r"(?<![\w.-])(?P<name>[\w.-]{2,100})"
-    r"""(?:\\?["']?\]?[ \t]*(?::=|=>|=(?!=)|:(?![:/]))[ \t]*|(?P<spaced>["'],[ \t]*(?=["'])|[ \t]+(?!-)))"""
-    r"(?:\\\r?\n[ \t]*(?![ \t-]))?"  # a shell's continuation line
-    rf"(?=(?:(?i:bearer|basic|token) +)?{_VALUE})"
-)
-_SHAPED = [
+# Places that hold a secret, and the keys of services that are too short or too wordy to look random.
+_PLACES = [
     re.compile(pattern)
     for pattern in (
         r"://(?P<bare>[^\s/@:]*:[^\s@]{0,2000}|[^\s/@:]{16,})@(?!sha256:)",
@@ -31,55 +18,46 @@ _SHAPED = [
         r"(?i)\b(?:bearer|authorization: *[a-z]+) +(?P<bare>[\w.~+/=-]{8,})",
         r"(?i)\bcookie: *(?P<bare>[^\n\"']+)",
         r"(?i)[?&]key=(?P<bare>[^\s&\"']+)",
-        rf"\bwandb[ .]login(?: +--[\w=:/.-]+)*[ (]+(?:key *= *)?(?!-){_VALUE}",
-        rf"\b(?:sshpass|login|mysql\w*)\b[^\n]{{0,200}}? -p *{_VALUE}",
-        rf"\b(?:redis-cli\b[^\n]{{0,200}}? -a|(?:add-)?authtoken) +{_VALUE}",
-        rf"\bcurl\b[^\n]{{0,200}}? (?:-u|--user)[ =]*{_VALUE}",
-        rf"\b(?:login \S+\s+password|aws_secret_access_key|aws_session_token) +(?![=:]){_VALUE}",
-        rf"\becho +{_VALUE} *\|[^\n]{{0,200}}(?:--password-stdin|--with-token|kinit)",
+        rf"\bwandb[ .]login(?: +--host +\S+| +--[\w=:/.-]+)*[ (]+(?:\w+=(?:True|False), *)*(?:key *= *)?(?!-){VALUE}",
+        rf"\b(?:sshpass|login|mysql\w*)\b[^\n]{{0,200}}? -p *{VALUE}",
+        rf"\b(?:redis-cli\b[^\n]{{0,200}}? -a|(?:add-)?authtoken) +{VALUE}",
+        rf"\bcurl\b[^\n]{{0,200}}? (?:-u|--user)[ =]*{VALUE}",
+        rf"\b(?:login \S+\s+password|aws_secret_access_key|aws_session_token) +(?![=:]){VALUE}",
+        rf"\becho +{VALUE} *\|[^\n]{{0,200}}(?:--password-stdin|--with-token|kinit)",
         r"(?i)\b(?:api[ _-]?key|token|password)(?: is| provided)?:? +(?P<bare>(?=[\w+/=-]*\d)[\w+/=-]{16,})",
         r"(?P<bare>(?<![A-Za-z0-9])(?:hf_[A-Za-z0-9]{20,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|wandb_v1_\w{20,}"
         r"|(?:glpat|sk|nvapi|pypi|xox[a-z])-[\w-]{20,}|[sr]k_live_\w{16,}|npm_[A-Za-z0-9]{30,}|dckr_pat_[\w-]{20,}"
         r"|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|ya29\.[\w.-]{20,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*))",
         r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks|api\.telegram\.org)/(?P<bare>[\w/:-]+)",
-        # A line of a key whose first line is not in the excerpt.
-        r"(?m)(?<!\S)(?=\S*[a-z])(?=\S*[A-Z])(?=\S*\d)(?P<bare>[A-Za-z0-9+/]{64}(?:[A-Za-z0-9+/]{6}){0,2})$",
     )
 ]
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?:(?s:.{0,16000}?)-----END [A-Z ]{1,50}-----"
     r"|(?:(?:\s|\\n)+[A-Za-z0-9+/=]{16,})*)"
 )
-# In language models' code and logs, "token" is rarely a credential, and a real one is no short word or expression.
-_EVERYDAY_NAME = re.compile(r"(?:(?:next|last|new|start|end|special)_)?token|auth")
-_CODE_OR_WORD = re.compile(r"(?:[a-z]{1,10}|\d{1,5})[,.)]*|[a-z_]+(?:\.[a-z_]+)*[(\[].*|[a-z]+(?:[._][a-z]+)+[,)].*")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_NO_SECRET = re.compile(r"""\$(?:\{\w+\}|[A-Z_][A-Z0-9_]*|\(.*)|\[removed\].*|(?i:none|null|true|false)\W*|[\W_]*""")
+_WORDS = re.compile(r"[A-Za-z][a-z]{0,13}(?:[-_./][a-z]{1,13})*")
 
 
-def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name)) and not _NOT_THE_SECRET.search(name)
-
-
-def _names_a_secret(match: re.Match[str]) -> bool:
-    name = match["name"]
-    if not is_secret_name(name) or (_EVERYDAY_NAME.fullmatch(name) and _CODE_OR_WORD.fullmatch(match["bare"] or "")):
-        return False
-    # After a mere space it takes an option or a variable: "the token expired" is prose.
-    return not match["spaced"] or name.startswith("--") or (name.isupper() and "_" in name and _is_assignment(match))
-
-
-def _is_assignment(match: re.Match[str]) -> bool:
-    return "," in match["spaced"] or match.string.endswith(("setenv ", "ENV "), 0, match.start())
-
-
-def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
+def _marked_spans(text: str) -> Iterator[tuple[int, int]]:
     yield from (match.span() for match in _PRIVATE_KEY.finditer(text))
-    shaped = (match for pattern in _SHAPED for match in pattern.finditer(text))
-    for match in (*filter(_names_a_secret, _NAMED.finditer(text)), *shaped):
-        group = next(name for name in ("bare", "double", "single") if match.groupdict().get(name) is not None)
-        if not _NO_SECRET.fullmatch(match[group]):
-            yield match.span(group)
+    placed = (value_span(match) for pattern in _PLACES for match in pattern.finditer(text))
+    yield from ((start, end) for start, end in placed if not is_placeholder(text[start:end]))
+    yield from named_spans(text)
+
+
+def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
+    for start, end in sorted(spans):
+        if merged and start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged
+
+
+def _without_punctuation(secret: str) -> str:
+    return secret.rstrip(",;.)}]\\")
 
 
 class Secrets:
@@ -87,31 +65,36 @@ class Secrets:
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.known: set[str] = set()
+        self.removed: set[str] = set()
         for name, value in variables.items():
-            if is_secret_name(name) and len(value) >= _SHORTEST_REMEMBERED and not value.startswith("/"):
-                self.known.update(part for part in (value, *value.split("\n")) if len(part) >= _SHORTEST_REMEMBERED)
+            if is_secret(name, value):
+                self._remember(value, *value.split("\n"))
             self.learn(f"{name}={value}")
 
+    def _remember(self, *secrets: str) -> None:
+        for secret in map(_without_punctuation, secrets):
+            # Removing an ordinary word, number or path everywhere would ruin the logs.
+            is_ordinary = len(secret) < _SHORTEST_REMEMBERED or _WORDS.fullmatch(secret) or is_everyday_value(secret)
+            if not is_ordinary and len(self.known) < _MOST_REMEMBERED:
+                self.known.add(secret)
+
     def learn(self, text: str) -> None:
+        """Remember what a name or a place marks. A string that only looks random may be a hash somewhere else."""
         text = _COLOUR.sub("", text)
-        for start, end in _secret_spans(text):
+        for start, end in _marked_spans(text):
             secret = text[start:end]
             parts = re.findall(r"[A-Za-z0-9+/=]{16,}", secret) if secret.startswith("-----") else [secret]
-            for part in (*parts, secret.partition(":")[2], secret.partition("&")[0]):
-                part = part.rstrip(",;.)}]\\")
-                # Removing an ordinary word, number or path everywhere would ruin the logs.
-                ordinary = re.fullmatch(r"[A-Za-z][a-z]{0,13}|[\d.]{1,12}|[/~][\w./-]*", part)
-                if len(part) >= _SHORTEST_REMEMBERED and not ordinary and len(self.known) < _MOST_REMEMBERED:
-                    self.known.add(part)
+            self._remember(*parts, secret.partition(":")[2], secret.partition("&")[0])
 
-    def scrub(self, text: str) -> str:
+    def scrub(self, text: str, name: str = "") -> str:
+        """Replace each secret in `text`, which is the value of a field or variable if that has a `name`."""
         text = _COLOUR.sub("", text)
-        spans = list(_secret_spans(text))
+        spans = [(0, len(text))] if name and is_secret(name, text) else [*_marked_spans(text), *random_spans(text)]
         for secret in (secret for secret in self.known if secret in text):
             spans += [match.span() for match in re.finditer(re.escape(secret), text)]
         pieces, done = [], 0
-        for start, end in sorted(spans):
-            if start >= done:
-                pieces += [text[done:start], REMOVED]
-            done = max(done, end)
+        for start, end in _merged(spans):
+            pieces += [text[done:start], REMOVED]
+            self.removed.add(_without_punctuation(text[start:end]))
+            done = end
         return "".join(pieces) + text[done:]

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import zip_longest
 from typing import Literal
 
 from msgspec import Struct
@@ -102,12 +103,16 @@ def _typical_reports(result: Difference, a: ClusterReport, b: ClusterReport) -> 
     return [files.with_decoded_facts(a.nodes[node_a]), files.with_decoded_facts(b.nodes[node_b])]
 
 
-def _listings(bundles: list[Saved], member: str, separator: str) -> list[dict[str, str]]:
-    """Each bundle's list of names and values in `member`, or nothing unless both have one."""
-    texts = [text for bundle in bundles if (text := bundle.text(member)) is not None]
-    if len(texts) < 2:
-        return []
-    return [dict(line.split(separator, 1) for line in text.splitlines() if separator in line) for text in texts]
+def _listing(bundle: Saved | None, member: str, separator: str) -> dict[str, str] | None:
+    """The names and values that a bundle's `member` lists."""
+    text = bundle.text(member) if bundle else None
+    return None if text is None else dict(line.split(separator, 1) for line in text.splitlines() if separator in line)
+
+
+def _packages(saved: SavedFacts, bundle: Saved | None) -> dict[str, str] | None:
+    """The packages at the time of the check. An older report has no list, but its bundle has."""
+    recorded = saved.facts.target.survey.installed.value
+    return _listing(bundle, PACKAGES, "==") if recorded is None else recorded
 
 
 def _search_path_detail(change: Row) -> str | None:
@@ -130,13 +135,15 @@ def _compare_facts(result: Difference, a: SavedFacts, b: SavedFacts, bundles: li
     first, second = describe.frameworks(a.facts), describe.frameworks(b.facts)
     frameworks = _changed_entries("packages", first, second) if first is not None and second is not None else []
     result.changes += frameworks
-    if packages := _listings(bundles, PACKAGES, "=="):
+    first, second = (_packages(saved, bundle) for saved, bundle in zip_longest((a, b), bundles))
+    if first is not None and second is not None:
         named = {change.name for change in frameworks}
-        result.changes += [change for change in _changed_entries("packages", *packages) if change.name not in named]
-    elif bundles:
-        result.notes.append("Of the packages, only the frameworks were compared: it takes two bundles to compare all.")
+        result.changes += [one for one in _changed_entries("packages", first, second) if one.name not in named]
+    else:
+        result.notes.append("Of the packages, only the frameworks were compared: one of the two has no list of them.")
 
-    first, second = _listings(bundles, VARIABLES, "=") or (a.variables, b.variables)
+    listings = [_listing(bundle, VARIABLES, "=") for bundle in bundles]
+    first, second = listings if listings and None not in listings else (a.variables, b.variables)
     if first is not None and second is not None:
         stable = describe.stable_variables(first, a.facts.job.id), describe.stable_variables(second, b.facts.job.id)
         for change in _changed_entries("variables", *stable):

@@ -33,6 +33,7 @@ class Signature(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=Tru
     explains: list[str] = []
     ending: Literal["failed", "killed", "cancelled"] | None = None
     by_scheduler: bool = False
+    by_signal: bool = False
     survivable: bool = False
     waits: bool = False
     inconclusive: bool = False
@@ -45,6 +46,11 @@ class Signature(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=Tru
     alternatives: list[str] = []
     confirm: str | None = None
     related: str | None = None
+
+    @property
+    def interrupts(self) -> bool:
+        """Whether somebody stopped the job wherever it was, so that the errors which follow say nothing."""
+        return self.by_signal or self.ending == "cancelled"
 
     def match(self, text: str) -> dict[str, str] | None:
         """Match a line that has one of the anchors: the pattern's groups, or None if it does not fit."""

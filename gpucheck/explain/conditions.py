@@ -70,6 +70,12 @@ def _raised_in_a_library(traceback: Traceback) -> bool:
     return bool(traceback.frames and traceback.frames[-1].package)
 
 
+def _in_a_starting_worker(traceback: Traceback) -> bool:
+    """Whether a spawned process failed as it read its work from its parent, before it ran any of it."""
+    frames = [frame for frame in traceback.frames if frame.file != "<string>"]
+    return bool(frames) and all("/multiprocessing/" in one.file for one in frames) and "spawn.py" in frames[0].file
+
+
 def _user_site_mixed_in(traceback: Traceback) -> bool:
     """Whether an import failed among packages of both ~/.local and the environment."""
     text = " ".join([*(frame.file for frame in traceback.frames), traceback.text])
@@ -87,6 +93,7 @@ TRACEBACK_CONDITIONS: dict[str, Callable[[Traceback], bool]] = {
     "while_importing": _while_importing,
     "raised_in_a_library": _raised_in_a_library,
     "user_site_mixed_in": _user_site_mixed_in,
+    "in_a_starting_worker": _in_a_starting_worker,
     "cut_off": lambda traceback: traceback.is_cut_off,
 }
 VALUES_DIFFER = "values_differ"  # the pattern's group `value` takes several values over the logs

@@ -60,6 +60,9 @@ def _add_location(job: Job, incident: Incident, finding: LogFinding) -> None:
         finding.node = incident.groups["node"] or only_node
     elif only_node or not (job.record and job.record.nodes) or finding.rank is not None or incident.line.node:
         finding.node = only_node or job.placement.node_of(incident.line, finding.rank)
+    # A rank that timed out may be the only one to have exited, and is the one that is not at fault.
+    if incident is job.ranking.root and incident.role != "aftermath" and finding.rank is None:
+        finding.node = finding.node or job.placement.only_failed_node
     frame = traceback and _own_frame(traceback)
     finding.frame = str(frame) if frame else None
     finding.quote = [_quotation(incident.line.text, incident.signature.anchors)]
@@ -96,7 +99,7 @@ def _add_remedy(job: Job, incident: Incident, finding: LogFinding, values: dict[
     if signature.advice:
         advice = ADVISERS[signature.advice](incident)
         finding.fix, finding.commands = advice.fix, list(advice.commands)
-    is_nodes_fault = finding.owner == "site" and finding.status == "fail" and signature.ending != "cancelled"
+    is_nodes_fault = finding.owner == "site" and finding.status == "fail" and not signature.interrupts
     if is_nodes_fault and finding.node and hostlist.is_name(finding.node):
         is_lsf = any(log.scan.bounds.reports for log in job.logs)
         scheduler = scheduler_named("lsf") if is_lsf else DEFAULT_SCHEDULER

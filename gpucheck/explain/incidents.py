@@ -106,8 +106,8 @@ def _explains_rewording(inner: Signature, outer: Signature) -> bool:
 def _outlasts_handling(inner: Signature, outer: Signature) -> bool:
     """Whether the inner exception is the answer, although the outer one was an accident while it was handled."""
     if inner.role == "cause":
-        return inner.owner == "site" or (outer.role in ("symptom", "aftermath") and outer.ending != "cancelled")
-    return inner.ending == "cancelled"
+        return inner.owner == "site" or (outer.role in ("symptom", "aftermath") and not outer.interrupts)
+    return inner.interrupts
 
 
 class _Builder:
@@ -160,7 +160,7 @@ class _Builder:
                 lead, raised = inner, outer.previous
             elif inner.signature.role == "cause" and inner.signature is not lead.signature:
                 evidence = [f"raised while this was being handled: {outer.previous.text[:200]}"]
-        gravity = Gravity.FATAL if last.is_uncaught or lead.signature.ending == "cancelled" else Gravity.LOGGED
+        gravity = Gravity.FATAL if last.is_uncaught or lead.signature.interrupts else Gravity.LOGGED
         if last.start.line.is_warning and not last.is_uncaught:
             gravity = Gravity.SURVIVABLE
         count = max(self.scan.tracebacks.counts[kind_of(raised)], 1)

@@ -14,7 +14,7 @@ _PREFIX = re.compile(
     | \ {0,6}(?P<task>\d{1,7}):(?:\ |$)                                # srun --label
     | \((?P<worker>[\w.:\ -]{0,60}?pid=\d+)[^)]{0,60}\)\ ?             # Ray, vLLM
     | (?:ERROR|WARNING|INFO)\ \d\d-\d\d\ \d\d:\d\d:\d\d\ (?:\[[\w./]+:\d+\])?\ ?
-    | (?P<node>(?!(?:cuda|gpu|rank|worker|step|epoch|layer|lib)\d\b)[a-z][a-z-]*\d[a-z0-9.-]*):(?:\ |$)   # pdsh
+    | (?P<node>(?!(?:cuda|gpu|rank|worker|step|epoch|layer|lib)\d\b)[a-z][a-z-]*\d[a-z0-9.-]*)(?<!error):(?:\ |$)  # pdsh
     """,
     re.VERBOSE,
 )

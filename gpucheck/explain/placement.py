@@ -11,7 +11,9 @@ _MOST_TASKS = 1 << 16
 _NODE = r"(?P<node>\w[\w.-]*)"
 # By fixed string. Each is matched on its line together with the writer's next one.
 HINTS = {
-    "srun: error: ": re.compile(rf"srun: error: {_NODE}: tasks? (?P<tasks>[\d,-]+)"),
+    "srun: error: ": re.compile(
+        rf"srun: error: {_NODE}: tasks? (?P<tasks>[\d,-]+)(?P<stopped>: (?:Terminated|Killed|.* code 143))?"
+    ),
     "host      : ": re.compile(
         rf"host +: {_NODE}\n *(?:rank +: (?P<rank>\d{{1,7}}) \(local_rank: (?P<local>\d{{1,3}}))?"
     ),
@@ -39,6 +41,7 @@ def _tasks_in(text: str) -> list[int]:
 class Placement:
     nodes: set[str] = field(default_factory=set)
     heads: set[str] = field(default_factory=set)  # where the job's script ran
+    failed: set[str] = field(default_factory=set)  # where a task ended by itself, and was not stopped
     tasks: dict[int, str] = field(default_factory=dict)
     ranks: dict[int, str] = field(default_factory=dict)
     pids: set[str] = field(default_factory=set)  # of the job's own processes
@@ -55,6 +58,10 @@ class Placement:
         named = {node.partition(".")[0]: node for node in sorted(self.nodes | self.heads)}
         may_be_elsewhere = bool(rank) and (bool(self.ranks) or not self.has_local_launcher)
         return next(iter(named.values())) if len(named) == 1 and not may_be_elsewhere else None
+
+    @property
+    def only_failed_node(self) -> str | None:
+        return next(iter(self.failed)) if len(self.failed) == 1 else None
 
     @property
     def known_ranks(self) -> set[int]:
@@ -74,6 +81,8 @@ def placement_from(hints: Iterable[Hint]) -> Placement:
         else:
             found.nodes.add(groups["node"])
         found.has_local_launcher |= "pid" in groups or "local" in groups
+        if "tasks" in groups and "stopped" not in groups:
+            found.failed.add(groups["node"])
         if "tasks" in groups:
             found.tasks |= dict.fromkeys(_tasks_in(groups["tasks"]), groups["node"])
         elif "rank" in groups and int(groups.get("size", world)) == world:

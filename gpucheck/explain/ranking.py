@@ -80,7 +80,7 @@ def _last_errors(failures: list[Incident], doubtful: list[Incident]) -> list[Inc
         logged = [one for one in logged if any(_bears_on(one, exception) for exception in exceptions)]
     elif any(one.role in ("cause", "symptom") for one in fatal):
         logged = [one for one in logged if one.role != "ordinary"]
-    elif any(one.signature.ending == "cancelled" or is_stop(one) for one in fatal):
+    elif any(one.signature.interrupts or is_stop(one) for one in fatal):
         # A caught exception explains why the job was stopped only if other ranks were left waiting.
         has_ranks = any(one.signature.waits or one.line.rank is not None for one in logged)
         logged = [one for one in logged if one.role != "ordinary" or has_ranks]
@@ -98,7 +98,7 @@ def _is_an_effect(incident: Incident, errors: list[Incident], stops: list[Incide
 
 
 def _independent(errors: list[Incident]) -> list[Incident]:
-    interrupts = [one for one in errors if one.traceback and one.signature.ending == "cancelled"]
+    interrupts = [one for one in errors if one.traceback and one.signature.interrupts]
     stops = [one for one in errors if is_stop(one) or (one.signature.inconclusive and one.role == "aftermath")]
     kinds = list({one.signature: one for one in errors}.values())
     stops_by_file = group_by(stops + interrupts, lambda one: one.file)

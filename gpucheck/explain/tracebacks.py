@@ -154,7 +154,9 @@ def read_traceback(header: Placed, following: Iterator[Placed]) -> Traceback | N
         return None
     uncaught = bool(frames) and _starts_at_the_top(frames)
     if exception:
-        rest = (placed.line.text.strip() for placed in islice(following, 3))
+        rest = [placed.line.text.strip() for placed in islice(following, 3)]
+        if rest and rest[0].startswith(": ") and ":" not in exception.line.text:  # a launcher cut it in two
+            exception = _with_text(exception, exception.line.text + rest[0])
         message = islice(filter(_WORDS.match, rest), 1 if _MESSAGE_FOLLOWS.search(exception.line.text) else 0)
         return Traceback(header, exception, tuple(frames), tuple(message), is_uncaught=uncaught)
     cut = _with_text(last_frame, f"{last_frame.line.text.strip()} (the traceback is cut off after this)")

@@ -41,7 +41,7 @@ def conda_records(prefix: str) -> List[Match[str]]:
     return list(filter(None, map(_CONDA_RECORD.match, names_in(os.path.join(prefix, "conda-meta")))))
 
 
-def _versions(prefix: str, sites: List[str]) -> Dict[str, str]:
+def versions(prefix: str, sites: List[str]) -> Dict[str, str]:
     if not os.path.isdir(prefix):
         raise OSError(f"{prefix} is not on this machine")
     found = {name: version for name, (version, _) in distributions(sites).items()}
@@ -53,7 +53,7 @@ def _versions(prefix: str, sites: List[str]) -> Dict[str, str]:
 def packages(prefix: Optional[str]) -> None:
     """Report the version of every package of this interpreter, or of the environment at `prefix`."""
     sites = glob.glob(glob.escape(prefix) + "/lib*/python*/*-packages") if prefix else sys.path
-    step("packages", lambda: _versions(prefix or sys.prefix, sites))
+    step("packages", lambda: versions(prefix or sys.prefix, sites))
 
 
 def recorded_files(record: str) -> Iterator[Tuple[str, str, int]]:

@@ -8,6 +8,7 @@ from typing import Any, Dict, List, Optional
 
 from ..runtime.files import first_match, names_in, read
 from ..runtime.steps import attempt, step
+from .distributions import versions
 
 _DISTRIBUTIONS = {
     "torch": ("torch",),
@@ -107,6 +108,7 @@ def _describe_environment() -> Dict[str, Any]:
 
 def survey() -> None:
     step("environment", _describe_environment)
+    attempt("installed", lambda: versions(sys.prefix, sys.path))
 
 
 def describe(recorded: str) -> None:

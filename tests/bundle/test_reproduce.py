@@ -94,6 +94,17 @@ def test_reading_scripts_run_cleanly_on_a_healthy_node(node, check_id):
     assert (process.returncode, process.stderr, "  ok" in process.stdout) == (0, "", True), process.stdout
 
 
+@pytest.mark.parametrize(
+    ("check_id", "says"), [("gpu.ecc", "pip install --target . nvidia-ml-py"), ("torch.matmul", "which has torch")]
+)
+def test_on_a_bare_python_it_says_in_one_line_what_it_needs(node, check_id, says):
+    (node.folder / "reproduce.py").write_text(script_for(check_id))
+    process = node.execute(sys.executable, "-S", node.folder / "reproduce.py")
+    assert (process.returncode, process.stdout) == (2, "")
+    assert says in process.stderr
+    assert process.stderr.count("\n") == 1
+
+
 def test_every_checks_script_is_whole(tmp_path):
     for check_id in CHECKS:
         text = script_for(check_id)

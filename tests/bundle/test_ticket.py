@@ -48,7 +48,7 @@ def test_a_signature_gives_its_staff_action(diagnosis):
 def test_the_confirming_command_is_for_the_user(diagnosis):
     finding = diagnosis.findings[0]
     assert finding.confirm_with == ["gpu", "cuda"]
-    assert "its environment:\n    gpucheck --only gpu,cuda\n" in log_view.as_text(diagnosis, Style())
+    assert "its environment:\n    gpucheck --only gpu,cuda --strict\n" in log_view.as_text(diagnosis, Style())
     finding.staff_action = None
     assert "nvidia-smi -q" in request_in(diagnosis=diagnosis)
     assert "gpucheck --only" not in request_in(diagnosis=diagnosis)
@@ -58,5 +58,5 @@ def test_a_log_report_without_the_newer_fields_keeps_its_commands(diagnosis):
     document = json.loads(files.to_json(diagnosis))
     del document["findings"][0]["confirm_with"], document["findings"][0]["staff_action"]
     older = files.parse(json.dumps(document).encode(), "older")
-    assert "\n    gpucheck --only gpu,cuda\n" in log_view.as_text(older, Style())
+    assert "\n    gpucheck --only gpu,cuda --strict\n" in log_view.as_text(older, Style())
     assert "please look into this" in request_in(diagnosis=older)

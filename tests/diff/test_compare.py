@@ -90,3 +90,17 @@ def test_two_logs_differ_by_their_findings(tmp_path):
     (tmp_path / "a").write_text(gpucheck("explain", "--json", "-", input="all is well\n").stdout)
     (tmp_path / "b").write_text(gpucheck("explain", "--json", "-", input=ECC_LOG).stdout)
     assert changes(tmp_path / "a", tmp_path / "b") == {("logs", "gpu.ecc"): (None, "fail (site)")}
+
+
+def test_two_saved_reports_say_which_package_changed_since_yesterday(node, environment, tmp_path):
+    site = next(environment.glob("lib/*/site-packages"))
+    (site / "Some_Lib-1.0.dist-info").mkdir()
+    (site / "gone-3.1.dist-info").mkdir()
+    node.check("--only", "cuda", "--python", environment, "--save", tmp_path / "yesterday.json")
+    (site / "Some_Lib-1.0.dist-info").rename(site / "Some_Lib-2.0.dist-info")
+    (site / "gone-3.1.dist-info").rmdir()
+    node.check("--only", "cuda", "--python", environment, "--save", tmp_path / "today.json")
+    assert changes(tmp_path / "yesterday.json", tmp_path / "today.json") == {
+        ("packages", "gone"): ("3.1", None),
+        ("packages", "some-lib"): ("1.0", "2.0"),
+    }

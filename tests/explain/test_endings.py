@@ -63,7 +63,7 @@ FAILED = {
         ["conda: command not found", uncaught("ImportError: No module named 'torch'")],
         "shell.conda",
     ),
-    "a mistyped command": (["slurm_script: line 9: pyhton: command not found", TASK_FAILED], "shell.command"),
+    "a mistyped command": (["slurm_script: line 9: pyhton: command not found", TASK_FAILED], "shell.not_found"),
 }
 STOPPED = {
     "after an earlier job's exception": ([KEY_ERROR, steps(20), CANCELLED], "cancelled", "job.cancelled"),

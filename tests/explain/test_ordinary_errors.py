@@ -91,3 +91,9 @@ def test_a_message_on_the_next_line_is_quoted(explain):
         0
     ]
     assert (root.id, root.quote[1]) == ("code.missing_file", "(0) a.jpg; No such file or directory")
+
+
+def test_an_exception_with_a_digit_in_its_module_is_no_host_name(explain):
+    lines = ["Traceback (most recent call last):", '  File "train.py", line 9, in <module>', "cv2.error: empty image"]
+    root = explain(*lines).findings[0]
+    assert (root.summary, root.node) == ("The program raised cv2.error: empty image.", None)

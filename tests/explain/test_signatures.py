@@ -29,7 +29,7 @@ def test_ids_are_unique():
 def test_fields(signature):
     assert re.fullmatch(r"[a-z]+\.[a-z0-9_]+", signature.id)
     assert signature.examples or signature.states
-    assert signature.anchors or signature.states or signature.role == "ordinary"
+    assert signature.anchors or signature.states or signature.role == "ordinary" or signature.when
     assert all(len(anchor) >= 6 for anchor in signature.anchors)
     assert all(len(word) <= 200 for word in signature.anchors + signature.with_any + signature.without)
     assert signature.when in (None, *LOG_CONDITIONS, *LINE_CONDITIONS, *TRACEBACK_CONDITIONS)

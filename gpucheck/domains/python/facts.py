@@ -35,6 +35,7 @@ class Environment(Struct):
 
 class Survey(Task):
     environment: Step[Environment] = NOT_RUN
+    installed: Step[dict[str, str]] = NOT_RUN  # every package's version, for `diff`
 
 
 class Inside(Task):
