@@ -50,7 +50,7 @@ def mistakes(report, label, data):
         yield "ending"
     if label["cause_at"] and not names_the_cause(root, label, data):
         yield "cause"
-    if (root.owner or "none") not in owners and label["ending"] != "cancelled":
+    if root.owner not in owners and "none" not in owners:  # "none": it was stopped, or the log does not tell
         yield "owner"
 
 

@@ -38,7 +38,7 @@ _NAMED = re.compile(
 
 _PLACEHOLDER = re.compile(
     r"\$(?:\{\w+.*|[A-Z_][A-Z0-9_]*|\(.*)|\[removed\].*|(?i:none|null|true|false|str|unset)\W*|[\W_]*"
-    r"|<[^\s>]*>.*|\{[\w.]+\}\W*"
+    r"|<[^\s>]*>.*|\{[\w.]+\}\W*|(?i:\W?your[-_ ][a-z_ -]+\W*)"
 )
 _CODE = re.compile(r"[a-z_]+(?:\.[a-z_]+)*[(\[].*|(?:args|self|config|cfg|opts?|os|settings)\.[\w.]+(?:[,)].*)?")
 _VERSION = re.compile(r"v?\d+(?:\.\d+)+(?:[.+-]?(?:a|b|rc|dev|post|cu)\d+)*(?: \S+)?\W*")

@@ -20,18 +20,20 @@ _IN_A_PATH = re.compile(r"""(?:^|[\s"'(=:,\[])(?![^\s"']*//)(?:[\w.~${}-]*/[^\s"
 _FILE_FOLLOWS = re.compile(r"\.[a-z]{1,12}\b|  \S| \*\S")  # its own extension, or the name that sha256sum prints
 
 
+def _has_both_cases(text: str) -> bool:
+    return text not in (text.lower(), text.upper())
+
+
 def looks_random(text: str) -> bool:
     """Whether letters and digits follow each other as in a key, rather than as in words and numbers."""
     pieces = _PIECE.findall(text)
     length = sum(map(len, pieces))
-    in_words = sum(len(piece) for piece in pieces if _PRONOUNCEABLE.fullmatch(piece))
     if _HEXADECIMAL.fullmatch(text):
         return len(pieces) > 3
+    if _has_both_cases(text) and sum(map(str.islower, text)) > length * 0.64:  # as a name in camelCase has
+        return False
+    in_words = sum(len(piece) for piece in pieces if _PRONOUNCEABLE.fullmatch(piece))
     return len(pieces) * 8 >= length > 0 and in_words < length * 0.55
-
-
-def _has_both_cases(text: str) -> bool:
-    return text not in (text.lower(), text.upper())
 
 
 def _is_evidently_a_hash(text: str, start: int, end: int) -> bool:

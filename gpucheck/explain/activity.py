@@ -11,7 +11,7 @@ from itertools import islice
 from gpucheck.explain.lines import shape_of, time_in
 
 _ENOUGH_PROGRESS, _ENOUGH_OUTPUT, _CLOSING_LINES = 1000, 2000, 12
-_SAMPLE, _SAMPLED_CHUNKS, _LOOKED_AT = 4 << 10, 128, 200
+_SAMPLE, _SAMPLED_CHUNKS, _LOOKED_AT, _OPENING_LINES = 4 << 10, 128, 200, 3
 _BAR = re.compile(rb"\d%\||\dit \[|it/s|s/it|\d/\d+ (?:\[[=>.]+\]|\xe2\x94\x81)|ms/step")
 _PROGRESS = re.compile(
     rb"(?i)(?:epoch|step|iter|iteration|batch|episode|round|sample|update|trial|fold)s?\W{0,4}\d"
@@ -35,8 +35,10 @@ _PROGRAM_FINISHED = re.compile(
 _ENDED = re.compile(
     rb"(?i)\b(?:done|finished|completed?|successfully|ended|epilog(?:ue)?)\b|^real\s+\d|wandb: (?:Find logs|Synced)"
     rb"|\b(?:total|execution|elapsed|run|running|end) ?time\b|(?:results?|outputs?|log) .*(?:saved|written)"
+    rb"|\b(?:saved|wrote) .*(?:results|summary)"
     rb"|(?:final|best|test) (?:\w+ ){0,2}(?:acc|loss|score|result|model)|epoch\W{0,3}(\d+) ?/ ?\1\b"
 )
+_BEGINS = re.compile(rb"\b(?:Started|Starting) (?!at|time|on)[a-z]")
 _ONE_OF_MANY = re.compile(
     rb"(?i)(?:epoch|step|iter|batch|fold|trial|episode)\w*\W{0,3}\d|load|start|init|sav\w+ best|%"
 )
@@ -54,6 +56,7 @@ class Activity:
     bars: "array[int]" = field(default_factory=_offsets)  # which are never held back in a buffer
     output: "array[int]" = field(default_factory=_offsets)  # any line that does not belong to a failure
     starts: "array[int]" = field(default_factory=_offsets)  # of a program or a job
+    reruns: "array[int]" = field(default_factory=_offsets)  # where the log's first few lines all come again
     program_finished: "array[int]" = field(default_factory=_offsets)
     last_progress_time: float | None = None
     last_output_time: float | None = None
@@ -70,12 +73,15 @@ class Tail:
     def __init__(self) -> None:
         self._pieces: deque[tuple[int, bytes]] = deque(maxlen=_SAMPLED_CHUNKS)
         self._opening: bytes | None = None
+        self._first_lines: list[bytes] = []
 
     def add(self, offset: int, chunk: bytes) -> None:
         if self._opening is None:
             first = next((line for line in chunk[:_SAMPLE].splitlines() if re.search(rb"[A-Za-z]{3}", line)), b"")
             is_telling = not (_BAR.search(first) or _PROGRESS.search(first) or b"Traceback" in first)
-            self._opening = shape_of(first[:_LOOKED_AT]) if is_telling else b""
+            self._opening = shape_of(first[:_LOOKED_AT].rstrip()) if is_telling else b""
+            written = (line[:_LOOKED_AT].rstrip() for line in chunk[:_SAMPLE].splitlines() if line.strip())
+            self._first_lines = [shape_of(line) for line in islice(written, _OPENING_LINES)]
         if len(self._pieces) >= 2:
             start, data = self._pieces[-2]
             self._pieces[-2] = start + max(0, len(data) - _SAMPLE), data[-_SAMPLE:]
@@ -96,17 +102,21 @@ class Tail:
             ended = _ENDED.search(line)
             if _PROGRAM_FINISHED.search(line) or (ended and (ended[1] or not _ONE_OF_MANY.search(line))):
                 return True
-            if _PROGRESS.search(line) or (_BAR.search(line) and b"100%" not in line):
+            if _PROGRESS.search(line) or _BEGINS.search(line) or (_BAR.search(line) and b"100%" not in line):
                 break
         return False
 
     def activity(self, since: float) -> Activity:
         """Classify the lines from the end back to this offset, or until there are enough of them."""
         found = Activity(looks_finished=self._looks_finished())
+        ahead: deque[bytes] = deque(maxlen=_OPENING_LINES)
         for offset, line in self._lines_backwards():
             if offset < since or len(found.progress) >= _ENOUGH_PROGRESS or len(found.output) >= _ENOUGH_OUTPUT:
                 break
-            if _STARTING.search(line) or (self._opening and shape_of(line) == self._opening):
+            ahead.appendleft(shape_of(line))
+            if self._opening and list(ahead) == self._first_lines:
+                found.reruns.append(offset)
+            if _STARTING.search(line) or (self._opening and ahead[0] == self._opening):
                 found.starts.append(offset)
             is_bar = bool(_BAR.search(line))
             is_progress = is_bar or bool(_PROGRESS.search(line) and not _NEVER_PROGRESS.search(line))
@@ -122,6 +132,6 @@ class Tail:
             if is_progress:
                 found.progress.append(offset)
                 found.last_progress_time = found.last_progress_time or time
-        for offsets in (found.progress, found.bars, found.output, found.starts, found.program_finished):
+        for offsets in (found.progress, found.bars, found.output, found.starts, found.reruns, found.program_finished):
             offsets.reverse()
         return found

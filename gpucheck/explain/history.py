@@ -12,7 +12,8 @@ _MORE_THAN_A_BUFFER, _MANY_BAR_UPDATES, _LONG_OUTPUT = 400, 30, 1000
 _SOME_PROGRESS, _SOME_OUTPUT, _MORE_THAN_AN_EPILOGUE = 3, 40, 250
 _LONG_AFTER = 600  # seconds
 _JOB_NUMBER = re.compile(r"\*\*\* (?:JOB|STEP) (\d+)")
-_AT_START = ("libs.", "shell.", "code.syntax", "code.arguments")  # errors that a job cannot meet as it winds down
+# Errors that a job cannot meet as it winds down, and that leave no output behind in a buffer.
+_AT_START = ("libs.", "shell.", "code.syntax", "code.arguments", "code.no_program")
 
 
 @dataclass
@@ -49,6 +50,9 @@ def _is_outlived(incident: Incident, activity: Activity) -> bool:
         return True
     restart = next((start for start in activity.starts if start > offset), None)
     if restart is not None and between(activity.progress, restart) >= _SOME_PROGRESS:
+        return True
+    rerun = next((start for start in activity.reruns if start > offset), None)
+    if rerun is not None and incident.signature.id.startswith(_AT_START) and between(activity.output, rerun) >= 5:
         return True
     is_finished = progress >= _SOME_PROGRESS and between(activity.program_finished, offset)
     return not is_stop(incident) and bool(is_finished or output >= _LONG_OUTPUT)
@@ -94,7 +98,8 @@ def _are_of_two_runs(first: Incident, last: Incident, fatal: list[Incident], act
             or output >= _SOME_OUTPUT
         )
     if last.role == "aftermath":
-        return restarted and output >= 3
+        ran_again = first.signature.id.startswith(_AT_START) and last.signature.interrupts and output >= 10
+        return ran_again or (restarted and output >= 3)
     if first.signature.accounts_for(last.signature) and not restarted:
         return False
     if restarted or first.role == "aftermath":
@@ -135,7 +140,7 @@ def history_of(scan: Scan, incidents: list[Incident], succeeded: bool) -> Histor
         else:
             (history.earlier if incident.gravity is Gravity.FATAL else history.survived).append(incident)
 
-    end = _end_of_earlier_runs(recent, activity)
+    end = max([_end_of_earlier_runs(recent, activity), *(one.offset for one in history.earlier)])
     for incident in recent:
         if incident.offset <= end:
             (history.earlier if incident.gravity is Gravity.FATAL else history.survived).append(incident)

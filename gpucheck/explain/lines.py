@@ -14,7 +14,8 @@ _PREFIX = re.compile(
     | \ {0,6}(?P<task>\d{1,7}):(?:\ |$)                                # srun --label
     | \((?P<worker>[\w.:\ -]{0,60}?pid=\d+)[^)]{0,60}\)\ ?             # Ray, vLLM
     | (?:ERROR|WARNING|INFO)\ \d\d-\d\d\ \d\d:\d\d:\d\d\ (?:\[[\w./]+:\d+\])?\ ?
-    | (?P<node>(?!(?:cuda|gpu|rank|worker|step|epoch|layer|lib)\d\b)[a-z][a-z-]*\d[a-z0-9.-]*)(?<!error):(?:\ |$)  # pdsh
+    | (?P<node>(?!(?:cuda|gpu|rank|worker|step|epoch|layer|lib)\d\b)[a-z][a-z-]*\d[a-z0-9.-]*)         # pdsh
+      (?<!error):(?:\ |$)
     """,
     re.VERBOSE,
 )
@@ -26,7 +27,8 @@ _CLOCK = re.compile(
 # The first of these on a line is its level. NCCL reports its errors as warnings.
 _LEVEL = re.compile(
     r"(?P<severe>NCCL WARN|ERROR|CRITICAL|FATAL|Error|Exception|[Ee]rror:)"
-    r"|\b(?:WARN(?:ING)?|INFO|DEBUG)\b|[Ww]arning[:\]]|^\[?[WI](?:\d{3,4})? |: [WI] \S+:\d+\]"
+    r"|\b(?:WARN(?:ING)?|INFO|DEBUG)\b|[Ww]arn(?:ing)?[:\]]|\b(?i:skip(?:ping|ped)?|retrying|ignoring)\b"
+    r"|^\[?[WI](?:\d{3,4})? |: [WI] \S+:\d+\]"
 )
 _VARYING = b"0123456789abcdef"
 

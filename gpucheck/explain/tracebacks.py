@@ -38,6 +38,7 @@ _PACKAGE = re.compile(r"(?:site|dist)-packages/(\w+)")
 # Raised in the parent on a worker's behalf; the worker's own frames and exception follow.
 _RELAYED = re.compile(
     r"Caught \w+ in (?:DataLoader|replica|pin memory)|(?:ProcessRaised|^)Exception:?$|RayTaskError|: in user code:$"
+    r"|: Traceback \(most recent call last\):$"
 )
 _MESSAGE_FOLLOWS = re.compile(r"(?<!ChildFailedError):$|root error\(s\) found\.$")
 _WORDS = re.compile(r"(?!Traceback|During handling|The above|File ).*[A-Za-z]")

@@ -88,6 +88,8 @@ def test_nearly_every_random_key_goes_with_nothing_to_mark_it(alphabet):
         "job 8f14e45f-ceea-467f-a0e6-7b1c2d3e4f5a on MIG-5e1c0a7b-1f3d-5c2e-9a4b-7d6e8f901234",
         "_ZN2at4_ops10zeros_like4callERKNS_6TensorESt8optionalIN3c1010ScalarTypeEES5_INS6_6LayoutEE",
         "Qwen2_5_VLForConditionalGeneration XLMRobertaForSequenceClassification cudaErrorMisalignedAddress",
+        "nvmlDeviceGetPcieThroughput cudaDevAttrMaxGridDimY CuteDSLTemplateKernel cuD3D9ResourceSetMapFlags",
+        "call wandb.login(key=[your_api_key])",
         "sm80_xmma_gemm_f16f16_f16f32_f32_tn_n_tilesize128x128x32_stage4",
         "TheBloke/Llama-2-7B-Chat-GGUF/llama-2-7b-chat.Q4_K_M.gguf run-20250102_030405-ab12cd34",
         "frame #3: 0x00007f3a5c2d1e9b, seed 12345678901234567890123",

@@ -150,3 +150,30 @@ def test_a_failure_that_the_log_does_not_explain(explain):
     report = explain(TASK_FAILED, "slurmstepd: error: *** STEP 7.0 ON gpu07 CANCELLED AT 2026-01-19T04:00:12 ***")
     assert (report.verdict, report.ending) == ("undecided", "failed")
     assert report.findings[0].owner is None
+
+
+BANNER = ["Wed Feb  4 17:43:46 2026", "Loading modules", "Using 2 GPUs"]
+SETTING_UP = [f"Reading the {name} set" for name in ("first", "second", "third", "fourth", "fifth", "sixth")] * 2
+NO_PROGRAM = "python: can't open file 'trian.py': [Errno 2] No such file or directory"
+
+
+def test_a_failure_at_the_start_is_over_once_the_job_runs_again(explain):
+    assert explain(*BANNER, NO_PROGRAM, *BANNER, *SETTING_UP).verdict == "warn"
+    cancelled = "slurmstepd: error: *** JOB 7 ON gpu07 CANCELLED AT 2026-02-04T18:12:56 ***"
+    assert explain(*BANNER, cancelled, *BANNER, NO_PROGRAM, *BANNER, *SETTING_UP).verdict == "warn"
+    assert explain(*BANNER, NO_PROGRAM, BANNER[0], *SETTING_UP).verdict == "fail"
+
+
+def test_an_interrupt_long_after_a_failure_at_the_start_is_another_runs(explain):
+    interrupt = ["Traceback (most recent call last):", '  File "train.py", line 9, in <module>', "KeyboardInterrupt"]
+    assert explain(NO_PROGRAM, *SETTING_UP, *interrupt).ending == "cancelled"
+
+
+def test_an_error_for_which_something_was_skipped_ends_nothing(explain):
+    skipped = "[skip] a.ckpt: Attempting to deserialize object on CUDA device 7 but torch.cuda.device_count() is 6."
+    report = explain(skipped, "Saved summary results to out.csv")
+    assert (report.verdict, report.ending) == ("warn", "finished")
+
+
+def test_what_started_after_something_completed_has_not_finished(explain):
+    assert explain("Completed after 0:18:08", "Started run 5437").ending == "unknown"
