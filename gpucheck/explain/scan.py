@@ -159,7 +159,10 @@ class _Scanner:
     def read(self, chunks: Iterable[bytes]) -> Scan:
         behind = b""
         for chunk, following in pairwise(chain(filter(None, chunks), [b""])):
-            if hits := self.hits_in(chunk, following):
+            hits = self.hits_in(chunk, following)
+            words = {self.matcher.words[hit.word] for hit in hits}
+            self.found.context |= words & self.matcher.context_words
+            if not words.isdisjoint(self.matcher.worth_a_look):
                 window = _Window(behind + chunk + following[:_LOOK_AHEAD], self.offset - len(behind))
                 self.examine_hits(window, chunk, hits)
             self.tail.add(self.offset, chunk)
@@ -186,10 +189,7 @@ class _Scanner:
         margin = self.offset - window.offset
         number, counted_to, done_to = self.found.lines + 1, 0, -1
         for start, index, weight in sorted(hits):
-            word = self.matcher.words[index]
-            if word in self.matcher.context_words:
-                self.found.context.add(word)
-            if start >= done_to and word in self.matcher.worth_a_look:
+            if start >= done_to and self.matcher.words[index] in self.matcher.worth_a_look:
                 number, counted_to = number + chunk.count(b"\n", counted_to, start), start
                 placed, end = window.line_around(margin + start, number)
                 done_to = end - margin

@@ -15,6 +15,7 @@ _WITHOUT_A_CAUSE = {
     "pending": "Not started.",
     "unknown": "No error, and no sign of finishing.",
 }
+_MOST_CAUSES_IN_FULL = 3  # where the logs are of several jobs; the table has them all
 
 
 def place(finding: LogFinding) -> list[str]:
@@ -30,7 +31,8 @@ def place(finding: LogFinding) -> list[str]:
 
 def _heading(report: LogReport, finding: LogFinding) -> list[str]:
     label = {"unknown": "Unrecognised error", "warn": "Warning"}.get(finding.status)
-    label = label or ("Root cause" if finding is report.findings[0] else "Also failed")
+    ended_a_job = finding is report.findings[0] or any(row.id == finding.id for row in report.causes)
+    label = label or ("Root cause" if ended_a_job else "Also failed")
     return list(filter(None, (f"{label}: {finding.id}", OWNERS.get(finding.owner or ""))))
 
 
@@ -106,9 +108,13 @@ def as_text(report: LogReport, style: Style) -> str:
         read = f"{count(len(report.files), 'file')}, {sum(file.lines for file in report.files):,} lines"
         title = filter(None, (f"gpucheck {report.gpucheck}", report.job and f"job {report.job}", read))
         page.add(page.separator.join(title), colour=BOLD)
-    for finding in report.findings:
-        if finding.is_problem:
-            _add_problem(page, report, finding)
+    problems = [finding for finding in report.findings if finding.is_problem]
+    shown = problems[:_MOST_CAUSES_IN_FULL] if report.causes and style.verbosity < 1 else problems
+    for finding in shown:
+        _add_problem(page, report, finding)
+    if hidden := len(problems) - len(shown):
+        page.gap()
+        page.add(f"-v shows {count(hidden, 'more finding')}.", colour=DIM)
     if style.verbosity >= 0:
         _add_list(page, "Only consequences:", [one for one in report.findings if one.status == "skip"])
         _add_list(page, "Harmless:", [one for one in report.findings if one.status == "pass"])

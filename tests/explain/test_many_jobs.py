@@ -22,7 +22,11 @@ def test_a_table_of_causes(tmp_path, name):
     rows = [(row.count, row.id) for row in report.causes]
     assert rows == [(3, "memory.gpu"), (1, "job.time_limit"), (1, "code.exception"), (1, "code.exception"), (1, None)]
     assert [one.status for one in report.findings] == ["fail"] * 4
-    assert "     3  memory.gpu" in log_view.as_text(report, Style())
+    text = log_view.as_text(report, Style())
+    assert "     3  memory.gpu" in text
+    assert text.count("Root cause: ") == 3
+    assert "-v shows 1 more finding." in text
+    assert log_view.as_text(report, Style(verbosity=1)).count("Root cause: ") == 4
     assert "| 3 | memory.gpu |" in log_view.as_markdown(report)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pip
 import pytest
 
+from gpucheck.explain.catalogue import signature_named
 from tests import parts
 from tests.domains.packages.packages import Made, write_wheel
 from tests.standin.node import GPUCHECK
@@ -54,6 +55,14 @@ def test_onnxruntime_over_its_gpu_build(project, install):
     run = project.run("python t.py")
     assert run.problems == [("program.onnxruntime", "fail", "environment")]
     assert ".so" in run.text("program.onnxruntime")
+
+
+def test_the_advice_for_a_log_of_onnxruntime_on_the_cpu(project, install):
+    install("onnxruntime-gpu", "onnxruntime")
+    project.write({"t.py": "import onnxruntime\nprint(onnxruntime.get_available_providers())"})
+    assert "CUDAExecutionProvider" not in project.shell("python t.py").stdout
+    paste(project, {"commands": signature_named("libs.onnxruntime_cpu").commands})
+    assert "CUDAExecutionProvider" in project.shell("python t.py").stdout
 
 
 def test_cupy_without_the_compiler_of_its_cuda(project, install):
