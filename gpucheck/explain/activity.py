@@ -12,6 +12,7 @@ from gpucheck.explain.lines import shape_of, time_in
 
 _ENOUGH_PROGRESS, _ENOUGH_OUTPUT, _CLOSING_LINES = 1000, 2000, 12
 _SAMPLE, _SAMPLED_CHUNKS, _LOOKED_AT, _OPENING_LINES = 4 << 10, 128, 200, 3
+_LATER = 120  # seconds
 _BAR = re.compile(rb"\d%\||\dit \[|it/s|s/it|\d/\d+ (?:\[[=>.]+\]|\xe2\x94\x81)|ms/step")
 _PROGRESS = re.compile(
     rb"(?i)(?:epoch|step|iter|iteration|batch|episode|round|sample|update|trial|fold)s?\W{0,4}\d"
@@ -57,6 +58,7 @@ class Activity:
     output: "array[int]" = field(default_factory=_offsets)  # any line that does not belong to a failure
     starts: "array[int]" = field(default_factory=_offsets)  # of a program or a job
     reruns: "array[int]" = field(default_factory=_offsets)  # where the log's first few lines all come again
+    later_runs: "array[int]" = field(default_factory=_offsets)  # the reruns that are no other rank's buffer, by time
     program_finished: "array[int]" = field(default_factory=_offsets)
     last_progress_time: float | None = None
     last_output_time: float | None = None
@@ -67,6 +69,10 @@ def between(offsets: "array[int]", start: float, end: float = float("inf")) -> i
     return max(0, bisect_left(offsets, end) - bisect_right(offsets, start))
 
 
+def _time_of(line: bytes) -> float | None:
+    return time_in(line[:80].decode("latin-1"))
+
+
 class Tail:
     """Keeps a log's last two chunks, and the ends of those before them."""
 
@@ -74,6 +80,7 @@ class Tail:
         self._pieces: deque[tuple[int, bytes]] = deque(maxlen=_SAMPLED_CHUNKS)
         self._opening: bytes | None = None
         self._first_lines: list[bytes] = []
+        self._first_time: float | None = None
 
     def add(self, offset: int, chunk: bytes) -> None:
         if self._opening is None:
@@ -82,6 +89,7 @@ class Tail:
             self._opening = shape_of(first[:_LOOKED_AT].rstrip()) if is_telling else b""
             written = (line[:_LOOKED_AT].rstrip() for line in chunk[:_SAMPLE].splitlines() if line.strip())
             self._first_lines = [shape_of(line) for line in islice(written, _OPENING_LINES)]
+            self._first_time = next(filter(None, map(_time_of, chunk[:_SAMPLE].splitlines())), None)
         if len(self._pieces) >= 2:
             start, data = self._pieces[-2]
             self._pieces[-2] = start + max(0, len(data) - _SAMPLE), data[-_SAMPLE:]
@@ -110,19 +118,23 @@ class Tail:
         """Classify the lines from the end back to this offset, or until there are enough of them."""
         found = Activity(looks_finished=self._looks_finished())
         ahead: deque[bytes] = deque(maxlen=_OPENING_LINES)
+        next_time = None
         for offset, line in self._lines_backwards():
             if offset < since or len(found.progress) >= _ENOUGH_PROGRESS or len(found.output) >= _ENOUGH_OUTPUT:
                 break
             ahead.appendleft(shape_of(line))
             if self._opening and list(ahead) == self._first_lines:
                 found.reruns.append(offset)
+                if next_time and self._first_time and next_time > self._first_time + _LATER:
+                    found.later_runs.append(offset)
             if _STARTING.search(line) or (self._opening and ahead[0] == self._opening):
                 found.starts.append(offset)
             is_bar = bool(_BAR.search(line))
             is_progress = is_bar or bool(_PROGRESS.search(line) and not _NEVER_PROGRESS.search(line))
             if not is_progress and (_WINDING_DOWN.search(line) or _NEVER_PROGRESS.search(line)):
                 continue
-            time = time_in(line[:80].decode("latin-1"))
+            time = _time_of(line)
+            next_time = time or next_time
             found.output.append(offset)
             found.last_output_time = found.last_output_time or time
             if _PROGRAM_FINISHED.search(line):
@@ -132,6 +144,6 @@ class Tail:
             if is_progress:
                 found.progress.append(offset)
                 found.last_progress_time = found.last_progress_time or time
-        for offsets in (found.progress, found.bars, found.output, found.starts, found.reruns, found.program_finished):
+        for offsets in (one for one in vars(found).values() if isinstance(one, array)):
             offsets.reverse()
         return found

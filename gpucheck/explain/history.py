@@ -46,7 +46,7 @@ def _is_outlived(incident: Incident, activity: Activity) -> bool:
     bars = between(activity.bars, offset) // (20 if is_stop(incident) else 1)
     if progress - between(activity.bars, offset) >= _MORE_THAN_A_BUFFER or bars >= _MANY_BAR_UPDATES:
         return True
-    if progress and _is_later(activity.last_progress_time, incident):
+    if between(activity.later_runs, offset) or (progress and _is_later(activity.last_progress_time, incident)):
         return True
     restart = next((start for start in activity.starts if start > offset), None)
     if restart is not None and between(activity.progress, restart) >= _SOME_PROGRESS:
@@ -102,6 +102,8 @@ def _are_of_two_runs(first: Incident, last: Incident, fatal: list[Incident], act
         return ran_again or (restarted and output >= 3)
     if first.signature.accounts_for(last.signature) and not restarted:
         return False
+    if first.signature.interrupts and last.signature.id.startswith(_AT_START):
+        return True
     if restarted or first.role == "aftermath":
         return restarted
     if first.line.writer != last.line.writer:
@@ -121,6 +123,11 @@ def _end_of_earlier_runs(failures: list[Incident], activity: Activity) -> int:
     for last in {*fatal[-1:], *substantial[-1:], *[one for one in fatal if is_stop(one)][-1:]}:
         before = (one for one in reversed(fatal) if one.offset < last.offset)
         end = max(end, next((one.offset for one in before if _are_of_two_runs(one, last, fatal, activity)), -1))
+    # An error that was only printed belongs to an earlier run if another began before the job died of something else.
+    if substantial and substantial[-1].signature.ending:
+        starts = (start for start in reversed(activity.starts) if start < substantial[-1].offset)
+        last_start = next(starts, -1)
+        end = max([end, *(one.offset for one in failures if one.offset < last_start)])
     return end
 
 

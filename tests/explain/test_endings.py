@@ -35,6 +35,7 @@ FAILED = {
         [TORCHRUN, uncaught(ECC), TASK_FAILED, TORCHRUN, KEY_ERROR, TASK_FAILED],
         "code.exception",
     ),
+    "an earlier run was interrupted": ([uncaught("KeyboardInterrupt"), "fit: error: argument --lr"], "code.arguments"),
     "a bar ran on after a caught error": ([traceback(OUT_OF_MEMORY), BAR, KEY_ERROR], "code.exception"),
     "hours passed after a caught error": (
         [f"2026-01-01 08:00:00 {OUT_OF_MEMORY}", "2026-01-01 18:00:00 saving", uncaught("RuntimeError: no room")],
@@ -177,3 +178,15 @@ def test_an_error_for_which_something_was_skipped_ends_nothing(explain):
 
 def test_what_started_after_something_completed_has_not_finished(explain):
     assert explain("Completed after 0:18:08", "Started run 5437").ending == "unknown"
+
+
+@pytest.mark.parametrize(("hour", "verdict"), [("08", "fail"), ("11", "warn")])
+def test_the_opening_lines_come_again_from_another_ranks_buffer_or_a_later_run(explain, hour, verdict):
+    opening = "Using numpy backend\nreading the settings\nbuilding the model\n2026-01-01 {}:00:00 INFO ready"
+    assert explain(opening.format("08"), KEY_ERROR, opening.format(hour)).verdict == verdict
+
+
+def test_a_sweep_is_killed_in_the_run_after_an_error(explain):
+    next_run = "wandb: Tracking run with wandb version 0.19.1"
+    report = explain("sweep 3", OUT_OF_MEMORY, next_run, "slurmstepd: error: Detected 1 oom_kill event")
+    assert [(one.id, one.status) for one in report.findings] == [("memory.host_limit", "fail"), ("memory.gpu", "warn")]
