@@ -27,6 +27,13 @@ def size(number_of_bytes: int) -> str:
     return f"{number_of_bytes / (1 << 30):.1f} GiB" if number_of_bytes >> 30 else f"{number_of_bytes >> 20} MiB"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
 def escape_control_chars(text: str) -> str:
     """One line that cannot steer a terminal."""
     return _UNPRINTABLE.sub(lambda match: " " if match.group() in "\t\r\n" else ascii(match.group())[1:-1], text)

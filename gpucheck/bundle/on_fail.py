@@ -1,7 +1,7 @@
 """--bundle-on-fail: the ticket is written while the job is still on the bad node."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -32,9 +32,9 @@ def _save(case: Case, folder: str) -> str:
     return path
 
 
-def write_bundle(report: Report, folder: str) -> str:
+def write_bundle(report: Report, folder: str, logs: Sequence[str] = ()) -> str:
     """Bundle a report that was made just now, in this environment, and return the path."""
-    case = open_case([], None, None, lambda: report)
+    case = open_case(list(logs), None, None, lambda: report)
     evidence.gather(case, None, EVIDENCE_SECONDS)
     return _save(case, folder)
 

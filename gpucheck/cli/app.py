@@ -17,6 +17,7 @@ from gpucheck.cli.run import RUN_SETTINGS
 from gpucheck.cli.run import run as run_command
 from gpucheck.cli.saved import diff, show
 from gpucheck.cli.script import script
+from gpucheck.cli.supervised import debug, job_event
 from gpucheck.debug import internal_error
 from gpucheck.errors import CannotStart, UsageError
 from gpucheck.wording import escape_control_chars
@@ -32,9 +33,11 @@ app = typer.Typer(
 app.callback(invoke_without_command=True)(check)
 app.command("run", cls=PlainCommand, context_settings=RUN_SETTINGS)(run_command)
 app.command(cls=PlainCommand, context_settings=RUN_SETTINGS)(script)
+app.command(cls=PlainCommand, context_settings=RUN_SETTINGS)(debug)
 for command in (explain, cluster, bundle, show, diff, checks):
     app.command(cls=PlainCommand)(command)
 app.command(hidden=True)(cluster_node)
+app.command(hidden=True)(job_event)
 
 
 def _wants_nagios() -> bool:

@@ -67,6 +67,20 @@ class OnFailure:
     bundle_on_fail: options.BundleOnFail = None
 
 
+@dataclass(frozen=True)
+class WhileRunning:
+    watch: options.Watch = False
+    stall: options.Stall = 480  # NCCL gives up after 600
+    end_stalled: options.EndStalled = False
+
+    def validate(self, context: typer.Context) -> None:
+        for name in ("stall", "end_stalled"):
+            if options.was_typed(context, name) and not self.watch:
+                raise UsageError(f"--{name.replace('_', '-')} needs --watch")
+        if self.watch and not 1 <= self.stall < float("inf"):
+            raise UsageError(f"--stall must be a number of seconds, at least 1, not {self.stall:g}")
+
+
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Spread each dataclass parameter into its fields for typer, which takes only flat signatures, and back."""
     declared = inspect.signature(command).parameters.values()

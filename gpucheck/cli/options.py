@@ -78,6 +78,15 @@ BundleOnFail = Annotated[
     str | None, option("bundle-on-fail", _ON_FAILURE, "Write a support ticket into this folder.", metavar="DIR")
 ]
 
+_RUNNING = "While the job runs"
+Watch = Annotated[
+    bool, option("watch", _RUNNING, "Stay beside the job: explain a failure, find a stall, and say what it used.")
+]
+Stall = Annotated[
+    float, option("stall", _RUNNING, "With --watch, the time without progress that is a stall.", metavar="SECONDS")
+]
+EndStalled = Annotated[bool, option("end-stalled", _RUNNING, "With --watch, end a job that has stalled.")]
+
 
 def was_typed(context: typer.Context, parameter: str) -> bool:
     """Whether the option came from the command line, and not from a variable or its default."""

@@ -38,6 +38,18 @@ def write(content: str | Iterable[bytes]) -> None:
             raise UsageError(f"cannot write the output: {error.strerror}") from None
 
 
+@contextlib.contextmanager
+def to_standard_error() -> Iterator[Callable[[str], None]]:
+    """For when standard output is the job's. Gives a function that writes there, and styles are chosen to suit."""
+
+    def write_page(page: str) -> None:
+        with open(2, "wb", closefd=False) as stream:
+            stream.write(page.encode("utf-8", "replace"))
+
+    with contextlib.redirect_stdout(sys.stderr):
+        yield write_page
+
+
 def render(report: files.AnyReport, output_format: Format, verbosity: int) -> str:
     if output_format is Format.json:
         return files.to_json(report)
@@ -59,12 +71,12 @@ def render(report: files.AnyReport, output_format: Format, verbosity: int) -> st
     return text.render(report, terminal_style(verbosity))
 
 
-def save_report(report: Report | ClusterReport, path: str) -> None:
+def save_report(report: files.AnyReport, path: str, since: float = float("inf")) -> None:
     from gpucheck.launch.on_failure import print_notice
     from gpucheck.report.saving import save_without_losing_a_failure
     from gpucheck.schedulers.current import restart_count
 
-    written = save_without_losing_a_failure(report, path, restart_count(os.environ))
+    written = save_without_losing_a_failure(report, path, restart_count(os.environ), since)
     if written != path:
         print_notice(f"{path} holds a failure of another node or an earlier start, so this report is in {written}")
 

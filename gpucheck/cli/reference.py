@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from itertools import groupby
 
-from gpucheck.domains.catalogue import CHECKS, CLUSTER, GROUPS, cluster_checks
+from gpucheck.domains.catalogue import CHECKS, CLUSTER, GROUPS, WATCH, cluster_checks, watch_checks
 from gpucheck.engine.check import Check
 from gpucheck.report.markdown import escape
 from gpucheck.report.text import BOLD, Page, Style
@@ -22,6 +22,7 @@ def _traits(check: Check) -> str:
     sentences = (
         check.scope and "One finding for each GPU.",
         check.group == CLUSTER and "Only in gpucheck cluster.",
+        check.group == WATCH and "Only in gpucheck run --watch.",
         check.deep and "Runs under --deep, or when named.",
         check.soft and "A warning, unless --only or --require names it.",
         check.quiet and "Listed only when it has a problem or is named.",
@@ -45,7 +46,7 @@ def entries() -> list[Entry]:
     checks = sorted(CHECKS.values(), key=lambda check: GROUPS.index(check.group))
     return [
         Entry(one.id, one.group, one.title, f"{one.description} {_traits(one)}".strip(), bool(one.scope), one.deep)
-        for one in (*checks, *cluster_checks().values())
+        for one in (*checks, *cluster_checks().values(), *watch_checks().values())
     ]
 
 

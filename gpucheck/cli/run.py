@@ -2,19 +2,19 @@
 
 import contextlib
 import sys
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpucheck.cli import options
-from gpucheck.cli.checking import Checking, OnFailure, Showing, with_option_groups
+from gpucheck.cli.checking import Checking, OnFailure, Showing, WhileRunning, with_option_groups
 from gpucheck.debug import internal_error
 from gpucheck.errors import UsageError
 from gpucheck.process.early_start import early_python
 
 if TYPE_CHECKING:
     from gpucheck.invocation.submitted import Submitted
-    from gpucheck.launch.command import Command
     from gpucheck.node.collect import Progress
     from gpucheck.node.request import Request
     from gpucheck.report.model import Report
@@ -38,10 +38,8 @@ def show(report: "Report", chosen: options.Format, verbosity: int) -> None:
     if chosen is options.Format.text and is_brief:
         print_notice(digest.one_line(report))
     elif sys.stderr:
-        with contextlib.redirect_stdout(sys.stderr), contextlib.suppress(OSError):
-            page = output.render(report, chosen, verbosity or (0 if failed else -1))
-            with open(2, "wb", closefd=False) as stream:
-                stream.write(page.encode("utf-8", "replace"))
+        with output.to_standard_error() as write, contextlib.suppress(OSError):
+            write(output.render(report, chosen, verbosity or (0 if failed else -1)))
 
 
 def _check_submission(submitted: "Submitted", request: "Request", progress: "Progress | None") -> "Report":
@@ -61,36 +59,61 @@ def run(
     checking: Checking,
     showing: Showing,
     on_failure: OnFailure,
+    running: WhileRunning,
     words: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", help="The job's command line.")] = None,
 ) -> None:
     """Check, then become COMMAND. Only a failure stops it, with exit status 125.
 
     The check is of the node and of the Python programs that COMMAND starts. If COMMAND submits a batch script, it is
-    that of `gpucheck script`. All of our output goes to standard error.
+    that of `gpucheck script`. With --watch, gpucheck stays as COMMAND's parent. All of our output goes to standard error.
     """
     if not words:
         raise UsageError("name the command to run, as in: gpucheck run -- python train.py")
+    running.validate(context)
     with early_python():
-        found = _check_or_refuse(context, checking, showing, on_failure, words)
+        request, shown = checking.request(before_job=True), showing.validated(context, before_job=True)
 
-    from gpucheck.launch.command import execute
+        from gpucheck.invocation.submitted import submitted_by
+        from gpucheck.launch import command
+        from gpucheck.launch.on_failure import errors_as_notice
 
-    execute(found)
+        if options.was_typed(context, "watch") and submitted_by(words):
+            raise UsageError(f"{words[0]} only queues the job; put `gpucheck run --watch --` in the script")
+        found = command.find(words)
+        report = _check_or_refuse(context, request, shown, showing.save, on_failure, words)
+    if running.watch and report and not submitted_by(words):
+        with errors_as_notice("the job is not watched"):
+            from gpucheck.launch.supervised.folder import Watching
+            from gpucheck.launch.supervised.start import new_plan, start_watched
+
+            watching = Watching(
+                report=report,
+                checking=asdict(checking),
+                stall=running.stall,
+                end_stalled=running.end_stalled,
+                requeue=on_failure.requeue,
+                bundle_folder=on_failure.bundle_on_fail,
+            )
+            start_watched(found, new_plan(words, shown[0].value, shown[1], showing.save, watching), request.policy)
+    command.execute(found)
 
 
 def _check_or_refuse(
-    context: typer.Context, checking: Checking, showing: Showing, on_failure: OnFailure, words: list[str]
-) -> "Command":
-    request, (chosen, verbosity) = checking.request(before_job=True), showing.validated(context, before_job=True)
-
+    context: typer.Context,
+    request: "Request",
+    shown: tuple[options.Format, int],
+    save: str | None,
+    on_failure: OnFailure,
+    words: list[str],
+) -> "Report | None":
+    """The report, or None if nothing could be checked. Exits if the command must not start."""
     from gpucheck.cli import output
     from gpucheck.invocation.submitted import submitted_by
-    from gpucheck.launch import command
     from gpucheck.launch.job_request import request_for
     from gpucheck.launch.on_failure import errors_as_notice, print_notice, respond_to_failure
     from gpucheck.launch.rank_leader import shared_check
 
-    found = command.find(words)
+    chosen, verbosity = shown
     with contextlib.ExitStack() as others_wait:
         try:
             with output.progress_line(verbosity >= 0) as progress:
@@ -115,13 +138,14 @@ def _check_or_refuse(
                 # Trouble with our own output must not stop a healthy job.
                 with errors_as_notice("the report could not be shown"):
                     show(report, chosen, verbosity)
-                if showing.save is not None:
+                if save is not None:
                     with errors_as_notice("the report was not saved"):
-                        output.save_report(report, showing.save)
+                        output.save_report(report, save)
                 if report.verdict in ("fail", "undecided"):
                     going_on = f"nothing failed, so starting {words[0]} anyway (--strict would stop here)"
                     print_notice(f"not starting {words[0]}" if refused else going_on)
                 respond_to_failure(report, request, on_failure.requeue, on_failure.bundle_on_fail)
             if refused:
                 raise typer.Exit(_REFUSED)
-    return found
+            return report
+    return None

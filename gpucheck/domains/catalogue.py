@@ -51,7 +51,7 @@ MODULES = (*NODE, *FRAMEWORKS, cpu, host, storage, ranks, network, fabric, links
 CHECKS = checks_in(*MODULES)
 GROUPS = list(dict.fromkeys(check.group for check in CHECKS.values()))
 
-CLUSTER = "cluster"
+CLUSTER, WATCH = "cluster", "watch"
 OF_THE_JOB = frozenset(["script", "program"])  # groups that need a script or a command to look at
 
 
@@ -63,11 +63,19 @@ def cluster_checks() -> dict[str, Check]:
     return checks_in(unreachable, comparison, traffic)
 
 
+@functools.cache
+def watch_checks() -> dict[str, Check]:
+    """Those that judge a running job."""
+    from gpucheck.domains.watch import checks, stall_checks
+
+    return checks_in(stall_checks, checks)
+
+
 def known_name(name: str) -> str:
     """The name, if a check or a group has it. Otherwise a usage error that suggests the nearest."""
-    if name in (*GROUPS, *CHECKS, CLUSTER) or name in cluster_checks():
+    if name in (*GROUPS, *CHECKS, CLUSTER, WATCH) or name in cluster_checks() or name in watch_checks():
         return name
-    names = [*GROUPS, *CHECKS, CLUSTER, *cluster_checks()]
+    names = [*GROUPS, *CHECKS, CLUSTER, *cluster_checks(), WATCH, *watch_checks()]
     nearest = [one for one in names if one.endswith("." + name)]
     nearest = nearest or difflib.get_close_matches(name.lower(), names, 1, 0.5)
     hint = f"did you mean '{nearest[0]}'?" if nearest else f"the groups are {', '.join(GROUPS)}."

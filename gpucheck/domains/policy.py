@@ -8,6 +8,7 @@ from gpucheck.domains.cpu.facts import CpuLimits
 from gpucheck.domains.gpu.facts import GpuLimits, XidClasses
 from gpucheck.domains.host.facts import HostLimits
 from gpucheck.domains.load.facts import LoadLimits
+from gpucheck.domains.watch.limits import WatchLimits
 from gpucheck.engine.results import Advice
 
 
@@ -21,4 +22,5 @@ class Policy(Struct, omit_defaults=True, forbid_unknown_fields=True):
     load: LoadLimits = field(default_factory=LoadLimits)
     cpu: CpuLimits = field(default_factory=CpuLimits)
     host: HostLimits = field(default_factory=HostLimits)
+    watch: WatchLimits = field(default_factory=WatchLimits)
     advice: dict[str, Advice] = {}

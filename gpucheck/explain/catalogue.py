@@ -37,6 +37,8 @@ class Signature(msgspec.Struct, frozen=True, eq=False, forbid_unknown_fields=Tru
     survivable: bool = False
     waits: bool = False
     inconclusive: bool = False
+    hardware: bool = False
+    debug: bool = False
     owner: Owner | None = None
     fix: str | None = None
     staff_action: str | None = None

@@ -151,6 +151,14 @@ def _verdict_and_notes(jobs: list[Job], files: list[LogFile], findings: list[Log
     return ("fail" if findings[0].status == "fail" else "undecided"), notes
 
 
+def explain_one_job(paths: Sequence[str]) -> LogReport:
+    """Diagnose files that are known to be one job's, whatever their names, and that need not all be text."""
+    reading = _Reading()
+    for path in paths:
+        reading.read_path(path, was_named=False)
+    return _report(reading, [judge(reading.logs)], None)
+
+
 def explain_logs(paths: Sequence[str], *records: "SlurmJob") -> LogReport:
     """Diagnose these logs, and those of the jobs that Slurm has these records of: one job, or an array's tasks."""
     reading = _Reading()
@@ -158,10 +166,14 @@ def explain_logs(paths: Sequence[str], *records: "SlurmJob") -> LogReport:
         reading.read_path(path, was_named=path in paths)
     if paths and not (reading.files or records):
         raise UsageError(f"{paths[0]} holds no log files")
-    jobs = _jobs_of(reading.logs, records)
+    job_id = records[0].id if records else None
+    job_id = job_id.partition("_")[0] if job_id and records[1:] else job_id
+    return _report(reading, _jobs_of(reading.logs, records), job_id)
+
+
+def _report(reading: _Reading, jobs: list[Job], job_id: str | None) -> LogReport:
     causes, findings = _tally(jobs)
     verdict, notes = _verdict_and_notes(jobs, reading.files, findings)
-    job_id = records[0].id if records else None
     return LogReport(
         schema=SCHEMA,
         kind="log",
@@ -169,7 +181,7 @@ def explain_logs(paths: Sequence[str], *records: "SlurmJob") -> LogReport:
         verdict=verdict,
         ending=causes[0].ending if causes else "unknown",
         files=reading.files,
-        job=job_id.partition("_")[0] if job_id and records[1:] else job_id,
+        job=job_id,
         notes=notes,
         causes=causes if len(jobs) > 1 else [],
         findings=findings,

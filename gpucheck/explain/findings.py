@@ -88,6 +88,13 @@ def _add_suspects(job: Job, finding: LogFinding) -> None:
     finding.frame = None  # a waiting rank's
 
 
+def _program_of(job: Job, incident: Incident) -> str:
+    """The file that the job started, as far as a traceback shows it."""
+    traceback = incident.traceback or _traceback_near(job, incident)
+    frames = (frame for frame in traceback.frames if frame.is_own and frame.function == "<module>") if traceback else ()
+    return next((frame.file for frame in frames if frame.file.endswith(".py")), "YOUR_PROGRAM.py")
+
+
 def _add_remedy(job: Job, incident: Incident, finding: LogFinding, values: dict[str, str]) -> None:
     signature = incident.signature
     finding.owner = None if finding.status == "unknown" else signature.owner
@@ -104,6 +111,9 @@ def _add_remedy(job: Job, incident: Incident, finding: LogFinding, values: dict[
         is_lsf = any(log.scan.bounds.reports for log in job.logs)
         scheduler = scheduler_named("lsf") if is_lsf else DEFAULT_SCHEDULER
         finding.commands.append(scheduler.exclusion.format(node=hostlist.short(finding.node)))
+    if signature.debug:
+        finding.debug_command = f"gpucheck debug -- python {quote(_program_of(job, incident))}"
+        finding.commands.append(finding.debug_command)
     if checks := signature.confirm or signature.related:
         (finding.confirm_with if signature.confirm else finding.related_checks).extend(checks.split(","))
         finding.commands.append(f"gpucheck --only {checks} --strict")  # many checks only warn

@@ -56,7 +56,9 @@ def read_finding(heading: Placed, following: Iterable[Placed]) -> PrintedFinding
         return None
     body = list(takewhile(lambda placed: placed.line.text.startswith("  "), following))
     last_line = body[-1].number if body else heading.number
-    if found["mark"] not in "x✗" or found["explained"] or found["owner"] not in _OWNER_OF_LABEL:
+    is_failure = found["mark"] in "x✗" and found["owner"] in _OWNER_OF_LABEL
+    is_open_stall = found["mark"] == "?" and found["id"] == "watch.stall"
+    if found["explained"] or not (is_failure or is_open_stall):
         return PrintedFinding(last_line, None, [])
     summary, evidence, fix, commands = _parts_of([placed.line.text for placed in body])
     on = f" on {found['where']}" if found["where"] else ""
@@ -64,7 +66,8 @@ def read_finding(heading: Placed, following: Iterable[Placed]) -> PrintedFinding
         id=found["id"],
         role="cause",
         ending="failed",
-        owner=_OWNER_OF_LABEL[found["owner"]],
+        owner=_OWNER_OF_LABEL.get(found["owner"]),
+        inconclusive=is_open_stall,
         summary=f"{summary} gpucheck found this{on}.".strip(),
         fix=fix or None,
         staff_action=known.staff_action if (known := signature_named(found["id"])) else None,

@@ -41,11 +41,15 @@ def find(words: Sequence[str]) -> Command:
     raise CannotStart(f"{name}: command not found{hint}", _NOT_FOUND)
 
 
+def original_variables() -> dict[str, str]:
+    """As gpucheck was given them: under the C locale, Python has added LC_CTYPE to its own."""
+    return initial_variables("self") if os.access("/proc/self/environ", os.R_OK) else dict(os.environ)
+
+
 def execute(command: Command) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that would be inherited
         signal.signal(number, signal.SIG_DFL)
-    # Under the C locale, Python has added LC_CTYPE to its own variables.
-    variables = initial_variables("self") if os.access("/proc/self/environ", os.R_OK) else dict(os.environ)
+    variables = original_variables()
     try:
         try:
             os.execve(command.path, list(command.words), variables)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from gpucheck.debug import internal_error
@@ -51,22 +51,37 @@ def nodes_to_exclude(report: Report | ClusterReport) -> list[str]:
     return bad
 
 
+def write_ticket(
+    report: Report | ClusterReport,
+    request: Request,
+    folder: str,
+    job: "Allocation | None" = None,
+    logs: Sequence[str] = (),
+) -> None:
+    with errors_as_notice("no bundle was written"):
+        from gpucheck.bundle.on_fail import write_bundle, write_cluster_bundle
+        from gpucheck.launch.cluster.evidence import fetch_evidence
+
+        if isinstance(report, Report):
+            path = write_bundle(report, folder or ".", logs)
+        else:
+            path = write_cluster_bundle(report, fetch_evidence(report, job, request) if job else {}, folder or ".")
+        print_notice(f"wrote {path}")
+
+
+def requeue_without(bad_nodes: Callable[[], list[str]], request: Request) -> None:
+    """Requeue the job, which ends this process, or say why not. `bad_nodes` may raise NotRequeued."""
+    with errors_as_notice("the job was not requeued"):
+        from gpucheck.schedulers.slurm.requeue import requeue
+
+        print_notice(requeue(bad_nodes(), request.policy.max_requeues))
+
+
 def respond_to_failure(
     report: Report | ClusterReport, request: Request, requeue: bool, folder: str | None, job: "Allocation | None" = None
 ) -> None:
-    """If the check failed, write a bundle into `folder`, and then requeue: that ends this process."""
+    """If the check failed, write a bundle into `folder`, and then requeue."""
     if report.verdict == "fail" and folder is not None:
-        with errors_as_notice("no bundle was written"):
-            from gpucheck.bundle.on_fail import write_bundle, write_cluster_bundle
-            from gpucheck.launch.cluster.evidence import fetch_evidence
-
-            if isinstance(report, Report):
-                path = write_bundle(report, folder or ".")
-            else:
-                path = write_cluster_bundle(report, fetch_evidence(report, job, request) if job else {}, folder or ".")
-            print_notice(f"wrote {path}")
+        write_ticket(report, request, folder, job)
     if report.verdict == "fail" and requeue:
-        with errors_as_notice("the job was not requeued"):
-            from gpucheck.schedulers.slurm.requeue import requeue as requeue_job
-
-            print_notice(requeue_job(nodes_to_exclude(report), request.policy.max_requeues))
+        requeue_without(lambda: nodes_to_exclude(report), request)

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpucheck.domains.catalogue import CHECKS, OF_THE_JOB, of_cluster, parse_names
+from gpucheck.domains.catalogue import CHECKS, OF_THE_JOB, WATCH, of_cluster, parse_names
 from gpucheck.domains.directives.facts import Directives
 from gpucheck.domains.policy import Policy
 from gpucheck.domains.program.facts import Program
 from gpucheck.domains.shell.facts import Shell
-from gpucheck.engine.selection import Selection
+from gpucheck.engine.selection import Selection, covered
 from gpucheck.errors import UsageError
 from gpucheck.node.policy_files import HOME_SECONDS, home_answers, load_policy
 from gpucheck.schedulers.job import Submission
@@ -102,6 +102,8 @@ def make_request(
     only_names, skip_names, required_names = (parse_names(names or []) for names in (only, skip, require))
     for name in sorted(of_cluster(only_names | required_names)):
         raise UsageError(f"'{name}' takes more than one node: use `gpucheck cluster`")
+    for name in sorted(name for name in only_names | required_names if covered(name, [WATCH])):
+        raise UsageError(f"'{name}' judges a running job: `gpucheck run --watch` turns it on, and --skip leaves it out")
     asked = Selection(CHECKS, only_names, skip_names, required_names, deep, passive, OF_THE_JOB)
     if only and not asked.only:
         raise UsageError("--only needs a group or check; `gpucheck checks` lists them")

@@ -26,9 +26,14 @@ def initial_variables(pid: int | str) -> dict[str, str]:
     return {name: value for name, equals, value in entries if name and equals}
 
 
+def command_of(pid: int) -> str:
+    """Its command line; empty once it has ended."""
+    return _read(pid, "cmdline").replace("\0", " ")
+
+
 def ancestors() -> Iterator[Ancestor]:
     """The parent first, and as far up as this process may look."""
     pid = os.getppid()
     while pid and (status := _read(pid, "stat").rpartition(")")[2].split()):
-        yield Ancestor(f"{pid}@{status[19]}", _read(pid, "cmdline").replace("\0", " "), initial_variables(pid))
+        yield Ancestor(f"{pid}@{status[19]}", command_of(pid), initial_variables(pid))
         pid = int(status[1])

@@ -26,12 +26,16 @@ _GONE = "the Python that runs the probes has ended"
 _SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # which say nothing about the interpreter
 
 
+def probes_folder() -> Path:
+    package = Path(__file__).parent.parent
+    return package / "probes" if (package / "probes").is_dir() else package.parent / "probes"  # wheel, or checkout
+
+
 @functools.cache
 def probe_sources() -> dict[str, str]:
     """The source of every probe module, by a name such as "nvidia.cuda"."""
-    package = Path(__file__).parent.parent
-    folder = package / "probes" if (package / "probes").is_dir() else package.parent / "probes"  # wheel, or checkout
-    files = (file for file in folder.glob("*/*.py") if file.stem != "__init__")
+    folders = (folder for folder in probes_folder().iterdir() if folder.name not in ("hook", "watch"))  # run from files
+    files = (file for folder in folders for file in folder.glob("*.py") if file.stem != "__init__")
     return {f"{file.parent.name}.{file.stem}": file.read_text(encoding="utf-8") for file in files}
 
 

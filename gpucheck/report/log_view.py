@@ -68,11 +68,12 @@ def _add_causes(page: Page, report: LogReport) -> None:
         page.add(words, width + 10, page.clean(f"{number:>6}  {cause:{width}}  "))
 
 
-def _add_problem(page: Page, report: LogReport, finding: LogFinding) -> None:
+def add_problem(page: Page, report: LogReport, finding: LogFinding) -> None:
     page.gap()
     page.add(page.separator.join(_heading(report, finding)), 2, page.mark(finding.status) + " ", BOLD)
     page.add(finding.summary, 2)
-    page.add(page.separator.join(place(finding)), 2, colour=DIM)
+    if where := place(finding):
+        page.add(page.separator.join(where), 2, colour=DIM)
     for line in finding.evidence:
         page.add(line, 4, "  " + page.paint(">" if line in finding.quote else "-", DIM) + " ")
     if finding.frame:
@@ -80,6 +81,9 @@ def _add_problem(page: Page, report: LogReport, finding: LogFinding) -> None:
     if finding.fix:
         page.add(finding.fix, 2)
     page.add_commands(finding.fix_commands)
+    if finding.debug_command:
+        page.add("To find the line where it began, run it again like this, with its own launcher and arguments:", 2)
+        page.add_commands([finding.debug_command])
     if finding.confirm_with or finding.related_checks:
         purpose = "To confirm" if finding.confirm_with else "To rule out a broken node or installation"
         page.add(f"{purpose}, on the job's node and in its environment:", 2)
@@ -106,12 +110,15 @@ def as_text(report: LogReport, style: Style) -> str:
     page = Page(style)
     if style.verbosity >= 0:
         read = f"{count(len(report.files), 'file')}, {sum(file.lines for file in report.files):,} lines"
-        title = filter(None, (f"gpucheck {report.gpucheck}", report.job and f"job {report.job}", read))
+        title = map(
+            str,
+            filter(None, (f"gpucheck {report.gpucheck}", report.job and f"job {report.job}", report.files and read)),
+        )
         page.add(page.separator.join(title), colour=BOLD)
     problems = [finding for finding in report.findings if finding.is_problem]
     shown = problems[:_MOST_CAUSES_IN_FULL] if report.causes and style.verbosity < 1 else problems
     for finding in shown:
-        _add_problem(page, report, finding)
+        add_problem(page, report, finding)
     if hidden := len(problems) - len(shown):
         page.gap()
         page.add(f"-v shows {count(hidden, 'more finding')}.", colour=DIM)

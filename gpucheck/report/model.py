@@ -120,10 +120,12 @@ class LogFinding(Finding, kw_only=True):
     alternatives: list[str] = []
     confirm_with: list[str] = []  # checks or groups that fail where this fault is; the last of `commands` runs them
     related_checks: list[str] = []  # in their place, ones that try other causes of the same error
+    debug_command: str | None = None  # the one of `commands` that finds the line where the fault began
 
     @property
     def fix_commands(self) -> list[str]:
-        return self.commands[:-1] if self.confirm_with or self.related_checks else self.commands
+        own = self.commands[:-1] if self.confirm_with or self.related_checks else self.commands
+        return [command for command in own if command != self.debug_command]
 
 
 class LogFile(Struct):

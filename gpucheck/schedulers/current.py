@@ -34,6 +34,10 @@ def node_name() -> str | None:
     return next(filter(None, (os.environ.get(scheduler.node_variable) for scheduler in SCHEDULERS)), None)
 
 
+def is_first_rank() -> bool:
+    return not first_number(without_stale_step(os.environ), *(launcher.rank for launcher in LAUNCHERS))
+
+
 def _read_words(path: str) -> set[str]:
     if os.path.isfile(path):
         with contextlib.suppress(OSError), open(path, errors="replace") as file:

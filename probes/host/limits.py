@@ -13,7 +13,7 @@ _CAP_IPC_LOCK = 14
 _RUNTIME_MARKS = {"SHIFTER_RUNTIME": "shifter", "CH_RUNNING": "charliecloud", "KUBERNETES_SERVICE_HOST": "kubernetes"}
 
 
-def _folders_of(controller: str) -> Iterator[str]:
+def folders_of(controller: str) -> Iterator[str]:
     """The folders of this process's control group and of all its ancestors, since any of them may hold the limit."""
     groups = [line.split(":", 2) for line in read("/proc/self/cgroup").splitlines()]
     for mount in read("/proc/self/mountinfo").splitlines():
@@ -39,12 +39,12 @@ def _quota_in(folder: str) -> Optional[float]:
 
 
 def cpu_quota() -> Optional[float]:
-    return min(filter(None, map(_quota_in, _folders_of("cpu"))), default=None)
+    return min(filter(None, map(_quota_in, folders_of("cpu"))), default=None)
 
 
 def memory_limit() -> Optional[int]:
     texts = []
-    for folder in _folders_of("memory"):
+    for folder in folders_of("memory"):
         texts.append(read(folder + "/memory.max") or read(folder + "/memory.limit_in_bytes"))
         # Version 1 also tells of ancestors that a container cannot see.
         texts += re.findall(r"hierarchical_memory_limit (\d+)", read(folder + "/memory.stat"))
@@ -52,7 +52,7 @@ def memory_limit() -> Optional[int]:
 
 
 def _processes_left() -> Optional[int]:
-    pairs = ((read(folder + "/pids.max"), read(folder + "/pids.current")) for folder in _folders_of("pids"))
+    pairs = ((read(folder + "/pids.max"), read(folder + "/pids.current")) for folder in folders_of("pids"))
     return min((max(0, int(most) - int(now or 0)) for most, now in pairs if most.strip().isdigit()), default=None)
 
 

@@ -1,0 +1,1 @@
+"""What `debug` found inside a program."""

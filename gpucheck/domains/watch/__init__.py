@@ -1,0 +1,1 @@
+"""What `run --watch` saw of a running job."""

@@ -1,0 +1,155 @@
+"""What gpucheck does when the parent calls it: at a limit that the sampler saw passed, and at the job's end."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from gpucheck.domains.watch.facts import Exit, Usage
+from gpucheck.errors import NotRequeued
+from gpucheck.explain.catalogue import signature_named
+from gpucheck.launch import on_failure
+from gpucheck.launch.on_failure import errors_as_notice, print_notice
+from gpucheck.launch.supervised import job_output, watch_report
+from gpucheck.launch.supervised.debug_report import debug_report
+from gpucheck.launch.supervised.folder import Plan, RunFolder
+from gpucheck.node.request import Request, make_request
+from gpucheck.process.ancestors import command_of
+from gpucheck.report.model import LogFinding, LogReport, Report
+from gpucheck.report.watch_view import Update
+from gpucheck.schedulers.current import read_job
+
+_OTHER_TASKS_SECONDS, _OTHER_NODES_SECONDS, _KILL_SECONDS, _POLL = 3.0, 45.0, 30.0, 0.1
+
+Deliver = Callable[[Plan, Update | LogReport], None]
+
+
+def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    give_up = time.monotonic() + seconds
+    while not condition() and time.monotonic() < give_up:
+        time.sleep(_POLL)
+    return condition()
+
+
+class Task:
+    """One parent's part in the run. `deliver` prints and saves a report."""
+
+    def __init__(self, path: str, deliver: Deliver) -> None:
+        self.path, self.folder, self.deliver = Path(path), RunFolder(Path(path).parent), deliver
+        self.plan = msgspec.json.decode((self.path / "plan.json").read_bytes(), type=Plan)
+
+    def _request(self) -> Request:
+        assert self.plan.watching
+        return make_request(**self.plan.watching.checking, before_job=True)
+
+    def _end_the_job(self, usage: Usage) -> None:
+        """Signal the commands, which lets a launcher end its ranks in order, and later kill whatever is left."""
+        print_notice("ending the job, as --end-stalled asks")
+        commands = [int((task / "job").read_text()) for task in self.folder.tasks if not (task / "ended").exists()]
+        known = {pid: command_of(pid) for pid in (*commands, *usage.pids)}
+
+        def left() -> list[int]:
+            return [pid for pid, command in known.items() if command and command_of(pid) == command]
+
+        for pids, number in ((commands, signal.SIGTERM), (known, signal.SIGKILL)):
+            for pid in set(pids).intersection(left()):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
+            _wait_until(lambda: not set(commands).intersection(left()), _KILL_SECONDS)
+
+    def report_events(self) -> None:
+        watching = self.plan.watching
+        for path in self.folder.path.glob("event-*") if watching else ():
+            name = path.name.removeprefix("event-")
+            if not (watching and self.folder.claim(name)):
+                continue
+            usage = msgspec.json.decode(path.read_bytes(), type=Usage)
+            findings = watch_report.judge_usage(watching, self._request(), usage, None)
+            problems = [one for one in findings if one.id == f"watch.{name}" and one.is_problem]
+            if problems:
+                report = watch_report.whole_report(self.plan, usage, None, [one for one in findings if one.is_problem])
+                self.deliver(self.plan, Update(report, problems, usage.seconds, is_running=True))
+            if problems and name == "stall" and watching.end_stalled:
+                self._end_the_job(usage)
+            self.folder.finish(name)
+
+    def _respond(self, request: Request, again: Report | None, logged: LogFinding | None, logs: list[str]) -> None:
+        """Act on --bundle-on-fail and --requeue, if the failure is the site's."""
+        watching = self.plan.watching
+        assert watching
+        bad_nodes = watch_report.nodes_at_fault(self.plan, again, logged)
+        is_sites = bool(bad_nodes or (logged and watch_report.is_site_failure(logged)))
+        if is_sites and watching.bundle_folder is not None:
+            on_failure.write_ticket(again or watching.report, request, watching.bundle_folder, logs=logs)
+        if not watching.requeue:
+            return
+
+        def nodes() -> list[str]:
+            if not bad_nodes:
+                raise NotRequeued(
+                    "no check of this node fails, and no line of the output shows a fault of its hardware"
+                )
+            return bad_nodes
+
+        signature = logged and signature_named(logged.id)
+        if not bad_nodes and signature and signature.role == "aftermath" and read_job(os.environ, None, []).nodes > 1:
+            # The first task to exit can make the launcher kill the rest, before the bad node has requeued the job.
+            time.sleep(_OTHER_NODES_SECONDS)
+        on_failure.requeue_without(nodes, request)
+
+    def _report_watched(self, status: int, was_told_to_stop: bool) -> None:
+        watching, request = self.plan.watching, self._request()
+        assert watching
+        if (self.folder.path / "stall.claimed").exists():
+            self.folder.wait_for("stall")
+        usage = next(self.folder.records("usage.json", Usage), None)
+        again, diagnosis, logs = None, None, []
+        has_failed = status != 0 and not was_told_to_stop
+        if has_failed:
+            is_busy = not _wait_until(lambda: self.folder.all_tasks_are("ended"), _OTHER_TASKS_SECONDS)
+            with errors_as_notice("the job's output was not explained"):
+                logs = job_output.gather(self.folder, self.path, self.plan)
+                diagnosis = job_output.explained(logs)
+            with errors_as_notice("the node was not checked again"):
+                again = watch_report.check_again(watching.report, request, is_busy)
+        logged = [one for one in diagnosis.findings if one.status in ("fail", "unknown")] if diagnosis else []
+        if usage and usage.stall:  # which says more than the timeout or the signal that followed it
+            logged = [one for one in logged if (known := signature_named(one.id)) and known.role != "aftermath"]
+        broken = [one for one in again.findings if one.status == "fail"] if again else []
+        cause = next((one.id for one in (*broken, *logged)), None)
+        own = watch_report.judge_usage(watching, request, usage, Exit(status, was_told_to_stop, cause))
+        later = [watch_report.as_node_finding(one) for one in logged if one.id not in {it.id for it in broken}]
+        report = watch_report.whole_report(self.plan, usage, again, later + own)
+        update = Update(report, own, time.time() - self.plan.started, status=status, diagnosis=diagnosis, again=again)
+        update.logged = logged
+        self.deliver(self.plan, update)
+        if has_failed:
+            self._respond(request, again, logged[0] if logged else None, logs)
+
+    def _report_debugged(self, status: int) -> None:
+        if status:
+            _wait_until(lambda: self.folder.all_tasks_are("ended"), _OTHER_TASKS_SECONDS)
+        logs = job_output.gather(self.folder, self.path, self.plan) if status else []
+        self.deliver(self.plan, debug_report(self.folder, job_output.explained(logs), status))
+
+    def report_end(self, status: int, was_told_to_stop: bool) -> None:
+        """A node gives one report: from its first task to fail, or else from its last to end."""
+        try:
+            (self.path / "ended").touch()
+            if (status or self.folder.all_tasks_are("ended")) and self.folder.claim("report"):
+                if self.plan.watching:
+                    self._report_watched(status, was_told_to_stop)
+                else:
+                    self._report_debugged(status)
+                self.folder.finish("report")
+            elif status:  # an exit now could make the launcher kill the task that reports
+                self.folder.wait_for("report")
+        finally:
+            with contextlib.suppress(OSError):
+                (self.path / "done").touch()
+            if self.folder.all_tasks_are("done"):
+                self.folder.remove()

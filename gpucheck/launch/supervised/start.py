@@ -1,0 +1,137 @@
+"""Sets up the run's folder, and becomes the small parent that starts the job's command."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import stat
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import msgspec
+
+from gpucheck.domains.policy import Policy
+from gpucheck.domains.watch.facts import MEMORY_SECONDS, RISING_MEMORY, SHORTEST_JUDGED
+from gpucheck.launch.command import Command, original_variables
+from gpucheck.launch.supervised.folder import Plan, RunFolder, Watching
+from gpucheck.process.python import probes_folder
+from gpucheck.schedulers.current import read_job
+from gpucheck.schedulers.launchers import LAUNCHERS, TORCHRUN
+
+REPORT_SECONDS = 420  # for all that follows the job's end, after which the parent exits anyway
+_LONGEST_INTERVAL, _SAMPLES_IN_A_STALL = 10.0, 16
+_PROBE = "import sys; sys.path.append({home!a}); from probes.watch.{name} import main; main() # gpucheck"
+_REPORTER = "import sys; sys.path[:] = {path!a}; from gpucheck.__main__ import main; main()"
+_EARLIER_HOOK = re.compile(r".*gpucheck-job-[^/]+/hook")
+_DEBUG_VARIABLES = {"CUDA_LAUNCH_BLOCKING": "1", "AMD_SERIALIZE_KERNEL": "3", "TORCHDYNAMO_DISABLE": "1"}
+
+
+def _probe_command(name: str, *arguments: object) -> list[str]:
+    code = _PROBE.format(home=str(probes_folder().parent), name=name)
+    return [sys.executable, "-IS", "-c", code, *map(str, arguments)]
+
+
+def _write_words(path: Path, words: Iterable[str]) -> None:
+    path.write_bytes(b"".join(os.fsencode(word) + b"\0" for word in words))
+
+
+def _stream_modes() -> dict[int, os.stat_result]:
+    return {stream: os.fstat(stream) for stream in (1, 2)}
+
+
+def new_plan(words: list[str], output_format: str, verbosity: int, save: str | None, watching: Watching | None) -> Plan:
+    files = {stream: found.st_size for stream, found in _stream_modes().items() if stat.S_ISREG(found.st_mode)}
+    return Plan(
+        words=[word.encode("utf-8", "replace").decode() for word in words],
+        folder=os.getcwd().encode("utf-8", "replace").decode(),
+        started=time.time(),
+        output_format=output_format,
+        verbosity=verbosity,
+        save=save,
+        file_sizes=files,
+        watching=watching,
+    )
+
+
+def _install_hook(folder: RunFolder, interval: float) -> str:
+    """Copy it, since a container may not show gpucheck's own folder. Returns the entry for PYTHONPATH."""
+    if folder.claim("hook"):
+        shutil.copytree(
+            probes_folder() / "hook",
+            folder.path / "hook/_gpucheck",
+            copy_function=shutil.copyfile,
+            ignore=shutil.ignore_patterns("__pycache__"),
+        )
+        os.chmod(folder.path / "hook/_gpucheck", 0o700)  # an installation may be read-only
+        shutil.copyfile(probes_folder() / "hook/sitecustomize.py", folder.path / "hook/sitecustomize.py")
+        settings = {"interval": interval, "saves_errors": stat.S_ISCHR(os.fstat(2).st_mode)}
+        (folder.path / "hook.json").write_text(json.dumps(settings))
+        folder.finish("hook")
+    folder.wait_for("hook")
+    return str(folder.path / "hook")
+
+
+def _become_parent(
+    command: Command, plan: Plan, folder: RunFolder, interval: float, variables: Mapping[str, str], sampler: list[str]
+) -> None:
+    task, original = folder.path / f"task-{os.getpid()}", original_variables()
+    try:
+        task.mkdir()
+        theirs = original["PYTHONPATH"].split(os.pathsep) if original.get("PYTHONPATH") else []
+        path = [_install_hook(folder, interval), *(entry for entry in theirs if not _EARLIER_HOOK.fullmatch(entry))]
+        added = {**variables, "PYTHONPATH": os.pathsep.join(path)}
+        _write_words(task / "variables", (f"{name}={value}" for name, value in added.items()))
+        reporter = _REPORTER.format(
+            path=[os.path.abspath(entry) for entry in sys.path] + [str(Path(__file__).parents[3])]
+        )
+        _write_words(task / "reporter", [sys.executable, "-I", "-c", reporter, "job-event", str(task)])
+        if sampler and folder.claim("sampler"):
+            _write_words(task / "sampler", sampler)
+        (task / "plan.json").write_bytes(msgspec.json.encode(plan))
+        os.execve(
+            sys.executable, _probe_command("parent", task, REPORT_SECONDS, command.path, *command.words), original
+        )
+    finally:
+        shutil.rmtree(task, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            if not folder.tasks:
+                folder.remove()
+
+
+def start_watched(command: Command, plan: Plan, policy: Policy) -> None:
+    """Returns only by an exception, and then nothing has been started."""
+    assert plan.watching
+    report, interval = plan.watching.report, min(_LONGEST_INTERVAL, plan.watching.stall / _SAMPLES_IN_A_STALL)
+    folder = RunFolder.make(None, (report.started, report.seconds))
+    settings = {
+        "interval": interval,
+        "stall": plan.watching.stall,
+        "rank_variables": [launcher.rank for launcher in LAUNCHERS],
+        "gpus": [gpu.id for gpu in report.gpus],
+        "least_cpu_share": policy.cpu.min_share,
+        "contended_seconds": max(SHORTEST_JUDGED, plan.watching.stall / 8),
+        "idle_seconds": policy.watch.idle_seconds,
+        "full_memory": policy.watch.max_memory,
+        "rising_memory": min(RISING_MEMORY, policy.watch.max_memory),
+        "memory_seconds": MEMORY_SECONDS,
+    }
+    _become_parent(
+        command, plan, folder, interval / 2, {}, _probe_command("sampler", folder.path, json.dumps(settings))
+    )
+
+
+def may_start_elsewhere(words: list[str]) -> bool:
+    """Whether the command may start processes on other nodes."""
+    job = read_job(os.environ, None, [])
+    spreaders = "|".join(launcher.commands for launcher in LAUNCHERS if launcher is not TORCHRUN)
+    return bool(re.fullmatch(spreaders, os.path.basename(words[0]))) or (job.nodes > 1 and not job.in_step)
+
+
+def start_debugged(command: Command, plan: Plan) -> None:
+    """Returns only by an exception. Ranks on other nodes must reach the folder, so for them it is not under /tmp."""
+    shared = next((one for one in (os.curdir, os.path.expanduser("~")) if os.access(one, os.W_OK)), None)
+    folder = RunFolder.make(shared if may_start_elsewhere(plan.words) else None, plan.words)
+    _become_parent(command, plan, folder, 0, _DEBUG_VARIABLES, [])

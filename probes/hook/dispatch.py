@@ -1,0 +1,98 @@
+"""The dispatch mode through which every op passes, those of backward passes too."""
+
+import sys
+from typing import Any, Dict, Optional, Sequence
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from . import faults, sparse
+from .arguments import CHECKS
+from .faults import Fault
+from .history import IS_KEPT, described, is_plain
+from .tracking import Op, Tracker, tensors_in
+
+
+def _is_capturing() -> bool:
+    """Reading a value is illegal while a CUDA graph is recorded."""
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def _argument_fault(op: Op, arguments: Sequence[Any], options: Dict[str, Any]) -> Optional[Fault]:
+    if op.stem in sparse.PRODUCTS:
+        return sparse.product_fault(arguments)
+    given = {one.name: one.default_value for one in op.parameters if one.has_default_value()}
+    given.update(zip((one.name for one in op.parameters), arguments), **options)
+    if all(is_plain(one) and not one.is_meta for one in tensors_in(list(given.values()))):
+        return CHECKS[op.stem](given)
+    return None
+
+
+def _save_mixed_devices(op: Op, arguments: Sequence[Any], error: Exception) -> None:
+    tensors = tensors_in(arguments)
+    first_on = {one.device: (at, one) for at, one in reversed(list(enumerate(tensors, 1)))}
+    if len(first_on) > 1 and ("device" in str(error) or "should be the same" in str(error)):
+        found = [described(one, f"input {at}") for at, one in sorted(first_on.values(), key=lambda pair: pair[0])]
+        faults.save({"kind": "devices", "op": op.name, "tensors": found}, error=str(error).partition("\n")[0])
+
+
+class Checking(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
+    def __init__(self, tracker: Optional[Tracker]) -> None:
+        super().__init__()
+        self.tracker = tracker
+        self.ops: Dict[Any, Optional[Op]] = {}
+        self.last_call: Any = None
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # it is off, and the wrapper that would keep it out costs time in every op
+
+    def _op_of(self, function: Any) -> Optional[Op]:
+        self.ops[function] = None
+        try:
+            self.ops[function] = Op(function) if hasattr(function, "_schema") else None
+        except Exception as error:
+            faults.note_bug(error)
+        return self.ops[function]
+
+    def _check(self, op: Op, function: Any, arguments: Any, options: Any) -> Any:
+        try:
+            fault = _argument_fault(op, arguments, options)
+        except Exception as error:
+            faults.note_bug(error)
+            fault = None
+        if fault is None:
+            return function(*arguments, **options)
+        fault["op"] = op.name
+        # No program survives a GPU's assert, and bad sparse entries raise nothing.
+        if fault["kind"] == "sparse" or any(one.device.type != "cpu" for one in tensors_in(arguments)):
+            faults.stop(fault)
+        return faults.call_despite(fault, lambda: function(*arguments, **options))
+
+    def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        options = options or {}
+        op = self.ops[function] if function in self.ops else self._op_of(function)
+        if op is None or (op.is_passed_over and op.stem != "detach") or _is_capturing():
+            return function(*arguments, **options)
+        try:
+            if op.is_aten and (op.stem in CHECKS or op.stem in sparse.PRODUCTS):
+                result = self._check(op, function, arguments, options)
+            else:
+                result = function(*arguments, **options)
+        except RuntimeError as error:
+            _save_mixed_devices(op, arguments, error)
+            raise
+        if self.tracker and IS_KEPT:
+            try:
+                caller = sys._getframe().f_back or sys._getframe()
+                call = caller.f_code, caller.f_lasti
+                if not op.is_view:
+                    self.last_call = call
+                    self.tracker.note_op(op, arguments, options, result, caller)
+                elif call != self.last_call:  # otherwise autograd is only saving that call's result
+                    self.tracker.note_detach(arguments[0], caller)
+            except Exception as error:
+                faults.note_bug(error)
+        return result

@@ -1,0 +1,125 @@
+"""Describes a fault, saves it for gpucheck to word, and stops the program."""
+
+import contextlib
+import functools
+import linecache
+import os
+import sys
+import time
+from types import FrameType
+from typing import Any, Callable, Dict, List, Optional, Tuple
+
+import torch
+
+from . import records
+from .places import is_own, is_standard
+
+Place = Tuple[str, int, str]  # file, line and function
+Fault = Dict[str, Any]
+_HOOK, _TORCH = os.path.dirname(__file__) + "/", os.path.dirname(torch.__file__) + "/"
+_WAIT_FOR_OTHER_RANKS = 2.0
+
+
+def _place_of(frame: FrameType) -> Place:
+    return frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
+
+
+def _innermost(frame: Optional[FrameType], is_wanted: Callable[[str], bool]) -> Optional[Place]:
+    while frame and not is_wanted(frame.f_code.co_filename):
+        frame = frame.f_back
+    return _place_of(frame) if frame else None
+
+
+def _is_above_torch(file: str) -> bool:
+    return not (file.startswith((_HOOK, _TORCH)) or is_standard(file))
+
+
+def current_place(frame: FrameType) -> Optional[Place]:
+    """The user's innermost line or, where the whole program is an installed package, that package's."""
+    return _innermost(frame, is_own) or _innermost(frame, _is_above_torch)
+
+
+def frame_of(place: Optional[Place]) -> Optional[Dict[str, Any]]:
+    if place is None:
+        return None
+    file, line, function = place
+    return {"file": file, "line": line, "function": function, "source": linecache.getline(file, line).strip()[:200]}
+
+
+def tensor_facts(tensor: Any, role: str) -> Dict[str, Any]:
+    kind = str(tensor.dtype).replace("torch.", "")
+    return {"role": role, "shape": list(tensor.shape), "dtype": kind, "device": str(tensor.device)}
+
+
+def first_of(tensor: Any, is_bad: Any) -> Dict[str, Any]:
+    """The first offending value, its position, and how many there are."""
+    flat = int(is_bad.reshape(-1).to(torch.uint8).argmax())
+    position: List[int] = []
+    for size in reversed(is_bad.shape):
+        flat, index = divmod(flat, size)
+        position.insert(0, index)
+    value = tensor[tuple(position)].item()
+    return {
+        "value": f"{value:.6g}" if isinstance(value, float) else str(value),
+        "position": position,
+        "count": int(is_bad.sum()),
+    }
+
+
+def save(fault: Fault, **more: Any) -> None:
+    frame, group = sys._getframe(), records.process_group()
+    place, inner = current_place(frame), _innermost(frame, _is_above_torch)
+    where = {"at": frame_of(place), "within": frame_of(inner) if inner != place else None}
+    rank = group.rank() if group is not None else None
+    records.save("fault-" + fault["kind"], {**fault, **where, **more, "rank": rank, "time": time.time()})
+
+
+def stop(fault: Fault) -> None:
+    """End the process at once. An exception could be caught, and a `finally` could save a ruined checkpoint."""
+    save(fault, stopped=True)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    if records.process_group() is not None:  # the rank where it began may get there a moment later
+        time.sleep(_WAIT_FOR_OTHER_RANKS)
+    os._exit(1)
+
+
+def call_despite(fault: Fault, function: Callable[[], Any]) -> Any:
+    """For a fault that torch raises an exception for. The program gets that one, since it may mean to catch it."""
+    try:
+        return function()
+    except Exception as error:
+        save(fault, error=str(error).partition("\n")[0])
+        raise
+
+
+@functools.lru_cache(maxsize=1)
+def _save_bug(text: str) -> None:
+    records.save("bug", text)
+
+
+def note_bug(error: Exception) -> None:
+    """A check of ours has failed. The program goes on, and the report says so."""
+    _save_bug(f"{type(error).__name__}: {error}".partition("\n")[0][:200])
+
+
+def wrapped(original: Callable[..., Any], find_fault: Callable[..., Optional[Fault]]) -> Callable[..., Any]:
+    """The function, with a check of its arguments before it."""
+
+    @functools.wraps(original)
+    def checked(*arguments: Any, **options: Any) -> Any:
+        fault = None
+        try:
+            with torch.no_grad(), getattr(torch._C, "_DisableTorchDispatch", torch.no_grad)():
+                fault = find_fault(*arguments, **options)
+        except Exception as error:
+            note_bug(error)
+        if fault is None:
+            return original(*arguments, **options)
+        if not fault.pop("torch_raises", False):
+            stop(fault)
+        return call_despite(fault, lambda: original(*arguments, **options))
+
+    vars(checked)["__prepare_scriptable__"] = lambda: original  # TorchScript compiles that one
+    return checked

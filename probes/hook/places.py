@@ -1,0 +1,17 @@
+"""Tells the user's own code from that of libraries."""
+
+import functools
+import re
+
+_INSTALLED = re.compile(r"/(site|dist)-packages/|/_gpucheck/|/bin/[\w.-]+(?<!\.py)$|/transformers_modules/")
+_STANDARD = re.compile(r"/lib(64)?/python\d[\d.]*t?(\.zip)?/|^<frozen ")
+
+
+@functools.lru_cache(maxsize=4096)
+def is_standard(file: str) -> bool:
+    return bool(_STANDARD.search(file)) and not _INSTALLED.search(file)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_own(file: str) -> bool:
+    return not (_INSTALLED.search(file) or _STANDARD.search(file))

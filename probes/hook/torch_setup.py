@@ -1,0 +1,70 @@
+"""Turns on as many checks as this torch allows."""
+
+import atexit
+import contextlib
+import re
+import sys
+import threading
+from typing import Any, Iterator
+
+import torch
+
+from . import faults
+from .arguments import one_hot_fault
+from .gradients import check_losses
+from .history import IS_KEPT
+from .tracking import Tracker
+
+_ABOUT_NAN = re.compile(r"(?i)\b(nan|inf|infinity|finite|invalid values)\b|is(nan|finite)")
+
+
+@contextlib.contextmanager
+def _in_this_thread(mode: Any) -> Iterator[None]:
+    # Not `with mode`, which keeps state that threads would share.
+    torch._C._push_on_torch_dispatch_stack(mode)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(Exception):
+            torch.utils._python_dispatch._pop_mode()
+
+
+def _in_all_threads(mode: Any) -> None:
+    main = contextlib.ExitStack()
+    main.enter_context(_in_this_thread(mode))
+    atexit.register(main.close)
+    thread: Any = threading.Thread
+    bootstrap = thread._bootstrap_inner
+
+    def bootstrap_in_mode(self: threading.Thread) -> None:
+        with _in_this_thread(mode):
+            bootstrap(self)
+
+    thread._bootstrap_inner = bootstrap_in_mode
+
+
+def _save_origin_of_complaint(tracker: Tracker) -> None:
+    """If the program has died of a NaN that it or a library noticed, say where the latest one was made."""
+    error, origin = getattr(sys, "last_value", None), tracker.last_origin
+    if error is not None and origin and _ABOUT_NAN.search(str(error)) and not tracker.has_saved_a_loss:
+        fault = {"kind": "not_finite", "reached": "check", "began": origin.step.facts()}
+        faults.save({**fault, "origin": {"how": origin.how, **origin.details}}, error=str(error).partition("\n")[0])
+
+
+def turn_on() -> str:
+    """Returns how much is checked: all, arguments (with no history of tensors) or anomaly (torch's own detection)."""
+    tracker = Tracker()
+    check_losses(tracker)
+    can_track = IS_KEPT and hasattr(torch._C._autograd, "_get_sequence_nr")
+    if not can_track:
+        torch.autograd.set_detect_anomaly(True)
+    if not hasattr(torch._C, "_push_on_torch_dispatch_stack") or not hasattr(torch, "Tag"):
+        return "anomaly"
+    from .dispatch import Checking
+
+    functional = torch.nn.functional
+    functional.one_hot = faults.wrapped(functional.one_hot, one_hot_fault)
+    torch.jit._builtins._register_builtin(functional.one_hot, "aten::one_hot")
+    _in_all_threads(Checking(tracker if can_track else None))
+    atexit.register(_save_origin_of_complaint, tracker)
+    return "all" if can_track else "arguments"

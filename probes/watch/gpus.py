@@ -1,0 +1,65 @@
+"""Samples the use of the job's GPUs. NVML is called through ctypes, since pynvml would double the sampler's memory."""
+
+import ctypes
+import threading
+import time
+from typing import Any, Callable, Dict, List
+
+_INSUFFICIENT_SIZE = 7
+
+
+class _Gpu:
+    def __init__(self, uuid: str, handle: ctypes.c_void_p) -> None:
+        self.uuid, self.handle = uuid, handle
+        self.seconds = self.busy_seconds = self.idle_seconds = self.longest_idle = 0.0
+        self.peak_memory = self.total_memory = 0
+        self.had_process = False
+
+    def sample(self, nvml: ctypes.CDLL, seconds: float) -> None:
+        rates, memory, count = (ctypes.c_uint * 2)(), (ctypes.c_ulonglong * 3)(), ctypes.c_uint(0)
+        if nvml.nvmlDeviceGetUtilizationRates(self.handle, rates) == 0:  # MIG has none
+            self.seconds += seconds
+            self.busy_seconds += seconds * rates[0] / 100
+            self.idle_seconds = 0.0 if rates[0] else self.idle_seconds + seconds
+            self.longest_idle = max(self.longest_idle, self.idle_seconds)
+        if nvml.nvmlDeviceGetMemoryInfo(self.handle, memory) == 0:
+            self.total_memory, self.peak_memory = memory[0], max(self.peak_memory, memory[2])
+        names = (f"nvmlDeviceGetComputeRunningProcesses{version}" for version in ("_v3", "_v2", ""))
+        listing = next(nvml[name] for name in names if hasattr(nvml, name))
+        self.had_process |= listing(self.handle, ctypes.byref(count), None) == _INSUFFICIENT_SIZE
+
+    def summary(self) -> Dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "handle"}
+
+
+class Gpus:
+    """Works in a thread, since a sick GPU can hang any call."""
+
+    def __init__(self, uuids: List[str], interval: Callable[[], float]) -> None:
+        self.uuids, self.interval = uuids, interval
+        self.gpus: List[_Gpu] = []
+        if uuids:
+            threading.Thread(target=self._sample_for_ever, daemon=True).start()
+
+    def _find(self, nvml: ctypes.CDLL) -> None:
+        count, found = ctypes.c_uint(0), {}
+        if nvml.nvmlInit_v2() or nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)):
+            return
+        for index in range(count.value):
+            handle, uuid = ctypes.c_void_p(), ctypes.create_string_buffer(96)
+            if not nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)):
+                nvml.nvmlDeviceGetUUID(handle, uuid, len(uuid))
+                found[uuid.value.decode()] = handle
+        self.gpus = [_Gpu(uuid, found[uuid]) for uuid in self.uuids if uuid in found]
+
+    def _sample_for_ever(self) -> None:
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        self._find(nvml)
+        while True:
+            seconds = self.interval()
+            time.sleep(seconds)
+            for gpu in self.gpus:
+                gpu.sample(nvml, seconds)
+
+    def summary(self) -> List[Dict[str, Any]]:
+        return [gpu.summary() for gpu in self.gpus]

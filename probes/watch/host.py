@@ -1,0 +1,160 @@
+"""Samples what the job gets of the host: memory, cores, and batches from its data loader."""
+
+import contextlib
+import os
+import re
+from collections import Counter, deque
+from typing import Any, Deque, Dict, List, Optional, Set, Tuple
+
+from ..host.limits import folders_of
+from ..runtime.files import names_in, read
+from . import stacks
+from .processes import Process, reading_of
+
+_TREND_SAMPLES = 31
+_BACKGROUND_NICE, _LEAST_DEMAND, _SCAN_EVERY = 15, 0.2, 30
+_MOST_PLACES = 20
+
+
+def _sizes_in(path: str) -> Dict[str, int]:
+    return {name: int(number) for name, number in re.findall(r"(\w+):? +(\d+)", read(path))}
+
+
+class Memory:
+    """Counts what the kernel cannot reclaim. The page cache fills any limit, and does no harm."""
+
+    def __init__(self) -> None:
+        texts = (
+            (read(one + "/memory.max") or read(one + "/memory.limit_in_bytes"), one) for one in folders_of("memory")
+        )
+        limits = [(int(text), folder) for text, folder in texts if text.strip().isdigit()]
+        total = _sizes_in("/proc/meminfo")["MemTotal"] << 10
+        self.limit, self.group = min([(total, ""), *limits])
+        self.used = self.peak = 0
+        self.fullest = 0.0
+        self.history: Deque[Tuple[float, int]] = deque(maxlen=_TREND_SAMPLES)
+
+    def sample(self, processes: List[Process], now: float) -> None:
+        if self.group:
+            sizes = _sizes_in(self.group + "/memory.stat")
+            self.used = sizes.get("total_rss", sizes.get("anon", 0)) + sizes.get("total_shmem", sizes.get("shmem", 0))
+        else:
+            sizes = _sizes_in("/proc/meminfo")
+            available = sizes["MemAvailable"] << 10
+            # Forked workers share pages, which their sizes count again.
+            self.used = min(sum(one.memory for one in processes), (sizes["MemTotal"] << 10) - available)
+            self.limit = self.used + available
+        self.peak, self.fullest = max(self.peak, self.used), max(self.fullest, self.used / self.limit)
+        self.history.append((now, self.used))
+
+    def seconds_left(self) -> Optional[float]:
+        """Until the limit, if the use has risen in each third of the latest samples."""
+        if len(self.history) < _TREND_SAMPLES:
+            return None
+        points = list(self.history)[:: _TREND_SAMPLES // 3]
+        rates = [(after - before) / (end - start) for (start, before), (end, after) in zip(points, points[1:])]
+        return max(0, self.limit - self.used) / min(rates) if min(rates) > 0 else None
+
+    def summary(self) -> Dict[str, Any]:
+        sizes = {"used": self.used, "peak": self.peak, "limit": self.limit, "fullest": self.fullest}
+        return {**sizes, "is_limited": bool(self.group), "seconds_left": self.seconds_left()}
+
+
+class Cores:
+    """Finds the time that the job spent queueing for cores which others were using."""
+
+    def __init__(self, least_share: float) -> None:
+        self.least_share = least_share
+        self.cores: Set[int] = set()
+        self.job_seconds = self.contended_seconds = self.running = self.queued = 0.0
+        self.last_total = 0.0
+        self.last_busy: Dict[int, float] = {}
+        self.contended_samples = 0
+        self.outsiders: Dict[int, float] = {}
+        self.used_by: "Counter[str]" = Counter()  # CPU seconds, by the name of the user's own process; "" is others'
+
+    def _busy_seconds(self) -> float:
+        rows = (line.split() for line in read("/proc/stat").splitlines() if re.match(r"cpu\d", line))
+        # Not the time of low-priority work, which yields.
+        busy = {int(row[0][3:]): (int(row[1]) + int(row[3])) / os.sysconf("SC_CLK_TCK") for row in rows}
+        before, self.last_busy = self.last_busy, busy
+        return sum(busy[core] - before[core] for core in self.cores if core in busy and core in before)
+
+    def _note_outsiders(self, processes: List[Process]) -> None:
+        """Look at every process of the node. Two looks in a row tell who uses the job's cores."""
+        before, self.outsiders = self.outsiders, {}
+        for pid in set(map(int, filter(str.isdigit, names_in("/proc")))) - {one.pid for one in processes}:
+            found = reading_of(pid)
+            if found and found.nice < _BACKGROUND_NICE:
+                self.outsiders[pid] = found.cpu
+                with contextlib.suppress(OSError):
+                    if found.core in self.cores and found.cpu > before.get(pid, found.cpu):
+                        is_mine = os.stat(f"/proc/{pid}").st_uid == os.getuid()
+                        self.used_by[found.name if is_mine else ""] += found.cpu - before[pid]
+        self.used_by = Counter(dict(self.used_by.most_common(_MOST_PLACES)))
+
+    def sample(self, processes: List[Process], total: float, seconds: float) -> None:
+        own, self.last_total = max(0.0, total - self.last_total), total
+        self.job_seconds += own
+        for process in processes:
+            with contextlib.suppress(OSError):
+                self.cores |= os.sched_getaffinity(process.pid) if process.cpu else set()
+        taken = self._busy_seconds() - own
+        running, queued = sum(one.running for one in processes), sum(one.queued for one in processes)
+        is_slowed = running + queued >= _LEAST_DEMAND * seconds and running < self.least_share * (running + queued)
+        # A job with more threads than cores queues behind itself, and then leaves others next to nothing.
+        if not (is_slowed and taken >= (1 - self.least_share) * (own + taken) and taken >= _LEAST_DEMAND * seconds):
+            return
+        self.contended_seconds += seconds
+        self.running, self.queued = self.running + running, self.queued + queued
+        self.contended_samples += 1
+        if self.contended_samples in (2, 3) or self.contended_samples % _SCAN_EVERY == 0:
+            self._note_outsiders(processes)
+
+    def summary(self) -> Dict[str, Any]:
+        return {
+            "cores": sorted(self.cores),
+            "job_seconds": self.job_seconds,
+            "contended_seconds": self.contended_seconds,
+            "share": self.running / (self.running + self.queued) if self.queued else 1.0,
+            "used_by_others": self.used_by[""],
+            "used_by_own": {name: seconds for name, seconds in self.used_by.items() if name},
+        }
+
+
+class Loader:
+    """Counts how often the program is found waiting for torch's DataLoader, from the first time that it is."""
+
+    def __init__(self) -> None:
+        self.users: Set[str] = set()
+        self.samples = self.workers = 0
+        self.seconds = self.worker_seconds = self.worker_cpu = 0.0
+        self.waits: "Counter[Tuple[Any, ...]]" = Counter()
+
+    def sample(self, processes: List[Process], seconds: float) -> None:
+        workers = [one for one in processes if stacks.is_loader_worker(one.stack)]
+        self.users &= {one.key for one in processes}
+        for process in (one for one in processes if one.has_new_heartbeat and one not in workers):
+            frame = stacks.loader_frame(process.stack)
+            if frame:
+                self.users.add(process.key)
+                if tuple(frame) in self.waits or len(self.waits) < _MOST_PLACES:
+                    self.waits[tuple(frame)] += 1
+            self.samples += process.key in self.users
+        if self.users:
+            self.seconds += seconds
+            self.workers = max(self.workers, -(-len(workers) // len(self.users)))
+            self.worker_seconds += seconds * len(workers)
+            self.worker_cpu += sum(one.cpu for one in workers)
+
+    def summary(self) -> Optional[Dict[str, Any]]:
+        if not self.waits:
+            return None
+        return {
+            "samples": self.samples,
+            "seconds": self.seconds,
+            "waiting": sum(self.waits.values()) / self.samples,
+            "place": stacks.described(list(self.waits.most_common(1)[0][0])),
+            "workers": self.workers,
+            "workers_busy": self.worker_cpu / self.worker_seconds if self.worker_seconds else 0.0,
+        }

@@ -1,0 +1,142 @@
+"""The job's processes on this node, from /proc and from what the hook in each Python writes."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import time
+from typing import Any, Dict, Iterable, List, Optional
+
+from ..runtime.files import first_match, names_in, read
+from ..runtime.process_tree import children
+
+Frame = List[Any]  # file, line and function
+_TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
+_DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+_GPU_FILE = re.compile(r"/dev/(nvidia\d|kfd)")
+_DUMP_SECONDS = 0.3
+
+
+class Reading:
+    """One look at a process. Times are in seconds since it started."""
+
+    def __init__(self, pid: int, line: str) -> None:
+        head, _, tail = line.rpartition(")")
+        fields = tail.split()
+        self.pid, self.name, self.state, self.parent = pid, head.partition("(")[2], fields[0], int(fields[1])
+        self.cpu = (int(fields[11]) + int(fields[12])) / _TICKS
+        self.cpu_of_dead_children = (int(fields[13]) + int(fields[14])) / _TICKS
+        self.nice, self.started, self.core = int(fields[16]), fields[19], int(fields[36])
+
+
+def reading_of(pid: int) -> Optional[Reading]:
+    line = read(f"/proc/{pid}/stat")
+    return Reading(pid, line) if line else None
+
+
+def is_alive(pid: int) -> bool:
+    found = reading_of(pid)
+    return found is not None and found.state != "Z"
+
+
+def _numbers_in(path: str, count: int) -> List[int]:
+    return [*map(int, re.findall(r"\d+", read(path))), *[0] * count][:count]
+
+
+class Process:
+    """One of the job's processes, and what it did between the last two samples."""
+
+    def __init__(self, reading: Reading, folder: str) -> None:
+        self.pid, self.folder, self.reading = reading.pid, folder, reading
+        # In a container, the hook knows its process by another number.
+        own_number = first_match(r"^NSpid:.*\s(\d+)$", read(f"/proc/{self.pid}/status")) or self.pid
+        self.key = f"{own_number}-{reading.started}"
+        self.totals = [0.0] * 5
+        self.cpu = self.transferred = self.running = self.queued = 0.0  # the last two are of its main thread
+        self.memory = 0
+        self.heartbeat: Dict[str, Any] = {}
+        self.has_new_heartbeat = self.ran = False
+
+    def update(self, reading: Reading) -> None:
+        self.reading, proc = reading, f"/proc/{self.pid}"
+        running, queued, turns = _numbers_in(proc + "/schedstat", 3)
+        totals = [reading.cpu, sum(_numbers_in(proc + "/io", 2)), running / 1e9, queued / 1e9, turns]
+        self.cpu, self.transferred, self.running, self.queued, new_turns = (a - b for a, b in zip(totals, self.totals))
+        _, resident, shared = _numbers_in(proc + "/statm", 3)
+        self.totals, self.memory = totals, (resident - shared) * _PAGE
+        before, self.heartbeat = self.heartbeat, json.loads(read(f"{self.folder}/heartbeat-{self.key}") or "{}")
+        self.has_new_heartbeat = self.heartbeat.get("number") != before.get("number")
+        runs = self.heartbeat.get("runs")
+        self.ran = (
+            bool(new_turns or self.cpu) and self.has_new_heartbeat if runs is None else runs != before.get("runs")
+        )
+
+    @property
+    def stack(self) -> List[Frame]:
+        """The main thread's, outermost first. Empty without the hook."""
+        frames: List[Frame] = self.heartbeat.get("stack", [])
+        return frames
+
+    def _open_files(self) -> List[str]:
+        found = []
+        for name in names_in(f"/proc/{self.pid}/fd"):
+            with contextlib.suppress(OSError):
+                found.append(os.readlink(f"/proc/{self.pid}/fd/{name}"))
+        return found
+
+    def has_a_gpu(self) -> bool:
+        return any(map(_GPU_FILE.match, self._open_files()))
+
+    def kernel_wait(self) -> str:
+        return read(f"/proc/{self.pid}/wchan")
+
+    def rank(self, variables: Iterable[str]) -> Optional[int]:
+        if self.heartbeat.get("rank") is not None:
+            return int(self.heartbeat["rank"])
+        environment = read(f"/proc/{self.pid}/environ").replace("\0", "\n")
+        values = (first_match(rf"^{name}=(\d{{1,9}})$", environment) for name in variables)
+        return next((int(value) for value in values if value), None)
+
+    def dumped_stack(self) -> List[Frame]:
+        """Ask for the stack by a signal, for a process whose interpreter is locked. By default that one is ignored."""
+        name = f"/dump-{self.key}"
+        if not any(path.endswith(name) for path in self._open_files()):
+            return []
+        with contextlib.suppress(OSError):
+            os.kill(self.pid, signal.SIGURG)
+        time.sleep(_DUMP_SECONDS)
+        main_thread = read(self.folder + name).rpartition("(most recent call first):")[2]
+        return [[file, int(line), function] for file, line, function in reversed(_DUMPED_FRAME.findall(main_thread))]
+
+
+class JobProcesses:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.by_pid: Dict[int, Process] = {}
+
+    def _hooked_keys(self) -> List[str]:
+        return [name.partition("-")[2] for name in names_in(self.folder) if re.fullmatch(r"dump-\d+-\d+", name)]
+
+    def update(self, roots: List[int]) -> List[Process]:
+        """Find all below `roots`, and the hooked Pythons that are not: srun has its tasks started by a daemon."""
+        keys, found = self._hooked_keys(), {}
+        waiting = [(pid, "") for pid in roots] + [(int(key.partition("-")[0]), key.partition("-")[2]) for key in keys]
+        while waiting:
+            pid, started = waiting.pop()
+            reading = None if pid in found else reading_of(pid)
+            if reading is None or started not in ("", reading.started):
+                continue
+            known = self.by_pid.get(pid)
+            found[pid] = known if known and known.reading.started == reading.started else Process(reading, self.folder)
+            found[pid].update(reading)
+            waiting += [(child, "") for child in children(pid)]
+        self.by_pid = found
+        for key in set(keys) - {process.key for process in found.values()}:
+            for kind in ("heartbeat", "dump"):
+                with contextlib.suppress(OSError):
+                    os.remove(f"{self.folder}/{kind}-{key}")
+        return [process for process in found.values() if process.reading.state != "Z"]
+
+    def cpu_seconds(self) -> float:
+        return sum(one.reading.cpu + one.reading.cpu_of_dead_children for one in self.by_pid.values())

@@ -1,0 +1,116 @@
+"""Samples the job's processes on this node, and keeps the totals in the run's folder. A node has one for a job.
+
+When a limit in its settings is passed, it has a task's parent start a whole gpucheck, which judges and prints.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+import time
+from typing import Any, Dict, List, Optional, Set, Tuple
+
+from ..runtime.files import names_in, read
+from .gpus import Gpus
+from .host import Cores, Loader, Memory
+from .processes import JobProcesses, Process, is_alive
+from .progress import Progress
+from .signals import EVENT
+
+_SHORTEST_INTERVAL, _SAMPLES_AT_LEAST = 0.25, 30
+
+
+class _Sampler:
+    def __init__(self, folder: str, settings: Dict[str, Any]) -> None:
+        self.folder, self.settings = folder, settings
+        self.seconds = 0.0
+        self.processes, self.progress = JobProcesses(folder), Progress(settings["stall"], settings["rank_variables"])
+        self.memory, self.cores, self.loader = Memory(), Cores(settings["least_cpu_share"]), Loader()
+        self.gpus = Gpus(settings["gpus"], self.interval)
+        self.stall: Optional[Dict[str, Any]] = None
+        self.output: List[Tuple[int, int]] = []
+        self.announced: Set[str] = set()
+        self.had_hook = False
+
+    def interval(self) -> float:
+        """Short at first, so that a short job is measured too."""
+        return float(min(max(_SHORTEST_INTERVAL, self.seconds / _SAMPLES_AT_LEAST), self.settings["interval"]))
+
+    def tasks(self) -> Dict[int, str]:
+        """The folder of each task, by its parent's pid."""
+        return {int(name[5:]): f"{self.folder}/{name}" for name in names_in(self.folder) if name.startswith("task-")}
+
+    def _has_printed(self, tasks: Dict[int, str]) -> bool:
+        before, self.output = self.output, []
+        for parent, task in tasks.items():
+            for stream in (1, 2):
+                copy = f"{task}/stream{stream}"
+                with contextlib.suppress(OSError):
+                    found = os.stat(copy if os.path.exists(copy) else f"/proc/{parent}/fd/{stream}")
+                    self.output.append((found.st_size, found.st_mtime_ns))
+        return self.output != before
+
+    def sample(self, tasks: Dict[int, str], processes: List[Process], seconds: float) -> Dict[str, Any]:
+        self.seconds += seconds
+        self.had_hook |= any(one.stack for one in processes)
+        self.progress.sample(processes, seconds, self._has_printed(tasks))
+        self.memory.sample(processes, self.seconds)
+        self.cores.sample(processes, self.processes.cpu_seconds(), seconds)
+        self.loader.sample(processes, seconds)
+        self.stall = self.stall or self.progress.stall(processes)
+        return {
+            "seconds": self.seconds,
+            "had_hook": self.had_hook,
+            "pids": [one.pid for one in processes],
+            "stall": self.stall,
+            "gpus": self.gpus.summary(),
+            "memory": self.memory.summary(),
+            "cores": self.cores.summary(),
+            "loader": self.loader.summary(),
+        }
+
+    def limits_passed(self, usage: Dict[str, Any]) -> Set[str]:
+        """By the last part of the id of the check that judges each."""
+        limits, memory = self.settings, usage["memory"]
+        is_rising = memory["seconds_left"] is not None and memory["seconds_left"] < limits["memory_seconds"]
+        passed = {
+            "stall": usage["stall"],
+            "gpu_use": any(gpu["idle_seconds"] >= limits["idle_seconds"] for gpu in usage["gpus"]),
+            "memory": memory["used"] >= memory["limit"] * limits["rising_memory" if is_rising else "full_memory"],
+            "cpu": usage["cores"]["contended_seconds"] >= limits["contended_seconds"],
+        }
+        return {name for name, is_passed in passed.items() if is_passed}
+
+    def publish(self, usage: Dict[str, Any], parents: List[int]) -> None:
+        with open(self.folder + "/usage.new", "w") as file:
+            json.dump(usage, file)
+        os.replace(self.folder + "/usage.new", self.folder + "/usage.json")
+        for name in self.limits_passed(usage) - self.announced if parents else ():
+            shutil.copy(self.folder + "/usage.json", f"{self.folder}/event-{name}")
+            self.announced.add(name)
+            os.kill(parents[0], EVENT)
+
+    def run(self) -> None:
+        last = time.monotonic()
+        while os.path.isdir(self.folder):
+            interval = self.interval()
+            time.sleep(interval)
+            now, tasks = time.monotonic(), self.tasks()
+            # A long gap means that the whole job was suspended, which is no stall.
+            seconds, last = min(now - last, 3 * interval + 1), now
+            running = {parent: task for parent, task in tasks.items() if not os.path.exists(task + "/ended")}
+            processes = self.processes.update([int(read(task + "/job") or 0) for task in running.values()])
+            if processes:
+                with contextlib.suppress(OSError):  # a full disk may pass
+                    self.publish(self.sample(running, processes, seconds), list(filter(is_alive, running)))
+            elif not any(map(is_alive, tasks)):  # the parents were killed, and nobody else will tidy up
+                shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def main() -> None:
+    folder = sys.argv[1]
+    with open(folder + "/sampler.pid", "w") as file:
+        file.write(str(os.getpid()))
+    _Sampler(folder, json.loads(sys.argv[2])).run()
+    os._exit(0)

@@ -1,0 +1,98 @@
+"""Real jobs that hang, and quiet ones that do not."""
+
+import pytest
+
+from tests.standin.node import GPUCHECK
+
+RANKS = """
+import ctypes, os, signal, threading, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+rank, total = dist.get_rank(), torch.ones(1)
+def crunch(seconds):
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        a = torch.rand(200, 200)
+        a = a @ a
+        a = a.sort()[0]
+        a = a.exp().cumsum(0)
+for step in range(3):
+    if rank == 1 and step == 1:
+        {}
+    dist.all_reduce(total)
+"""
+TORCHRUN, STALL = "torchrun --nproc-per-node {} --master-addr 127.0.0.1 t.py", ("--stall", "4", "--end-stalled")
+
+
+@pytest.mark.parametrize(
+    "hang",
+    ["time.sleep(999)", "while True: pass", "ctypes.PyDLL(None).sleep(999)"],
+    ids=["asleep", "spinning", "holding the interpreter"],
+)
+def test_the_rank_and_line_that_the_others_wait_for(project, watch, hang):
+    project.with_torch()
+    run = watch(TORCHRUN.format(3), *STALL, program=RANKS.format(hang))
+    assert run.problems == [("watch.stall", "fail", "code")], run.stderr
+    assert "Ranks 0, 2 wait for rank 1, which is at t.py:13." in run.one("watch.stall")["summary"]
+    assert "ranks 0, 2: t.py:14 in <module>: dist.all_reduce(total)" in run.text("watch.stall")
+    assert run.status != 0
+
+
+def test_a_stall_is_reported_once_and_the_job_goes_on(project, watch):
+    project.with_torch()
+    run = watch(TORCHRUN.format(2), "--stall", "2", program=RANKS.format("time.sleep(7)"))
+    assert (run.status, run.problems) == (0, [("watch.stall", "warn", "code")])
+    assert run.stderr.count("the job is still running") == 1
+
+
+def test_ranks_in_different_collectives(project, watch):
+    project.with_torch()
+    program = RANKS.format("dist.recv(total, 0)")
+    run = watch(TORCHRUN.format(2), *STALL, program=program)
+    assert "wait in different calls" in run.text("watch.stall"), run.stderr
+    assert "rank 1: t.py:13" in run.text("watch.stall")
+
+
+def test_a_loaders_worker_that_hangs(project, watch):
+    program = """
+import threading, torch
+class Data:
+    def __len__(self): return 9
+    def __getitem__(self, at): return threading.Event().wait() if at == 3 else at
+for batch in torch.utils.data.DataLoader(Data(), num_workers=2): pass
+"""
+    project.with_torch()
+    run = watch("python t.py", *STALL, program=program)
+    assert "1 loader worker is stuck at t.py:4." in run.one("watch.stall")["summary"], run.stderr
+
+
+@pytest.mark.parametrize(("flag", "words"), [("", "is stuck at t.py:4"), ("-I", "Its stack is unknown")])
+def test_a_deadlock_beside_a_busy_gpu_and_its_log(project, watch, flag, words):
+    project.node.equip(1, "busy=100")
+    program = "import threading\nlock = threading.Lock()\nlock.acquire()\nlock.acquire()"
+    run = watch(f"python {flag} t.py", *STALL, program=program)
+    assert words in run.text("watch.stall")
+    project.write({"hung.log": run.stderr.partition("gpucheck: ending the job")[0]})
+    explained = project.shell(f"{GPUCHECK} explain hung.log").stdout
+    assert "watch.stall" in explained
+    assert explained.splitlines()[-1].startswith("UNDECIDED" if flag else "FAIL")
+
+
+QUIET = {
+    "ranks that spend their time in one line": RANKS.format("pass")
+    + "for _ in range(14):\n    time.sleep(rank / 2)\n    dist.all_reduce(total)",
+    "one rank works while the other waits": RANKS.format("crunch(7)"),
+    "one long call": "import hashlib, signal, threading, time\nthreading.Timer(7, lambda: __import__('os')._exit(0)).start()\nhashlib.pbkdf2_hmac('sha1', b'a', b'b', 10**9)",
+    "a long sleep": "import time\ntime.sleep(6)",
+    "a child does the work": "import subprocess\nsubprocess.run(['sleep', '6'])",
+    "a pool does the work": "import multiprocessing, time\ndef work(seconds):\n    time.sleep(seconds)\nmultiprocessing.Pool(2).map(work, [6])",
+    "a server with nothing to do": "import asyncio\nasyncio.run(asyncio.sleep(6))",
+}
+
+
+@pytest.mark.parametrize("name", QUIET)
+def test_a_quiet_healthy_job_is_left_alone(project, watch, name):
+    project.with_torch()
+    command = TORCHRUN.format(2) if "rank" in name else "python t.py"
+    run = watch(command, "--stall", "3", "--end-stalled", "--skip", "watch.cpu,watch.gpu_use", program=QUIET[name])
+    assert (run.status, run.problems) == (0, []), run.stderr
+    assert run.statuses("watch.stall") == ["pass"]

@@ -1,0 +1,142 @@
+"""Under --watch the streams, terminal, signals and exit status stay the command's, whatever becomes of the watcher."""
+
+import shlex
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests import parts
+from tests.standin.node import GPUCHECK
+
+WATCH = [GPUCHECK, "run", "--watch", "--only", "host.debug", "--"]
+SURROUNDINGS = """
+import os, signal, sys
+print(sys.stdin.read(), sys.argv[1:], sys.path[1:], sorted(set(os.environ) - {"PYTHONPATH", "_"}))
+print([line for line in open("/proc/self/status") if line.startswith(("SigIgn", "SigBlk"))])
+print(os.read(7, 9), os.getpgrp() == int(os.environ["GROUP"]), getattr(sys, "customized", None))
+"""
+COUNTS_SIGNALS = """
+import signal, sys, time
+got = []
+for number in (signal.SIGUSR1, signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, lambda number, frame: got.append(number))
+print("ready", sys.stdout.isatty(), flush=True)
+while signal.SIGTERM not in got:
+    time.sleep(0.01)
+time.sleep(0.5)
+print("got", *got)
+"""
+DRIVER = """
+import os, pty, signal, subprocess, sys, time
+def helpers(pid):
+    children = map(int, open(f"/proc/{pid}/task/{pid}/children").read().split())
+    return [child for child in children if "probes.watch" in open(f"/proc/{child}/cmdline").read()]
+"""
+
+
+def drive(project, code, program):
+    """Run `code`, which has the watched command as `command`."""
+    project.write({"t.py": program, "drive.py": f"{DRIVER}command = {[*WATCH, 'python', 't.py']}\n{code.strip()}"})
+    done = project.node.execute(sys.executable, "drive.py")
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_the_command_finds_what_it_would_without(project):
+    project.write({"t.py": SURROUNDINGS, "own/sitecustomize.py": "import sys\nsys.customized = True"})
+    line = "trap '' HUP; export GROUP=$(ps -o pgid= $$) LANG=C; echo fed | {} python t.py 'a b' '' 7< <(echo extra)"
+    plain, watched = (project.shell(line.format(start), env={"PYTHONPATH": "own"}) for start in ("", shlex.join(WATCH)))
+    assert watched.stdout == plain.stdout
+    assert "b'extra\\n' True True" in plain.stdout
+
+
+@pytest.mark.parametrize("part", ["python27", "python36"])
+def test_an_old_python_runs_as_usual(project, part):
+    done = project.shell(shlex.join([*WATCH, f"{parts.part(part)}/bin/python", "-c", "import sys; sys.exit('own')"]))
+    assert (done.returncode, done.stderr.splitlines()[1]) == (1, "own")
+
+
+@pytest.mark.parametrize(("ending", "status"), [("sys.exit(7)", 7), ("os.abort()", -6), ("os.kill(os.getpid(), 9)", -9)])
+def test_the_exit_status_is_the_commands(project, ending, status):
+    assert drive(project, "print(subprocess.run(command).returncode)", f"import os, sys\n{ending}").stdout == f"{status}\n"
+
+
+@pytest.mark.parametrize("send", ["os.kill", "os.killpg"])
+def test_each_signal_arrives_once(project, send):
+    code = f"""
+job = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True)
+job.stdout.readline()
+for number in (signal.SIGUSR1, signal.SIGINT, signal.SIGTERM):
+    {send}(job.pid, number)
+    time.sleep(0.4)
+print(job.stdout.read(), job.wait())
+"""
+    got = f"got {signal.SIGUSR1:d} {signal.SIGINT:d} {signal.SIGTERM:d}\n 0\n"
+    assert drive(project, code, COUNTS_SIGNALS).stdout == got
+
+
+def test_a_terminal_stays_one_and_its_error_is_still_explained(tmp_path, bare_python):
+    code = f"""{DRIVER}
+pid, terminal = pty.fork()
+if pid == 0:
+    os.execv({GPUCHECK!r}, {[*WATCH, f"{bare_python}/bin/python", "t.py"]})
+shown = b""
+for awaited, typed in ((b"ready", b"\\3"), (b"FAIL", b"")):
+    while awaited not in shown:
+        shown += os.read(terminal, 9999)
+    os.write(terminal, typed)
+os.waitpid(pid, 0)
+print(shown.decode())
+"""
+    (tmp_path / "t.py").write_text(COUNTS_SIGNALS.replace("signal.SIGTERM not in got", "not got") + "{}['lr']")
+    shown = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=100).stdout
+    assert "ready True" in shown
+    assert "got 2\n" in shown
+    assert "The program raised KeyError: 'lr'" in shown
+
+
+def test_all_output_reaches_a_slow_reader_and_a_closed_one_ends_the_job(project):
+    flood = shlex.join([*WATCH, "head", "-c", "5000000", "/dev/zero"])
+    done = project.shell(f"{flood} | (sleep 3; wc -c)", f"{shlex.join([*WATCH, 'yes'])} | head -1", "echo ${PIPESTATUS[0]}")
+    assert done.stdout.split() == ["5000000", "y", "141"]
+
+
+@pytest.mark.parametrize("victims", ["[job.pid]", "helpers(job.pid)"])
+def test_the_job_outlives_the_watcher(project, victims):
+    program = "import time\nfor step in range(20):\n    print(step, flush=True)\n    time.sleep(0.1)"
+    code = f"""
+job = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+job.stdout.readline()
+time.sleep(0.5)
+for pid in {victims}:
+    os.kill(pid, signal.SIGKILL)
+print(job.stdout.read().split()[-1], job.wait())
+time.sleep(1.5)
+"""
+    assert drive(project, code, program).stdout == ("19 -9\n" if victims == "[job.pid]" else "19 0\n")
+
+
+def test_without_a_temporary_folder_the_job_runs_unwatched(project, node):
+    node.settings["as_root"] = f"mount -t tmpfs -o size=8k none {node.folder}/tmp"
+    done = project.shell(shlex.join([*WATCH, "echo", "ran"]))
+    assert (done.returncode, done.stdout) == (0, "ran\n")
+    assert "the job is not watched" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "error"),
+    [
+        ("run --stall 5 -- true", "--stall needs --watch"),
+        ("run --watch --stall 0 -- true", "--stall must be"),
+        ("run --watch -- sbatch job.sh", "only queues the job"),
+        ("debug -- sbatch job.sh", "only queues the job"),
+        ("debug", "name the command"),
+        ("--only watch.cpu", "judges a running job"),
+    ],
+)
+def test_bad_input_gets_one_line(project, words, error):
+    done = project.shell(f"{GPUCHECK} {words}")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert error in done.stderr
