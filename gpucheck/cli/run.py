@@ -65,7 +65,8 @@ def run(
     """Check, then become COMMAND. Only a failure stops it, with exit status 125.
 
     The check is of the node and of the Python programs that COMMAND starts. If COMMAND submits a batch script, it is
-    that of `gpucheck script`. With --watch, gpucheck stays as COMMAND's parent. All of our output goes to standard error.
+    that of `gpucheck script`. With --watch, gpucheck stays as COMMAND's parent.
+    All of our output goes to standard error.
     """
     if not words:
         raise UsageError("name the command to run, as in: gpucheck run -- python train.py")

@@ -10,6 +10,7 @@ from gpucheck.explain.tracebacks import Placed
 from gpucheck.report.digest import OWNERS
 from gpucheck.report.model import Owner
 
+_STALL = "watch.stall"
 _SEPARATOR = r" [|·] "
 _OWNER_OF_LABEL = {OWNERS[owner]: owner for owner in get_args(Owner)}
 HEADING_ANCHORS = [f" {separator} {label}" for separator in "|·" for label in (*_OWNER_OF_LABEL, "undecided")]
@@ -26,6 +27,7 @@ class PrintedFinding(NamedTuple):
     last_line: int
     signature: Signature | None  # None unless it is a check's failure
     evidence: list[str]
+    withdraws: str | None = None  # the id of an earlier finding, which the job has got over
 
 
 def host_in_title(text: str) -> str | None:
@@ -57,9 +59,9 @@ def read_finding(heading: Placed, following: Iterable[Placed]) -> PrintedFinding
     body = list(takewhile(lambda placed: placed.line.text.startswith("  "), following))
     last_line = body[-1].number if body else heading.number
     is_failure = found["mark"] in "x✗" and found["owner"] in _OWNER_OF_LABEL
-    is_open_stall = found["mark"] == "?" and found["id"] == "watch.stall"
+    is_open_stall = found["mark"] == "?" and found["id"] == _STALL
     if found["explained"] or not (is_failure or is_open_stall):
-        return PrintedFinding(last_line, None, [])
+        return PrintedFinding(last_line, None, [], _STALL if (found["mark"], found["id"]) == ("!", _STALL) else None)
     summary, evidence, fix, commands = _parts_of([placed.line.text for placed in body])
     on = f" on {found['where']}" if found["where"] else ""
     signature = Signature(

@@ -33,6 +33,10 @@ class Sample(Generic[_Item]):
         (first if len(first) < _FIRST else last).append(item)
         self.counts[kind] += weight
 
+    def forget(self, kind: Hashable) -> None:
+        self._kinds.pop(kind, None)
+        self.counts.pop(kind, None)
+
     def __iter__(self) -> Iterator[_Item]:
         return (item for ends in self._kinds.values() for items in ends for item in items)
 

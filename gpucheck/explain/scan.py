@@ -237,6 +237,7 @@ class _Scanner:
         if printed is None:
             return False
         self.own_finding_ends = printed.last_line
+        self.found.sightings.forget(printed.withdraws)
         if printed.signature:
             on_host = at._replace(line=replace(at.line, node=self.own_host))
             self.record(Sighting(printed.signature, {}, on_host, tuple(printed.evidence)), 1)

@@ -3,19 +3,14 @@
 import sys
 from typing import Any, Dict, Optional, Sequence
 
-import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import faults, sparse
 from .arguments import CHECKS
 from .faults import Fault
-from .history import IS_KEPT, described, is_plain
-from .tracking import Op, Tracker, tensors_in
-
-
-def _is_capturing() -> bool:
-    """Reading a value is illegal while a CUDA graph is recorded."""
-    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+from .history import described, is_plain
+from .ops import Op, tensors_in
+from .tracking import Tracker
 
 
 def _argument_fault(op: Op, arguments: Sequence[Any], options: Dict[str, Any]) -> Optional[Fault]:
@@ -74,7 +69,7 @@ class Checking(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         options = options or {}
         op = self.ops[function] if function in self.ops else self._op_of(function)
-        if op is None or (op.is_passed_over and op.stem != "detach") or _is_capturing():
+        if op is None or (op.is_passed_over and op.stem != "detach") or faults.is_capturing():
             return function(*arguments, **options)
         try:
             if op.is_aten and (op.stem in CHECKS or op.stem in sparse.PRODUCTS):
@@ -84,7 +79,7 @@ class Checking(TorchDispatchMode):  # type: ignore[misc]
         except RuntimeError as error:
             _save_mixed_devices(op, arguments, error)
             raise
-        if self.tracker and IS_KEPT:
+        if self.tracker:
             try:
                 caller = sys._getframe().f_back or sys._getframe()
                 call = caller.f_code, caller.f_lasti

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import linecache
+import multiprocessing
 import os
 import sys
 import time
@@ -12,7 +13,7 @@ from typing import Any, Callable, Dict, List, Optional, Tuple
 import torch
 
 from . import records
-from .places import is_own, is_standard
+from .places import is_own, is_standard, shortened
 
 Place = Tuple[str, int, str]  # file, line and function
 Fault = Dict[str, Any]
@@ -43,7 +44,8 @@ def frame_of(place: Optional[Place]) -> Optional[Dict[str, Any]]:
     if place is None:
         return None
     file, line, function = place
-    return {"file": file, "line": line, "function": function, "source": linecache.getline(file, line).strip()[:200]}
+    source = linecache.getline(file, line).strip()[:200]
+    return {"file": shortened(file), "line": line, "function": function, "source": source}
 
 
 def tensor_facts(tensor: Any, role: str) -> Dict[str, Any]:
@@ -59,11 +61,8 @@ def first_of(tensor: Any, is_bad: Any) -> Dict[str, Any]:
         flat, index = divmod(flat, size)
         position.insert(0, index)
     value = tensor[tuple(position)].item()
-    return {
-        "value": f"{value:.6g}" if isinstance(value, float) else str(value),
-        "position": position,
-        "count": int(is_bad.sum()),
-    }
+    shown = f"{value:.6g}" if isinstance(value, float) else str(value)
+    return {"value": shown, "position": position, "count": int(is_bad.sum())}
 
 
 def save(fault: Fault, **more: Any) -> None:
@@ -82,6 +81,8 @@ def stop(fault: Fault) -> None:
             stream.flush()
     if records.process_group() is not None:  # the rank where it began may get there a moment later
         time.sleep(_WAIT_FOR_OTHER_RANKS)
+    for worker in multiprocessing.active_children():
+        worker.terminate()
     os._exit(1)
 
 
@@ -104,6 +105,22 @@ def note_bug(error: Exception) -> None:
     _save_bug(f"{type(error).__name__}: {error}".partition("\n")[0][:200])
 
 
+def unobserved() -> Any:
+    """A context in which our own ops do not reach the dispatch mode."""
+    guard: Any = getattr(torch._C, "_DisableTorchDispatch", None)
+    return guard() if hasattr(guard, "__enter__") else contextlib.ExitStack()
+
+
+def is_capturing() -> bool:
+    """Reading a value is illegal while a CUDA graph is recorded."""
+    return bool(torch.cuda.is_initialized() and getattr(torch.cuda, "is_current_stream_capturing", bool)())
+
+
+def _is_transforming() -> bool:
+    """Whether this is inside vmap or its kin, where a tensor's values cannot be read."""
+    return bool(getattr(torch._C, "_are_functorch_transforms_active", bool)())
+
+
 def wrapped(original: Callable[..., Any], find_fault: Callable[..., Optional[Fault]]) -> Callable[..., Any]:
     """The function, with a check of its arguments before it."""
 
@@ -111,8 +128,8 @@ def wrapped(original: Callable[..., Any], find_fault: Callable[..., Optional[Fau
     def checked(*arguments: Any, **options: Any) -> Any:
         fault = None
         try:
-            with torch.no_grad(), getattr(torch._C, "_DisableTorchDispatch", torch.no_grad)():
-                fault = find_fault(*arguments, **options)
+            with torch.no_grad(), unobserved():
+                fault = None if _is_transforming() or is_capturing() else find_fault(*arguments, **options)
         except Exception as error:
             note_bug(error)
         if fault is None:

@@ -7,7 +7,8 @@ import torch
 from . import numerics
 from .faults import Fault, wrapped
 from .history import described, history_of, is_plain
-from .tracking import Tracker, tensors_in
+from .ops import tensors_in
+from .tracking import Tracker
 
 _SKIPPED_STEPS = 30  # in a row, after which loss scaling is taken not to recover
 
@@ -40,7 +41,7 @@ class LossChecks:
         if self.is_scaled and self.bad_steps < _SKIPPED_STEPS:
             return None
         history = history_of(loss)
-        return numerics.fault_of(loss, "loss", history and history.origin)
+        return numerics.fault_of(loss, "loss", history.origin if history else None)
 
     def _check(self, roots: Any, op: str, is_weighted: bool = False) -> Optional[Fault]:
         losses = tensors_in([roots])

@@ -7,6 +7,7 @@ import torch
 from .faults import Place, frame_of, tensor_facts
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)  # a subclass may have no values of its own
+ATTRIBUTE = "_gpucheck"
 _KEPT_CHANGES = 3
 
 
@@ -60,19 +61,19 @@ def is_plain(value: Any) -> bool:
 
 
 def history_of(tensor: Any) -> Optional[History]:
-    return getattr(tensor.untyped_storage(), "_gpucheck", None) if IS_KEPT and is_plain(tensor) else None
+    return getattr(tensor.untyped_storage(), ATTRIBUTE, None) if IS_KEPT and is_plain(tensor) else None
 
 
 def remember(tensor: Any, history: History) -> None:
-    tensor.untyped_storage()._gpucheck = history
+    setattr(tensor.untyped_storage(), ATTRIBUTE, history)
 
 
 def _storages_keep_attributes() -> bool:
     tensor = torch.empty(1)
     if not hasattr(tensor, "untyped_storage"):
         return False
-    tensor.untyped_storage()._gpucheck = True
-    return hasattr(tensor.untyped_storage(), "_gpucheck")
+    setattr(tensor.untyped_storage(), ATTRIBUTE, True)
+    return hasattr(tensor.untyped_storage(), ATTRIBUTE)
 
 
 IS_KEPT = _storages_keep_attributes()

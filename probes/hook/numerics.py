@@ -75,7 +75,7 @@ def origin_of(output: Any, inputs: Sequence[Any], arguments: Sequence[Any], step
 
 
 def fault_of(tensor: Any, reached: str, origin: Optional[Origin]) -> Fault:
-    fault = {"kind": "not_finite", "reached": reached, "tensors": [described(tensor, reached)]}
+    fault: Fault = {"kind": "not_finite", "reached": reached, "tensors": [described(tensor, reached)]}
     fault.update(first_of(tensor, ~torch.isfinite(tensor)))
     if origin:
         fault.update(began=origin.step.facts(), origin={"how": origin.how, **origin.details})

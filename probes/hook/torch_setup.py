@@ -13,6 +13,7 @@ from . import faults
 from .arguments import one_hot_fault
 from .gradients import check_losses
 from .history import IS_KEPT
+from .optimizers import check_optimizers
 from .tracking import Tracker
 
 _ABOUT_NAN = re.compile(r"(?i)\b(nan|inf|infinity|finite|invalid values)\b|is(nan|finite)")
@@ -65,6 +66,8 @@ def turn_on() -> str:
     functional = torch.nn.functional
     functional.one_hot = faults.wrapped(functional.one_hot, one_hot_fault)
     torch.jit._builtins._register_builtin(functional.one_hot, "aten::one_hot")
+    if can_track:
+        check_optimizers()
     _in_all_threads(Checking(tracker if can_track else None))
     atexit.register(_save_origin_of_complaint, tracker)
     return "all" if can_track else "arguments"

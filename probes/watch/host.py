@@ -71,7 +71,7 @@ class Cores:
         self.last_busy: Dict[int, float] = {}
         self.contended_samples = 0
         self.outsiders: Dict[int, float] = {}
-        self.used_by: "Counter[str]" = Counter()  # CPU seconds, by the name of the user's own process; "" is others'
+        self.used_by: Dict[str, float] = {}  # CPU seconds, by the name of the user's own process; "" is others'
 
     def _busy_seconds(self) -> float:
         rows = (line.split() for line in read("/proc/stat").splitlines() if re.match(r"cpu\d", line))
@@ -90,8 +90,9 @@ class Cores:
                 with contextlib.suppress(OSError):
                     if found.core in self.cores and found.cpu > before.get(pid, found.cpu):
                         is_mine = os.stat(f"/proc/{pid}").st_uid == os.getuid()
-                        self.used_by[found.name if is_mine else ""] += found.cpu - before[pid]
-        self.used_by = Counter(dict(self.used_by.most_common(_MOST_PLACES)))
+                        name = found.name if is_mine else ""
+                        self.used_by[name] = self.used_by.get(name, 0) + found.cpu - before[pid]
+        self.used_by = dict(sorted(self.used_by.items(), key=lambda item: -item[1])[:_MOST_PLACES])
 
     def sample(self, processes: List[Process], total: float, seconds: float) -> None:
         own, self.last_total = max(0.0, total - self.last_total), total
@@ -117,7 +118,7 @@ class Cores:
             "job_seconds": self.job_seconds,
             "contended_seconds": self.contended_seconds,
             "share": self.running / (self.running + self.queued) if self.queued else 1.0,
-            "used_by_others": self.used_by[""],
+            "used_by_others": self.used_by.get("", 0),
             "used_by_own": {name: seconds for name, seconds in self.used_by.items() if name},
         }
 

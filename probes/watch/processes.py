@@ -68,9 +68,10 @@ class Process:
         before, self.heartbeat = self.heartbeat, json.loads(read(f"{self.folder}/heartbeat-{self.key}") or "{}")
         self.has_new_heartbeat = self.heartbeat.get("number") != before.get("number")
         runs = self.heartbeat.get("runs")
-        self.ran = (
-            bool(new_turns or self.cpu) and self.has_new_heartbeat if runs is None else runs != before.get("runs")
-        )
+        if runs is None:  # the hook cannot tell, so the kernel's having run the main thread must do
+            self.ran = bool(new_turns or self.running) and self.has_new_heartbeat
+        else:
+            self.ran = runs != before.get("runs")
 
     @property
     def stack(self) -> List[Frame]:

@@ -8,13 +8,14 @@ import os
 import resource
 import select
 import signal
+import time
 
 EVENT = signal.SIGRTMAX - 1  # from the sampler: there is something to report
 _JOB_CONTROL = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}  # these stop the parent along with the job
 _TAKEN = signal.valid_signals() - _JOB_CONTROL - {signal.SIGKILL, signal.SIGSTOP}
 _OWN = {signal.SIGCHLD, signal.SIGPIPE, EVENT}
 _STOPPING = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT}
-_WITNESS_SECONDS = 0.1
+_WITNESS_SECONDS, _WINDING_DOWN_SECONDS = 0.1, 600
 
 
 def close_all_but(*kept: int) -> None:
@@ -35,7 +36,7 @@ class Mailbox:
     def __init__(self) -> None:
         self.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _TAKEN)
         self.on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        self.taken: "set[int]" = set()
+        self.told_to_stop_at = float("-inf")
         self.witness = self.questions = self.answers = -1
 
     def restore(self) -> None:
@@ -73,19 +74,20 @@ class Mailbox:
         if received is None:
             return None
         number = received.si_signo
-        self.taken.add(number)
+        if number in _STOPPING:
+            self.told_to_stop_at = time.monotonic()
         if number not in _OWN and not (self._witness_got(number) and os.getpgid(child) == os.getpgrp()):
             os.kill(child, number)
         return number
 
     def was_told_to_stop(self) -> bool:
-        """Whether somebody asked the job to end. Such a signal may still be waiting, and is then spent."""
+        """Whether somebody has lately asked the job to end. Such a signal may still be waiting, and is then spent."""
         while True:
             received = signal.sigtimedwait(_STOPPING, 0)
             if received is None:
-                return not self.taken.isdisjoint(_STOPPING)
+                return time.monotonic() - self.told_to_stop_at < _WINDING_DOWN_SECONDS
             self._witness_got(received.si_signo)
-            self.taken.add(received.si_signo)
+            self.told_to_stop_at = time.monotonic()
 
 
 def exit_like(status: int) -> None:

@@ -4,13 +4,14 @@ import functools
 import re
 from typing import Any, Dict, List, Optional
 
-from ..hook.places import is_own, is_standard
+from ..hook.places import is_own, is_standard, shortened
 from ..runtime.files import read
 from .processes import Frame
 
 _LAUNCHER = re.compile(
-    r"/torch/distributed/(run|launch)\.py$|/deepspeed/launcher/|/accelerate/commands/|/horovod/runner/"
+    r"/torch/distributed/(run|launch)\.py$|/(deepspeed/launcher|accelerate/commands|horovod/runner)/"
 )
+_WAITING = re.compile(r"/(threading|queues?|selectors|connection|subprocess|synchronize|popen_\w+|\w*_tracker)\.py$")
 _COLLECTIVE_FILE = re.compile(r"/torch/distributed/(distributed_c10d|rendezvous|_functional_collectives|rpc/api)\.py$")
 _COLLECTIVE_CALL = re.compile(
     r"(?i)\b(?:barrier|all_?reduce\w*|_?all_?gather\w*|all_?to_?all\w*|reduce_scatter\w*|bcast|_rebuild_buckets"
@@ -30,7 +31,8 @@ def _source_of(file: str, line: int) -> str:
 
 def described(frame: Frame) -> Dict[str, Any]:
     file, line, function = frame
-    return {"file": file, "line": line, "function": function, "source": _source_of(file, line), "own": is_own(file)}
+    place = {"file": shortened(file), "line": line, "function": function}
+    return {**place, "source": _source_of(file, line), "own": is_own(file)}
 
 
 def loader_frame(stack: List[Frame]) -> Optional[Frame]:
@@ -64,9 +66,7 @@ def activity_of(whole_stack: List[Frame]) -> str:
         return "backward"
     if not is_standard(file):
         return "sleep" if _SLEEP_CALL.search(source) else "work"
-    if not re.search(
-        r"/(threading|queues?|selectors|connection|subprocess|synchronize|popen_\w+|\w*_tracker)\.py$", file
-    ):
+    if not _WAITING.search(file):
         return "idle" if _EVENT_LOOP.search(file) else "work"
     if loader_frame(stack):
         return "loader"

@@ -10,7 +10,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from gpucheck.domains.catalogue import CHECKS, OF_THE_JOB, cluster_checks
+from gpucheck.domains.catalogue import CHECKS, OF_THE_JOB, cluster_checks, watch_checks
 from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.facts import EACH_GPU, Facts
 from gpucheck.domains.gpu.inventory import EACH_JOB_GPU
@@ -24,7 +24,7 @@ from gpucheck.process.python import probe_sources
 from tests.domains.specs import MODULES, SPECS
 from tests.domains.synthetic import facts_with
 
-ALL_CHECKS = CHECKS | cluster_checks()
+ALL_CHECKS = CHECKS | cluster_checks() | watch_checks()
 FACTS = facts_with({})
 EACH_SPEC = pytest.mark.parametrize("spec", sorted(SPECS, key=lambda spec: spec.entry), ids=lambda spec: spec.entry)
 TREES = {module: ast.parse(inspect.getsource(module)) for module in MODULES}

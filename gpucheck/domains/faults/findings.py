@@ -17,8 +17,12 @@ _CUTS = {
 _CUT_FIXES = {
     "detach": "Remove that .detach(), .data, torch.tensor(...) or Variable(...), and use the tensor itself.",
     "not_float": "Give the loss the model's scores, and keep argmax and comparisons for the metrics.",
-    "no_grad": "Move the forward pass out of no_grad(). With gradient checkpointing, make its inputs require a gradient.",
-    "python": "Compute the loss with torch's own functions, such as torch.stack(...).sum(), and call .item() only to log it.",
+    "no_grad": (
+        "Move the forward pass out of no_grad(). With gradient checkpointing, make its inputs require a gradient."
+    ),
+    "python": (
+        "Compute the loss with torch's own functions, such as torch.stack(...).sum(), and call .item() only to log it."
+    ),
     "constant": "Check that the model is not wholly frozen, and that the loss is computed from its output.",
 }
 
@@ -81,7 +85,7 @@ def _bad_probability(fault: Fault) -> _Words:
         return _Words(
             "data.invalid_probabilities",
             f"{summary} The row was made all zeros{_at(fault.emptied)}. {_first_made(fault)}",
-            zero and zero.fix,
+            zero.fix if zero else None,
         )
     return _Words(
         f"data.{fault.kind}", f"{summary} {_first_made(fault)}" if fault.origin else summary + _came_from(fault)
@@ -130,11 +134,20 @@ def _not_finite(fault: Fault) -> _Words:
     if fault.origin and fault.origin.masked:
         fix = "Leave at least one element of each row unmasked, or mask with a large finite number."
     elif how in ("data", "constant"):
-        fix = "Drop or fill such values before the model sees them. Multiplying by a mask does not remove a NaN; torch.where does."
+        fix = (
+            "Drop or fill such values before the model sees them. "
+            "Multiplying by a mask does not remove a NaN; torch.where does."
+        )
     elif how == "backward":
-        fix = "That op has no finite slope at some of its inputs, as sqrt, log and pow at 0. Clamp its input, or add a small epsilon before it."
+        fix = (
+            "That op has no finite slope at some of its inputs, as sqrt, log and pow at 0. "
+            "Clamp its input, or add a small epsilon before it."
+        )
     else:
-        fix = "Keep that op's inputs in its range: clamp them, add a small epsilon, or use its stable form, such as log_softmax. If they are huge, lower the learning rate, or use bfloat16 in place of float16."
+        fix = (
+            "Keep that op's inputs in its range: clamp them, add a small epsilon, or use its stable form, "
+            "such as log_softmax. If they are huge, lower the learning rate, or use bfloat16 in place of float16."
+        )
     return _Words("data.not_finite", f"{reached} {_first_made(fault)}", fix)
 
 
@@ -203,8 +216,8 @@ def finding_of(fault: Fault, status: Status) -> LogFinding:
         summary=words.summary + (" The program went on after this." if status == "warn" else ""),
         evidence=list(_evidence(fault, began)),
         fix=words.fix or signature.fix,
-        file=frame and frame.file,
-        line=frame and frame.line,
-        frame=frame and str(frame),
+        file=frame.file if frame else None,
+        line=frame.line if frame else None,
+        frame=str(frame) if frame else None,
         rank=fault.rank,
     )

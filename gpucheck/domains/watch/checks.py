@@ -43,14 +43,20 @@ def _unused(facts: WatchFacts, unused: Sequence[GpuUse], used: Sequence[GpuUse])
     if used:
         fix = "Start one rank for each GPU, with torchrun or srun, or request only as many GPUs as the program uses."
     else:
-        fix = "Move the model and its data to the GPU, and look in the log for a fall back to the CPU. If the work needs no GPU, request none."
+        fix = (
+            "Move the model and its data to the GPU, and look in the log for a fall back to the CPU. "
+            "If the work needs no GPU, request none."
+        )
     summary = f"{_gpu_names(facts, unused)} {'never used' if facts.exit else 'not used so far'}."
     return warn(summary, Remedy(CODE, fix), brief="GPUs not used")
 
 
 def _barely_used(facts: WatchFacts, gpus: Sequence[GpuUse]) -> Result:
     assert facts.usage
-    fix = "Use larger batches, keep .item(), .cpu() and printing out of the inner loop, and do preprocessing in a job without GPUs."
+    fix = (
+        "Use larger batches, keep .item(), .cpu() and printing out of the inner loop, "
+        "and do preprocessing in a job without GPUs."
+    )
     if _is_starved(facts.usage):
         fix = "It waited for data: see watch.loader."
     elif _is_contended(facts):
@@ -61,8 +67,9 @@ def _barely_used(facts: WatchFacts, gpus: Sequence[GpuUse]) -> Result:
 
 @check("watch.gpu_use", "The job uses its GPUs")
 def gpu_use(facts: WatchFacts) -> Iterator[Result]:
-    """Warns of a granted GPU that was never used, or in a job of over 5 minutes was busy under 25% of the time. One that
-    has been idle for 15 minutes is reported at once. Without a grant, one GPU in use is enough. MIG reports no use."""
+    """Warns of a granted GPU that was never used, or in a job of over 5 minutes was busy under 25% of the time.
+    One that has been idle for 15 minutes is reported at once. Without a grant, one GPU in use is enough.
+    MIG reports no use."""
     usage, limits = facts.usage, facts.policy.watch
     gpus = [gpu for gpu in usage.gpus if gpu.seconds] if usage else []
     if not (usage and gpus):
@@ -98,7 +105,8 @@ def loader(facts: WatchFacts) -> Result:
         return skip("The program was never seen waiting for a DataLoader.")
     summary = f"The program waited for data {found.waiting:.0%} of the time, at {found.place.place}."
     if not _is_starved(facts.usage):
-        return passed(summary) if found.samples >= _LOADER_SAMPLES else skip("There were too few samples.")
+        is_measured = found.samples >= _LOADER_SAMPLES and not facts.usage.stall
+        return passed(summary) if is_measured else skip("There were too few samples, or the job stalled.")
     cores = min(len(facts.usage.cores.cores), facts.job.granted_cores or 1 << 30) // facts.job.local_ranks
     workers = f"{count(found.workers, 'worker')}, busy {found.workers_busy:.0%} of the time"
     if not found.workers:
@@ -150,7 +158,10 @@ def cpu(facts: WatchFacts) -> Result:
 
 
 def _more_memory(facts: WatchFacts) -> Remedy:
-    fix = "If it grows with every step, look for tensors or batches that are kept in a list, and use fewer loader workers."
+    fix = (
+        "If it grows with every step, look for tensors or batches that are kept in a list, "
+        "and use fewer loader workers."
+    )
     return Remedy(ENVIRONMENT, f"Request more memory{option_hint('memory', facts.job)}. {fix}")
 
 
@@ -197,7 +208,10 @@ def exit_status(facts: WatchFacts) -> Result:
     if was_killed and facts.usage and facts.usage.memory.fullest >= RISING_MEMORY:
         return fail(f"{summary} Its memory had been running out.", _more_memory(facts))
     if was_killed:
-        fix = "The kernel does that when memory runs out, which can happen between two samples. The scheduler's record of the job says so."
+        fix = (
+            "The kernel does that when memory runs out, which can happen between two samples. "
+            "The scheduler's record of the job says so."
+        )
     elif ended.status < 0:
         fix = "Run it under `gpucheck debug`, which shows the Python line of a crash."
     else:

@@ -57,9 +57,15 @@ def _remedy(culprit: StalledProcess, has_waiters: bool) -> str:
     if culprit.state in "Tt":
         return f"It has been stopped by a signal or a debugger. `kill -CONT {culprit.pid}` lets it go on."
     if culprit.is_loader_worker or culprit.activity == "loader":
-        return "Find what that line waits for: a file, a lock that was held at the fork, or a library's threads. num_workers=0 or the spawn start method rules out the last two."
+        return (
+            "Find what that line waits for: a file, a lock that was held at the fork, or a library's threads. "
+            "num_workers=0 or the spawn start method rules out the last two."
+        )
     if has_waiters:
-        return "Find why it does not get past that line. Every rank must make the same collective calls. If it only needs longer, raise the timeout of init_process_group, and --stall."
+        return (
+            "Find why it does not get past that line. Every rank must make the same collective calls. "
+            "If it only needs longer, raise the timeout of init_process_group, and --stall."
+        )
     return "Find what that line waits for. If the wait is meant, raise --stall."
 
 
@@ -90,10 +96,16 @@ def _among_waiters(waiters: Sequence[StalledProcess]) -> Result:
         what = f"The ranks wait in different calls: {_name(odd)}{_at(odd[0])}, and {_name(others)}{_at(others[0])}."
         fix = "Make every rank take the same path and the same number of steps, so that their collective calls match."
         return fail(what, Remedy(CODE, fix))
-    what = f"{_name(waiters).capitalize()} {'wait' if waiters[1:] else 'waits'}{_at(waiters[0])}, and no rank on this node is behind."
+    what = (
+        f"{_name(waiters).capitalize()} {'wait' if waiters[1:] else 'waits'}{_at(waiters[0])}, "
+        "and no rank on this node is behind."
+    )
     return undecided(
         what,
-        "See what the other nodes report. If all say this, suspect the network or a GPU: `gpucheck cluster` tries both.",
+        (
+            "See what the other nodes report. "
+            "If all say this, suspect the network or a GPU: `gpucheck cluster` tries both."
+        ),
     )
 
 

@@ -11,8 +11,14 @@ from gpucheck.report.model import LogFinding, LogReport
 _ABOUT_NAN = re.compile(r"(?i)nan\b|finite|\binf\b")
 _CHECKED = {
     "all": "every op of {name} {version} was checked",
-    "arguments": "{name} {version} keeps no history of tensors, so only ops' arguments were checked, with its own anomaly detection",
-    "anomaly": "{name} {version} is too old for checks of each op, so only the loss was checked, with its own anomaly detection",
+    "arguments": (
+        "{name} {version} keeps no history of tensors, so only ops' arguments were checked, "
+        "with its own anomaly detection"
+    ),
+    "anomaly": (
+        "{name} {version} is too old for checks of each op, so only the loss was checked, "
+        "with its own anomaly detection"
+    ),
     "own": "{name} {version} ran with its own numeric checks",
     "none": "no checks could be turned on in {name} {version}",
 }

@@ -35,6 +35,11 @@ def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
     return condition()
 
 
+def _is_aftermath(logged: LogFinding) -> bool:
+    signature = signature_named(logged.id)
+    return signature is not None and signature.role == "aftermath"
+
+
 class Task:
     """One parent's part in the run. `deliver` prints and saves a report."""
 
@@ -63,9 +68,10 @@ class Task:
 
     def report_events(self) -> None:
         watching = self.plan.watching
-        for path in self.folder.path.glob("event-*") if watching else ():
+        assert watching
+        for path in self.folder.path.glob("event-*"):
             name = path.name.removeprefix("event-")
-            if not (watching and self.folder.claim(name)):
+            if not self.folder.claim(name):
                 continue
             usage = msgspec.json.decode(path.read_bytes(), type=Usage)
             findings = watch_report.judge_usage(watching, self._request(), usage, None)
@@ -95,40 +101,44 @@ class Task:
                 )
             return bad_nodes
 
-        signature = logged and signature_named(logged.id)
-        if not bad_nodes and signature and signature.role == "aftermath" and read_job(os.environ, None, []).nodes > 1:
+        if not bad_nodes and logged and _is_aftermath(logged) and read_job(os.environ, None, []).nodes > 1:
             # The first task to exit can make the launcher kill the rest, before the bad node has requeued the job.
             time.sleep(_OTHER_NODES_SECONDS)
         on_failure.requeue_without(nodes, request)
 
+    def _explain(self, update: Update, knows_why: bool) -> list[str]:
+        """Add the failures that the job's output shows, and return the files that hold it.
+
+        A stall, or a signal from outside, says more than the timeouts and exits that follow it.
+        """
+        logs: list[str] = []
+        with errors_as_notice("the job's output was not explained"):
+            logs = job_output.gather(self.folder, self.path, self.plan)
+            update.diagnosis = job_output.explained(logs)
+            failures = (one for one in update.diagnosis.findings if one.status in ("fail", "unknown"))
+            update.logged = [one for one in failures if not (knows_why and _is_aftermath(one))]
+        return logs
+
     def _report_watched(self, status: int, was_told_to_stop: bool) -> None:
         watching, request = self.plan.watching, self._request()
         assert watching
-        if (self.folder.path / "stall.claimed").exists():
-            self.folder.wait_for("stall")
+        self.folder.wait_for("stall")
         usage = next(self.folder.records("usage.json", Usage), None)
-        again, diagnosis, logs = None, None, []
+        update = Update(watching.report, [], time.time() - self.plan.started, status=status)
         has_failed = status != 0 and not was_told_to_stop
+        is_busy = has_failed and not _wait_until(lambda: self.folder.all_tasks_are("ended"), _OTHER_TASKS_SECONDS)
+        logs = self._explain(update, was_told_to_stop or bool(usage and usage.stall)) if status else []
         if has_failed:
-            is_busy = not _wait_until(lambda: self.folder.all_tasks_are("ended"), _OTHER_TASKS_SECONDS)
-            with errors_as_notice("the job's output was not explained"):
-                logs = job_output.gather(self.folder, self.path, self.plan)
-                diagnosis = job_output.explained(logs)
             with errors_as_notice("the node was not checked again"):
-                again = watch_report.check_again(watching.report, request, is_busy)
-        logged = [one for one in diagnosis.findings if one.status in ("fail", "unknown")] if diagnosis else []
-        if usage and usage.stall:  # which says more than the timeout or the signal that followed it
-            logged = [one for one in logged if (known := signature_named(one.id)) and known.role != "aftermath"]
-        broken = [one for one in again.findings if one.status == "fail"] if again else []
-        cause = next((one.id for one in (*broken, *logged)), None)
-        own = watch_report.judge_usage(watching, request, usage, Exit(status, was_told_to_stop, cause))
-        later = [watch_report.as_node_finding(one) for one in logged if one.id not in {it.id for it in broken}]
-        report = watch_report.whole_report(self.plan, usage, again, later + own)
-        update = Update(report, own, time.time() - self.plan.started, status=status, diagnosis=diagnosis, again=again)
-        update.logged = logged
+                update.again = watch_report.check_again(watching.report, request, is_busy)
+        broken = [one.id for one in update.again.findings if one.status == "fail"] if update.again else []
+        cause = next(iter([*broken, *(one.id for one in update.logged)]), None)
+        update.findings = watch_report.judge_usage(watching, request, usage, Exit(status, was_told_to_stop, cause))
+        later = [watch_report.as_node_finding(one) for one in update.logged if one.id not in broken]
+        update.report = watch_report.whole_report(self.plan, usage, update.again, later + update.findings)
         self.deliver(self.plan, update)
         if has_failed:
-            self._respond(request, again, logged[0] if logged else None, logs)
+            self._respond(request, update.again, next(iter(update.logged), None), logs)
 
     def _report_debugged(self, status: int) -> None:
         if status:

@@ -1,8 +1,10 @@
 """Real contention, made with real busy loops. The load is heavy enough that other noise cannot hide it."""
 
 import contextlib
+import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from tests.standin.node import GPUCHECK, Run
 
 CORE = str(max(os.sched_getaffinity(0)))
 NOBODY = 65534
+SPIN = "import time\nprint(flush=True)\nend = time.time() + 13\nwhile time.time() < end: pass"
 
 
 @contextlib.contextmanager
@@ -63,6 +66,31 @@ def test_hidden_processes_are_a_warning_for_the_site(node):
 def test_background_priority_is_no_contention():
     with busy_loops(2, "nice", "-n", "19"):
         assert check_cpu().statuses("cpu.contention") == ["pass"]
+
+
+def watch_cpu(tmp_path, program):
+    start = [GPUCHECK, "run", "--watch", "--only", "host.debug", "--save", tmp_path / "r.json", "--"]
+    command = ["taskset", "-c", CORE, *start, sys.executable, "-c", program]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env={"PATH": os.defpath})
+
+
+def watch_finding(tmp_path):
+    return next(one for one in json.loads((tmp_path / "r.json").read_text())["findings"] if one["id"] == "watch.cpu")
+
+
+def test_watch_sees_load_that_comes_later(tmp_path):
+    need_root()
+    with watch_cpu(tmp_path, SPIN) as job:
+        job.stdout.readline()
+        with busy_loops(3, user=NOBODY):
+            job.wait()
+    assert watch_finding(tmp_path)["owner"] == "site"
+    assert "Other users' processes kept core" in watch_finding(tmp_path)["summary"]
+
+
+def test_watch_blames_nobody_for_a_job_that_queues_behind_itself(tmp_path):
+    watch_cpu(tmp_path, f"import os\nis_first = os.fork() and os.fork()\n{SPIN}\nis_first and os.wait()").communicate()
+    assert watch_finding(tmp_path)["status"] == "pass"
 
 
 def test_real_quota():

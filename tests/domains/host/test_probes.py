@@ -1,13 +1,12 @@
 """Real limits, a real cgroup and real small file systems."""
 
-import os
 import resource
-from pathlib import Path
 
 import pytest
 
 from probes.host import limits
 from tests import parts
+from tests.cgroups import real_cgroup
 from tests.domains.network.test_probes import SETTINGS, TWO_NODES
 from tests.standin.node import GPUCHECK, Run
 
@@ -92,20 +91,9 @@ def test_dev_shm_that_is_nearly_full_or_read_only(node):
     ],
 )
 def test_real_cgroup(node, controller, files, value, check_id, says):
-    version_1 = Path("/sys/fs/cgroup", controller)
-    parent = [f for f in limits._folders_of(controller) if f.startswith(str(version_1))] or ["/sys/fs/cgroup"]
-    group = Path(parent[-1], f"gpucheck-test-{os.getpid()}")
-    try:
-        group.mkdir()
-    except OSError as error:
-        parts.lacking(f"needs a writable cgroup: {error}")
-    try:
-        next(group / name for name in files if (group / name).exists()).write_text(str(value))
-        node.settings["real_cgroups"] = True
+    with real_cgroup(node, controller, files, value) as group:
         enter = ["sh", "-c", f'echo $$ >{group}/cgroup.procs; exec "$@"', "sh"]
         run = Run(node.execute(*enter, GPUCHECK, "--json", "--only", check_id, env={"SLURM_JOB_ID": 7}))
-    finally:
-        group.rmdir()
     assert (run.statuses(check_id), says in run.text(check_id)) == (["warn"], True)
 
 

@@ -44,6 +44,15 @@ def watch(project):
     def run(command, *options, program="", policy="", **more):
         project.write({"t.py": program, "policy.toml": policy})
         checks = () if "--only" in options else ("--only", "cuda.init,gpu.ecc")
-        return project.run(command, "--watch", "--config", "policy.toml", *checks, *options, **more)
+        checks += ("--skip", "watch.cpu")  # other tests are real contention
+        return project.run(
+            f"timeout 90 {command}" if "--stall" in options else command,
+            "--watch",
+            "--config",
+            "policy.toml",
+            *checks,
+            *options,
+            **more,
+        )
 
     return run

@@ -110,15 +110,21 @@ a @ a
         ["code.loss_without_gradient", "detached"],
     ),
     "argmax": (
-        MODEL + "out = model(x)\nbest = out.argmax(-1)  # began\nprint(out.sum().item())\nF.mse_loss(best.float(), y.float()).backward()",
+        MODEL
+        + (
+            "out = model(x)\nbest = out.argmax(-1)  # began\nprint(out.sum().item())\n"
+            "F.mse_loss(best.float(), y.float()).backward()"
+        ),
         ["code.loss_without_gradient", "argmax"],
     ),
     "no_grad": (
-        MODEL + "with torch.no_grad():\n    out = model(x)  # began\n    out = out * 2\nF.cross_entropy(out, y).backward()",
+        MODEL
+        + "with torch.no_grad():\n    out = model(x)  # began\n    out = out * 2\nF.cross_entropy(out, y).backward()",
         ["code.loss_without_gradient", "no_grad"],
     ),
     "a loss rebuilt from its value, which raises nothing": (
-        MODEL + "value = F.cross_entropy(model(x), y).item()  # began\ntorch.tensor(value, requires_grad=True).backward()",
+        MODEL
+        + "value = F.cross_entropy(model(x), y).item()  # began\ntorch.tensor(value, requires_grad=True).backward()",
         ["code.loss_without_gradient", "learns nothing"],
     ),
     "NumPy": (
@@ -163,12 +169,24 @@ optimizer.step()
 """,
         ["data.not_finite", "A weight became NaN", "SqrtBackward0"],
     ),
+    "the same with another optimizer": (
+        MODEL
+        + (
+            "(model(x) * 0).sqrt().sum().backward()  # began\n"
+            "torch.optim.RMSprop(model.parameters(), foreach=True).step()"
+        ),
+        ["data.not_finite", "A weight became NaN", "SqrtBackward0"],
+    ),
     "the same with an update by hand": (
         MODEL + "(model(x) * 0).sqrt().sum().backward()  # began\nmodel.weight.data -= 0.1 * model.weight.grad",
         ["data.not_finite", "backward pass"],
     ),
     "NaN in the data": (
-        MODEL + "import numpy\nx = torch.from_numpy(numpy.array([[1, 2, numpy.nan, 4]], 'float32'))  # began\nmodel(x / 2).sum().backward()",
+        MODEL
+        + (
+            "import numpy\nx = torch.from_numpy(numpy.array([[1, 2, numpy.nan, 4]], 'float32'))  # began\n"
+            "model(x / 2).sum().backward()"
+        ),
         ["data.not_finite", "came in with the data", "position [0, 2]"],
     ),
     "NaN from a loader's worker": (

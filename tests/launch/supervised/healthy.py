@@ -29,7 +29,8 @@ with torch.inference_mode():
 grid, back = torch.randn(4, 3), torch.tensor([-1, -4])
 show(grid[back], grid.take(back), grid.index_fill(0, back, 1), grid[back[:0], torch.tensor([9])[:0]], grid[grid > 0])
 twice = torch.sparse_coo_tensor([[1, 0, 1], [0, 0, 0]], torch.ones(3), (2, 4))
-show(torch.sparse.mm(twice, grid), twice.coalesce().to_sparse_csr() @ grid, torch.sparse.mm(twice, twice.t()).to_dense())
+show(torch.sparse.mm(twice, grid), twice.coalesce().to_sparse_csr() @ grid)
+show(torch.sparse.mm(twice, twice.t()).to_dense())
 
 targets, scores = torch.tensor([1.0, math.nan]), nn.Parameter(torch.tensor([0.5, -math.inf]))
 known = ~targets.isnan()
@@ -45,9 +46,11 @@ torch.save(head, io.BytesIO())
 @torch.jit.script
 def encode(labels):
     return F.one_hot(labels, 9)
-show(encode(ids), torch.func.vmap(lambda one: F.one_hot(one, 9))(ids), torch.fx.symbolic_trace(lambda y: F.one_hot(y, 9))(ids))
+show(encode(ids), torch.func.vmap(lambda one: F.one_hot(one, 9))(ids))
+show(torch.fx.symbolic_trace(lambda y: F.one_hot(y, 9))(ids))
 show(torch.jit.script(head)(torch.ones(16)), torch.jit.trace(head, torch.ones(16))(torch.ones(16)))
-show(torch.compile(torch.sin, backend="eager", fullgraph=True)(grid), torch.empty(3, device="meta").new_ones(1, device="cpu"))
+show(torch.compile(torch.sin, backend="eager", fullgraph=True)(grid))
+show(torch.empty(3, device="meta").new_ones(1, device="cpu"))
 
 from torch.nn.attention.flex_attention import flex_attention
 q = torch.randn(1, 1, 4, 16)
@@ -68,7 +71,8 @@ for config, attention in ((GPT2Config(**sizes), "eager"), (LlamaConfig(**sizes, 
         optimizer.step()
         optimizer.zero_grad()
         print(loss.item())
-    print(model.eval().generate(ids, attention_mask=mask, max_new_tokens=4, do_sample=True, top_k=5, pad_token_id=0).tolist())
+    sampling = dict(max_new_tokens=4, do_sample=True, top_k=5)
+    print(model.eval().generate(ids, attention_mask=mask, **sampling, pad_token_id=0).tolist())
 """
 
 LIGHTNING = """
@@ -90,4 +94,12 @@ trainer = pl.Trainer(max_epochs=2, precision="bf16-mixed", gradient_clip_val=1, 
                      enable_progress_bar=False, enable_checkpointing=False, enable_model_summary=False)
 trainer.fit(model, loader, loader)
 print(trainer.callback_metrics, model.net[0].weight.sum().item())
+"""
+
+CUDA_GRAPH = """
+table, ids, graph = nn.Embedding(9, 4).cuda(), torch.tensor([1, 8]).cuda(), torch.cuda.CUDAGraph()
+with torch.no_grad(), torch.cuda.graph(graph):
+    out = table(ids).exp()
+graph.replay()
+print(out.sum().item())
 """

@@ -26,7 +26,10 @@ def test_the_line_where_a_fault_began(debug, name):
 
 @pytest.mark.parametrize("name", ["TRICKS", "TRANSFORMERS", "LIGHTNING"])
 def test_a_healthy_program_gives_the_same_results_and_no_finding(debug, project, name):
-    env = {"PYTHONPATH": f"{parts.part('transformers')}/packages:{parts.part('lightning')}/packages", "OMP_NUM_THREADS": 1}
+    env = {
+        "PYTHONPATH": f"{parts.part('transformers')}/packages:{parts.part('lightning')}/packages",
+        "OMP_NUM_THREADS": 1,
+    }
     run = debug(getattr(healthy, name), env=env)
     assert (run.status, run.report["verdict"], run.findings) == (0, "pass", []), run.stderr
     assert run.stdout == project.shell("python t.py", env=env).stdout != ""
@@ -84,7 +87,10 @@ def test_an_old_torch_gets_what_it_allows(debug):
 
 @pytest.mark.parametrize(
     ("part", "start", "log"),
-    [("jax", "import jax.numpy as np", "np.log(-np.ones(2))"), ("tensorflow2", "import tensorflow as tf", "tf.math.log(-tf.ones(2))")],
+    [
+        ("jax", "import jax.numpy as np", "np.log(-np.ones(2))"),
+        ("tensorflow2", "import tensorflow as tf", "tf.math.log(-tf.ones(2))"),
+    ],
 )
 def test_another_framework_gets_its_own_checks(debug, node, part, start, log):
     node.equip(0)

@@ -83,7 +83,9 @@ def test_an_error_that_may_be_the_programs_moves_no_job(lab):
 
 
 def test_a_signal_to_the_whole_step_arrives_once_and_a_node_reports_once(lab):
-    program = TRAIN.replace("import os,", "import signal\nsignal.signal(10, lambda *_: print('save', flush=True))\nimport os,")
+    program = TRAIN.replace(
+        "import os,", "import signal\nsignal.signal(10, lambda *_: print('save', flush=True))\nimport os,"
+    )
     lab.write("signals.py", program)
     job, _ = start(lab, "-N1 -n3 --gres=gpu:1", f"srun {WATCH} python signals.py")
     until(lambda: len(list(lab.home.glob("running-*"))) == 3, "all tasks")

@@ -42,6 +42,7 @@ def test_a_stall_is_reported_once_and_the_job_goes_on(project, watch):
     run = watch(TORCHRUN.format(2), "--stall", "2", program=RANKS.format("time.sleep(7)"))
     assert (run.status, run.problems) == (0, [("watch.stall", "warn", "code")])
     assert run.stderr.count("the job is still running") == 1
+    assert "FAIL" not in project.write({"job.log": run.stderr}).shell(f"{GPUCHECK} explain job.log").stdout
 
 
 def test_ranks_in_different_collectives(project, watch):
@@ -81,10 +82,16 @@ QUIET = {
     "ranks that spend their time in one line": RANKS.format("pass")
     + "for _ in range(14):\n    time.sleep(rank / 2)\n    dist.all_reduce(total)",
     "one rank works while the other waits": RANKS.format("crunch(7)"),
-    "one long call": "import hashlib, signal, threading, time\nthreading.Timer(7, lambda: __import__('os')._exit(0)).start()\nhashlib.pbkdf2_hmac('sha1', b'a', b'b', 10**9)",
+    "one long call": (
+        "import hashlib, os, threading\nthreading.Timer(7, os._exit, [0]).start()\n"
+        "hashlib.pbkdf2_hmac('sha1', b'a', b'b', 10**9)"
+    ),
     "a long sleep": "import time\ntime.sleep(6)",
     "a child does the work": "import subprocess\nsubprocess.run(['sleep', '6'])",
-    "a pool does the work": "import multiprocessing, time\ndef work(seconds):\n    time.sleep(seconds)\nmultiprocessing.Pool(2).map(work, [6])",
+    "a pool does the work": (
+        "import multiprocessing, time\ndef work(seconds):\n    time.sleep(seconds)\n"
+        "multiprocessing.Pool(2).map(work, [6])"
+    ),
     "a server with nothing to do": "import asyncio\nasyncio.run(asyncio.sleep(6))",
 }
 
@@ -93,6 +100,6 @@ QUIET = {
 def test_a_quiet_healthy_job_is_left_alone(project, watch, name):
     project.with_torch()
     command = TORCHRUN.format(2) if "rank" in name else "python t.py"
-    run = watch(command, "--stall", "3", "--end-stalled", "--skip", "watch.cpu,watch.gpu_use", program=QUIET[name])
+    run = watch(command, "--stall", "3", "--end-stalled", "--skip", "watch.gpu_use", program=QUIET[name])
     assert (run.status, run.problems) == (0, []), run.stderr
     assert run.statuses("watch.stall") == ["pass"]

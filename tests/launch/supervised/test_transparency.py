@@ -58,9 +58,13 @@ def test_an_old_python_runs_as_usual(project, part):
     assert (done.returncode, done.stderr.splitlines()[1]) == (1, "own")
 
 
-@pytest.mark.parametrize(("ending", "status"), [("sys.exit(7)", 7), ("os.abort()", -6), ("os.kill(os.getpid(), 9)", -9)])
+@pytest.mark.parametrize(
+    ("ending", "status"), [("sys.exit(7)", 7), ("os.abort()", -6), ("os.kill(os.getpid(), 9)", -9)]
+)
 def test_the_exit_status_is_the_commands(project, ending, status):
-    assert drive(project, "print(subprocess.run(command).returncode)", f"import os, sys\n{ending}").stdout == f"{status}\n"
+    assert (
+        drive(project, "print(subprocess.run(command).returncode)", f"import os, sys\n{ending}").stdout == f"{status}\n"
+    )
 
 
 @pytest.mark.parametrize("send", ["os.kill", "os.killpg"])
@@ -91,7 +95,8 @@ os.waitpid(pid, 0)
 print(shown.decode())
 """
     (tmp_path / "t.py").write_text(COUNTS_SIGNALS.replace("signal.SIGTERM not in got", "not got") + "{}['lr']")
-    shown = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=100).stdout
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=100)
+    shown = done.stdout + done.stderr
     assert "ready True" in shown
     assert "got 2\n" in shown
     assert "The program raised KeyError: 'lr'" in shown
@@ -99,7 +104,9 @@ print(shown.decode())
 
 def test_all_output_reaches_a_slow_reader_and_a_closed_one_ends_the_job(project):
     flood = shlex.join([*WATCH, "head", "-c", "5000000", "/dev/zero"])
-    done = project.shell(f"{flood} | (sleep 3; wc -c)", f"{shlex.join([*WATCH, 'yes'])} | head -1", "echo ${PIPESTATUS[0]}")
+    done = project.shell(
+        f"{flood} | (sleep 3; wc -c)", f"{shlex.join([*WATCH, 'yes'])} | head -1", "echo ${PIPESTATUS[0]}"
+    )
     assert done.stdout.split() == ["5000000", "y", "141"]
 
 

@@ -1,5 +1,7 @@
 """What a watched job used, measured on real processes. tests/domains/watch has the thresholds."""
 
+from tests.cgroups import real_cgroup
+
 SLEEP = "import time\ntime.sleep({})"
 
 
@@ -27,24 +29,22 @@ class Data:
 for batch in torch.utils.data.DataLoader(Data()): time.sleep(0.005)
 """
     project.with_torch()
-    run = watch("python t.py", "--skip", "watch.cpu", program=program)
+    run = watch("python t.py", program=program)
     assert "of the time, at t.py:5. It loads in its own process." in run.text("watch.loader")
     assert run.statuses("watch.loader") == ["warn"]
 
 
-def test_rising_memory_is_reported_while_there_is_time(node, watch):
-    """The cgroup is made up, and the program keeps its figures up to date."""
-    group = node.folder / "group"
-    group.mkdir()
-    (group / "memory.max").write_text(str(1000 << 20))
-    program = f"""
-import os, time
-for used in range(700, 820):
-    open("{group}/new", "w").write(f"anon {{used << 20}}\\nfile {{99 << 30}}\\nshmem 0\\n")
-    os.replace("{group}/new", "{group}/memory.stat")
+def test_rising_memory_is_reported_while_there_is_time_and_the_kill_is_explained(node, watch):
+    program = """
+import time
+kept = [b"x" * (500 << 20)]
+for _ in range(100):
+    kept.append(b"x" * (2 << 20))
     time.sleep(0.1)
+time.sleep(2)
+kept.append(b"x" * (900 << 20))
 """
-    node.settings["as_root"] = f"mount --bind {group} $(findmnt -nt cgroup2 -o TARGET | head -1)"
-    run = watch("python t.py", "--skip", "watch.gpu_use", program=program)
-    assert "of its limit of 1000 MiB. At this rate it runs out in" in " ".join(run.stderr.split()), run.stderr
-    assert run.problems == []
+    with real_cgroup(node, "memory", ("memory.limit_in_bytes", "memory.max"), 900 << 20) as group:
+        run = watch("python t.py", program=program, before=[f"echo $$ >{group}/cgroup.procs"])
+    assert "of its limit of 900 MiB. At this rate it runs out in" in " ".join(run.stderr.split()), run.stderr
+    assert run.text("watch.exit").startswith("The command was ended by SIGKILL. Its memory had been running out.")

@@ -1,0 +1,114 @@
+"""What `debug` and `run --watch` cost. Usage: python -m benchmarks.supervised [debug] [watch]"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+from tests import parts
+from tests.standin.build import build
+from tests.standin.node import GPUCHECK, Node
+
+TRANSFORMER = """
+import json, sys, time, torch, torch.nn as nn
+torch.manual_seed(0)
+steps, width, batch, length, layers = map(int, sys.argv[1:])
+layer = nn.TransformerEncoderLayer(width, 4, 4 * width, batch_first=True)
+table, body, head = nn.Embedding(1000, width), nn.TransformerEncoder(layer, layers), nn.Linear(width, 1000)
+optimizer = torch.optim.AdamW([*table.parameters(), *body.parameters(), *head.parameters()])
+mask, times, memory = nn.Transformer.generate_square_subsequent_mask(length), [], []
+for step in range(steps):
+    started, ids = time.perf_counter(), torch.randint(1000, (batch, length))
+    loss = nn.functional.cross_entropy(head(body(table(ids), mask)).flatten(0, 1), ids.flatten())
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    times.append(time.perf_counter() - started)
+    if (step + 1) % (steps // 5) == 0:
+        memory.append(int(open("/proc/self/statm").read().split()[1]) * 4096 >> 20)
+print(json.dumps({"loss": loss.item(), "step": sorted(times)[steps // 2], "memory": memory}))
+"""
+# Each rank has forked workers, and prints as a training loop does.
+RANK = """
+import ctypes, multiprocessing, os, time
+for _ in range(4):
+    multiprocessing.Process(target=time.sleep, args=[9999], daemon=True).start()
+while not os.path.exists("stop"):
+    print("step", time.time(), "loss 0.1", flush=True)
+    time.sleep(1)
+"""
+SIZES = {"width 64, 2 layers, 8 x 32 tokens": (64, 8, 32, 2), "width 32, 1 layer, 4 x 16 tokens": (32, 4, 16, 1)}
+SETTLING, MEASURED = 300, 60  # seconds; the samples are closer together at first
+
+
+def train(folder, is_debugged, *numbers):
+    start = [GPUCHECK, "debug", "--save", "r.json", "--"] if is_debugged else []
+    command = [*start, parts.cpu_torch() / "bin/python", "t.py", *map(str, numbers)]
+    done = subprocess.run(
+        command, cwd=folder, capture_output=True, check=True, env={**os.environ, "OMP_NUM_THREADS": "1"}
+    )
+    if is_debugged:
+        report = json.loads((folder / "r.json").read_text())
+        assert report["verdict"] == "pass" and report["notes"][1].startswith("every op"), report
+    return json.loads(done.stdout)
+
+
+def debug(folder):
+    (folder / "t.py").write_text(TRANSFORMER)
+    for name, size in SIZES.items():
+        pairs = [[train(folder, is_debugged, 100, *size) for is_debugged in (False, True)] for _ in range(3)]
+        assert all(plain["loss"] == checked["loss"] for plain, checked in pairs), "the results differ"
+        ratio = statistics.median(checked["step"] / plain["step"] for plain, checked in pairs)
+        print(f"debug, {name}: {ratio:.1f}x of {pairs[0][0]['step'] * 1000:.1f} ms a step", flush=True)
+    print("debug, MB after each 2,000 steps:", train(folder, True, 10_000, *size)["memory"], flush=True)
+
+
+def watchers():
+    return [one for one in psutil.Process().children(recursive=True) if "probes.watch" in " ".join(one.cmdline())]
+
+
+def cpu_seconds(threads):
+    return sum(int(Path(f"/proc/{thread}/schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+
+def measure_watchers(folder, tasks):
+    """The hook's threads count too. They are the only ones in the ranks but the first."""
+    started, own = time.monotonic(), watchers()
+    hooked = [one for one in psutil.Process().children(recursive=True) if "rank.py" in one.cmdline() and one not in own]
+    hooked = [one for one in hooked if one.name().startswith("python") and one.num_threads() == 2]
+    threads = [thread.id for one in own for thread in one.threads()] + [one.threads()[1].id for one in hooked]
+    before = cpu_seconds(threads)
+    time.sleep(MEASURED)
+    share = (cpu_seconds(threads) - before) / (time.monotonic() - started)
+    memory = sum(one.memory_full_info().pss for one in own) / 1e6
+    (folder / "work/stop").touch()
+    return f"watch, {tasks}: {share:.2%} of a core, {memory:.0f} MB, {len(own)} processes, {len(hooked)} hooked"
+
+
+def watch(folder):
+    (folder / "libraries").mkdir()
+    build(folder / "libraries", parts.nvidia_wheels())
+    node = Node(folder, folder / "libraries", Path(sys.prefix)).equip(8, "busy=90")
+    node.trace = "/dev/null"
+    (folder / "work/rank.py").write_text(RANK)
+    start = f"{GPUCHECK} run --watch --only cuda.init --save r.json --"
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(node.execute, "bash", "-c", f"mpiexec.hydra -n 8 {start} python rank.py")
+        time.sleep(SETTLING)
+        line = measure_watchers(folder, "8 tasks of 5 processes")
+    findings = {one["id"]: one["status"] for one in json.loads((folder / "work/r.json").read_text())["findings"]}
+    assert job.result().returncode == 0
+    assert findings["watch.gpu_use"] == findings["watch.stall"] == "pass", findings
+    print(line)
+
+
+for part in sys.argv[1:] or ("debug", "watch"):
+    with tempfile.TemporaryDirectory() as scratch:
+        {"debug": debug, "watch": watch}[part](Path(scratch))
