@@ -3,5 +3,6 @@
 gpucheck never imports this package: it sends the sources to an interpreter's standard input.
 Only hook/ and watch/ are run from their files.
 Everything here runs on Python 3.6 with the standard library and the framework under test.
-watch/, host/cpu.py, nvidia/nvml.py and its importers run under gpucheck's own Python, and the last two use its dependencies.
+The exceptions run under gpucheck's own Python: watch/, and host/cpu.py, nvidia/nvml.py and its importers,
+which use its dependencies.
 """
