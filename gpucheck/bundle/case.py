@@ -7,8 +7,8 @@ from msgspec import Struct
 from gpucheck.bundle.cluster_subset import put_together
 from gpucheck.domains.saved_facts import facts_of
 from gpucheck.report import cluster_digest, digest
-from gpucheck.report.model import ClusterReport, Finding, LogFinding, LogReport, Report, Status
-from gpucheck.schedulers.slurm.records import SlurmJob
+from gpucheck.report.model import FROM_OUTPUT, ClusterReport, Finding, LogFinding, LogReport, Report, Status
+from gpucheck.schedulers.records import JobRecord
 
 PROBLEMS: tuple[Status, ...] = ("fail", "unknown", "warn")
 
@@ -36,7 +36,7 @@ class Case(Struct, kw_only=True):
     cluster: ClusterReport | None = None  # without its nodes; `report` is then of the one that leads the ticket
     cluster_nodes: list[Report] = []
     diagnosis: LogReport | None = None
-    job: SlurmJob | None = None
+    job: JobRecord | None = None
     boards: list[Board] = []
     notes: list[str] = []
     attachments: list[Attachment] = []
@@ -52,6 +52,12 @@ class Case(Struct, kw_only=True):
         if self.job:
             return self.job.id
         return checked.job if checked else None
+
+    @property
+    def from_output(self) -> list[str]:
+        """The ids of the report's findings that no check gave, but the output of a watched job."""
+        ids = self.report.facts.get(FROM_OUTPUT) if self.report else None
+        return [one for one in ids if isinstance(one, str)] if isinstance(ids, list) else []
 
     @property
     def whole_cluster(self) -> ClusterReport | None:
@@ -78,7 +84,9 @@ def problems_of(case: Case) -> list[Problem]:
         shared = cluster_digest.fold(cluster, PROBLEMS)
         found += [Problem(one.finding, one.subjects, one.folded.evidence, list(one.nodes)) for one in shared]
     elif case.report:
-        found += [Problem(one.finding, one.subjects, one.evidence) for one in digest.fold(case.report, PROBLEMS)]
+        told = {one.id for one in logged}.intersection(case.from_output)
+        folded = (one for one in digest.fold(case.report, PROBLEMS) if one.finding.id not in told)
+        found += [Problem(one.finding, one.subjects, one.evidence) for one in folded]
 
     def weight(problem: Problem) -> tuple[int, bool, bool, bool, bool]:
         finding = problem.finding

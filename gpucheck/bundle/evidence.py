@@ -192,7 +192,11 @@ def gather(case: Case, python: str | None, seconds: float) -> None:
     if case.job and case.job.script:
         case.attach("batch-script.sh", f"the batch script, from {case.job.script_source}", case.job.script)
     else:
-        case.missing["batch-script.sh"] = "Slurm has no copy, and no file was found" if case.job else "no job is known"
+        case.missing["batch-script.sh"] = (
+            f"{case.job.scheduler} has no copy, and no file was found" if case.job else "no job is known"
+        )
+    if case.job and case.job.details:
+        case.attach("job.txt", f"{case.job.scheduler}'s record of the job", case.job.details)
     if printed := "\n".join(_printed_by_probes(case.report.facts if case.report else {})):
         case.attach("probes-stderr.txt", "what the probes printed", printed)
     attach_machine(case, facts, python, seconds)

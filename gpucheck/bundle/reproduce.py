@@ -11,6 +11,7 @@ from gpucheck.domains.driver.probes import CUDA_START, NVML
 from gpucheck.domains.facts import VERSION, Facts
 from gpucheck.domains.python.facts import Target
 from gpucheck.domains.saved_facts import facts_of
+from gpucheck.domains.site.own_checks import check_of
 from gpucheck.domains.torch.probes import COUNT_AMD_GPUS
 from gpucheck.engine.check import Check
 from gpucheck.engine.probe_spec import AnyProbe, Arguments
@@ -130,7 +131,8 @@ def _requirements(code: str, facts: Facts) -> tuple[str, str]:
 def write_script(case: Case) -> Script:
     facts = facts_of(case.report) or Facts(VERSION, Job(1), Target("", "own"))
     check_id, subject, seen_failing = _check_to_repeat(case, facts)
-    specs = list(_check_named(check_id).probes_to_reproduce(facts) or [CUDA_START])
+    own = {one.id: check_of(one) for one in facts.policy.check}
+    specs = list((own.get(check_id) or _check_named(check_id)).probes_to_reproduce(facts) or [CUDA_START])
     code = splice(_main_code(specs, facts))
     needs, guard = _requirements(code, facts)
     header = [

@@ -1,4 +1,4 @@
-"""Decides which node a bundle is about, and gets its report, its logs' diagnosis and Slurm's record."""
+"""Decides which node a bundle is about, and gets its report, its logs' diagnosis and the scheduler's record."""
 
 import contextlib
 import getpass
@@ -18,7 +18,8 @@ from gpucheck.explain.diagnose import explain_logs
 from gpucheck.report import files
 from gpucheck.report.model import ClusterReport, Report
 from gpucheck.schedulers.current import node_name
-from gpucheck.schedulers.slurm.records import JOB_ID, SECONDS, SlurmJob, lookup_job, nodes_if_current
+from gpucheck.schedulers.lookup import is_job_id, lookup_job, nodes_if_current
+from gpucheck.schedulers.records import SECONDS, JobRecord
 
 _MOST_CANDIDATES = 200
 
@@ -28,11 +29,11 @@ def is_here(nodes: list[str]) -> bool:
     return any(hostlist.short(node) in own for node in nodes)
 
 
-def _ran_in(report: Report | ClusterReport, job: SlurmJob) -> bool:
+def _ran_in(report: Report | ClusterReport, job: JobRecord) -> bool:
     return report.job is not None and report.job in (job.id, job.raw_id)
 
 
-def _saved_by(job: SlurmJob) -> tuple[str, Report | ClusterReport] | None:
+def _saved_by(job: JobRecord) -> tuple[str, Report | ClusterReport] | None:
     """A report that this very job saved, the worst one if each node did."""
     saves = re.findall(r"""(?:--save[= ]|GPUCHECK_SAVE=)\s*["']?([^\s"';]+)""", job.script or "")
     patterns = [re.sub(r"\$(?:\{[^}]*\}|\([^)]*\)|\w+)", "*", save.replace("$HOME", "~")) for save in saves]
@@ -66,9 +67,9 @@ def _find_job(case: Case, job_id: str | None, has_more: bool, seconds: float) ->
     try:
         case.job = lookup_job(job_id, seconds)
     except UsageError as error:
-        if not (has_more and JOB_ID.fullmatch(job_id)):
+        if not (has_more and is_job_id(job_id)):
             raise
-        case.job, case.missing["Slurm's record of the job"] = SlurmJob(id=job_id), str(error)
+        case.job, case.missing["Slurm's record of the job"] = JobRecord(id=job_id), str(error)
 
 
 def find_reports_job(case: Case, seconds: float = SECONDS) -> None:
@@ -106,7 +107,7 @@ def _check_here(case: Case, check: Callable[[], Report], has_logs: bool) -> None
         case.report, case.live = report, True
 
 
-def _read_logs(case: Case, logs: list[str], job: SlurmJob | None) -> None:
+def _read_logs(case: Case, logs: list[str], job: JobRecord | None) -> None:
     with excerpts.rereadable(logs) as paths:
         case.diagnosis = explain_logs(list(paths), *([job] if job else []))
         excerpts.attach(case, paths)

@@ -93,6 +93,8 @@ def _symptom(case: Case, problem: Problem) -> list[str]:
     if isinstance(finding, LogFinding):
         raised = _quotation("It came from:", [finding.frame]) if finding.frame else []
         return [*paragraph(f"My job's log has this ({', '.join(place(finding))}):"), *quoted, *raised]
+    if finding.id in case.from_output:
+        return [*paragraph("My job's output had this:"), *quoted]
     title = f' ("{CHECKS[finding.id].title}")' if finding.id in CHECKS else ""
     outcome = {"fail": "failed", "unknown": "got no answer"}.get(finding.status, "gave a warning")
     gpus = _node_names(problem.subjects) if problem.nodes else listed(problem.subjects)
@@ -103,7 +105,7 @@ def _symptom(case: Case, problem: Problem) -> list[str]:
 
 def _what_happened(case: Case, problems: list[Problem]) -> list[str]:
     job = case.job
-    lines = paragraph(f"Slurm says {job.state}, exit code {job.exit_code}.") if job and job.ended else []
+    lines = paragraph(f"{job.scheduler} says {job.state}, exit code {job.exit_code}.") if job and job.ended else []
     lines += [line for problem in problems for line in _symptom(case, problem)]
     return lines if problems else [*lines, "(Describe here what you ran, what you expected and what you saw.)", ""]
 

@@ -13,6 +13,7 @@ from gpucheck.cli.checks import checks
 from gpucheck.cli.cluster import cluster, cluster_node
 from gpucheck.cli.explain import explain
 from gpucheck.cli.plain_help import PlainCommand, PlainGroup
+from gpucheck.cli.policy import policy
 from gpucheck.cli.run import RUN_SETTINGS
 from gpucheck.cli.run import run as run_command
 from gpucheck.cli.saved import diff, show
@@ -34,7 +35,7 @@ app.callback(invoke_without_command=True)(check)
 app.command("run", cls=PlainCommand, context_settings=RUN_SETTINGS)(run_command)
 app.command(cls=PlainCommand, context_settings=RUN_SETTINGS)(script)
 app.command(cls=PlainCommand, context_settings=RUN_SETTINGS)(debug)
-for command in (explain, cluster, bundle, show, diff, checks):
+for command in (explain, cluster, bundle, show, diff, checks, policy):
     app.command(cls=PlainCommand)(command)
 app.command(hidden=True)(cluster_node)
 app.command(hidden=True)(job_event)

@@ -21,7 +21,9 @@ Logs = Annotated[
 ]
 Job = Annotated[
     str | None,
-    typer.Option("--job", metavar="ID", help="Describe this Slurm job, not this machine.", rich_help_panel=_PANEL),
+    typer.Option(
+        "--job", metavar="ID", help="Describe this Slurm, PBS or LSF job, not this machine.", rich_help_panel=_PANEL
+    ),
 ]
 From = Annotated[
     str | None,

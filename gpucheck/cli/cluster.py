@@ -1,4 +1,4 @@
-"""`gpucheck cluster`: check every node of a Slurm allocation."""
+"""`gpucheck cluster`: check every node of a job."""
 
 import time
 from dataclasses import replace
@@ -17,6 +17,16 @@ SrunArguments = Annotated[
         "srun-args", options.WHAT, "More options for srun, as in '--container-image=IMAGE'.", metavar="WORDS"
     ),
 ]
+MpiexecArguments = Annotated[
+    str | None, options.option("mpiexec-args", options.WHAT, "More options for mpiexec.", metavar="WORDS")
+]
+Hosts = Annotated[
+    str | None,
+    options.option("hosts", options.WHAT, "Check these nodes, with mpiexec: a host file or a list.", metavar="FILE"),
+]
+WriteHosts = Annotated[
+    str | None, options.option("write-hosts", options.WHAT, "Write a host file without the bad nodes.", metavar="FILE")
+]
 
 
 @with_option_groups
@@ -26,10 +36,14 @@ def cluster(
     showing: Showing,
     on_failure: OnFailure,
     srun_args: SrunArguments = None,
+    mpiexec_args: MpiexecArguments = None,
+    hosts: Hosts = None,
+    write_hosts: WriteHosts = None,
 ) -> None:
-    """Check every node of this Slurm allocation, compare them, and try an all-reduce across them.
+    """Check every node of this job, compare them, and try an all-reduce across them.
 
-    Start it once, in the batch script or after salloc: it calls srun itself. The exit status is as for one node.
+    Start it once, in the batch script or after salloc: it calls srun or mpiexec itself. The exit status is
+    as for one node.
     """
     began = time.monotonic()  # not our own clock, which takes a slow import for a suspension
     from gpucheck.domains.catalogue import cluster_checks
@@ -44,29 +58,35 @@ def cluster(
     if only and not nodes_only:
         nodes_only = ["driver"] if checking.passive else list(SOURCES)
     request = replace(checking, only=nodes_only, skip=nodes_skip, require=nodes_require).request()
-    wanted = Selection(cluster_checks(), only, skip, require).with_defaults(request.policy.skip, request.policy.require)
+    wanted = Selection(cluster_checks(), only, skip, require, warn=request.selection.warn)
+    wanted = wanted.with_defaults(request.policy.skip, request.policy.require)
     chosen, verbosity = showing.validated(context)
 
     from gpucheck.cli import output
     from gpucheck.launch.cluster.check import check_cluster
     from gpucheck.launch.on_failure import respond_to_failure
-    from gpucheck.schedulers.slurm.allocation import current_allocation, parse_srun_arguments
-    from gpucheck.schedulers.slurm.steps import step_runner
+    from gpucheck.report import files
+    from gpucheck.schedulers.launching import find_allocation, step_runner
 
-    allocation = current_allocation(parse_srun_arguments(srun_args), request.timeout / 4)
+    if write_hosts is not None:
+        files.ensure_writable(write_hosts, "--write-hosts")
+    allocation = find_allocation(hosts, srun_args, mpiexec_args, request.timeout / 4)
     left = max(request.timeout - (time.monotonic() - began), request.timeout / 2)
     with output.progress_line(verbosity >= 0) as progress, step_runner(allocation, progress) as steps:
         report = check_cluster(steps, request, wanted, clock.now() + left)
     try:
         output.deliver(report, chosen, verbosity, showing.save)
+        if write_hosts is not None:
+            unchecked = [name for name, node in report.nodes.items() if not node.findings]
+            files.write(write_hosts, allocation.host_file(without=[*report.exclude, *unchecked]).encode())
     finally:
         respond_to_failure(report, request, on_failure.requeue, on_failure.bundle_on_fail, allocation)
     raise typer.Exit(output.exit_status(report.verdict, chosen))
 
 
 @with_option_groups
-def cluster_node(role: str, checking: Checking) -> None:
+def cluster_node(role: str, checking: Checking, node: str | None = None) -> None:
     """What `gpucheck cluster` starts on each node."""
     from gpucheck.launch.cluster.agent import serve
 
-    serve(role, checking.request)
+    serve(role, node, checking.request)

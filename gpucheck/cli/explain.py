@@ -1,5 +1,6 @@
 """`gpucheck explain`: name the cause in a failed job's log."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -13,19 +14,26 @@ def explain(
     logs: Annotated[
         list[str] | None, typer.Argument(metavar="LOG", help="Files, archives or folders; - is standard input.")
     ] = None,
-    job: Annotated[str | None, typer.Option(metavar="ID", help="Read this Slurm job's output and final state.")] = None,
+    job: Annotated[
+        str | None, typer.Option(metavar="ID", help="Read this Slurm, PBS or LSF job's output and state.")
+    ] = None,
     output_format: options.OutputFormat = options.Format.text,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
+    config: options.Config = None,
 ) -> None:
     """Name the cause in a failed job's log, and whose problem it is."""
     if not logs and job is None:
         raise UsageError("name a log file, a folder, - for standard input, or --job ID")
     from gpucheck.cli import output
     from gpucheck.explain.diagnose import explain_logs
-    from gpucheck.schedulers.slurm.records import lookup_tasks
+    from gpucheck.schedulers.lookup import lookup_tasks
 
+    if sys.platform == "linux":
+        from gpucheck.node.policy_files import load_policy
+
+        load_policy(config, note=lambda mistake: print(f"gpucheck: {mistake}", file=sys.stderr))  # for its signatures
     report = explain_logs(logs or [], *(() if job is None else lookup_tasks(job)))
     chosen = options.chosen_format(context, output_format, as_json)
     output.write(output.render(report, chosen, options.verbosity(context, quiet, verbose)))

@@ -13,6 +13,7 @@ class Format(str, Enum):
     json = "json"
     markdown = "markdown"
     nagios = "nagios"
+    prometheus = "prometheus"
 
 
 def complete_check_name(incomplete: str) -> list[str]:
@@ -64,7 +65,13 @@ Timeout = Annotated[float, option("timeout", WHAT, "Bound on the whole run.", me
 
 OutputFormat = Annotated[
     Format,
-    option("format", _OUTPUT, "text, json, markdown or, for a check, nagios.", metavar="FORMAT", case_sensitive=False),
+    option(
+        "format",
+        _OUTPUT,
+        "text, json, markdown or, for a check, nagios or prometheus.",
+        metavar="FORMAT",
+        case_sensitive=False,
+    ),
 ]
 Json = Annotated[bool, option("json", _OUTPUT, "The same as --format json.")]
 Save = Annotated[str | None, option("save", _OUTPUT, "Also write the JSON report to this file.", metavar="FILE")]
@@ -102,13 +109,15 @@ def _first_wins(context: typer.Context, first: str, second: str, both_typed: str
 
 
 def chosen_format(context: typer.Context, output_format: Format, as_json: bool, nagios: bool = False) -> Format:
-    """Settle --json against --format. `nagios` says whether the command has that format."""
+    """Settle --json against --format. `nagios` says whether the command has the formats for monitoring."""
     clash = as_json and output_format is not Format.json
     if clash and _first_wins(context, "as_json", "output_format", "--json and --format"):
         return Format.json
-    if output_format is Format.nagios and not nagios:
+    if output_format in (Format.nagios, Format.prometheus) and not nagios:
         if was_typed(context, "output_format"):
-            raise UsageError(f"--format nagios is for a check's result, and `{context.command_path}` gives none")
+            raise UsageError(
+                f"--format {output_format.value} is for a check's result, and `{context.command_path}` gives none"
+            )
         return Format.text
     return output_format
 

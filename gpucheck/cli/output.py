@@ -53,6 +53,10 @@ def to_standard_error() -> Iterator[Callable[[str], None]]:
 def render(report: files.AnyReport, output_format: Format, verbosity: int) -> str:
     if output_format is Format.json:
         return files.to_json(report)
+    if output_format is Format.prometheus and not isinstance(report, LogReport):
+        from gpucheck.report import prometheus
+
+        return prometheus.render(report)
     if isinstance(report, ClusterReport):
         from gpucheck.report import cluster_view
 

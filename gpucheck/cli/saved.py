@@ -1,29 +1,51 @@
 """`gpucheck show` and `gpucheck diff`: display and compare saved reports and bundles."""
 
+import os
 from typing import Annotated
 
 import typer
 
 from gpucheck.cli import options
+from gpucheck.errors import UsageError
+
+
+def _history(folder: str | None, config: str | None, chosen: options.Format) -> str:
+    from gpucheck.cli import history
+    from gpucheck.node.policy_files import load_policy
+
+    policy = load_policy(config)
+    if folder and not (os.path.isdir(policy.history) and os.path.samefile(folder, policy.history)):
+        raise UsageError(f"{folder} is a folder, and not the policy's history; name the reports in it")
+    if not policy.history:
+        raise UsageError("name a report or a bundle; the policy names no history folder to show")
+    return history.render(policy, chosen)
 
 
 def show(
     context: typer.Context,
     paths: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(metavar="FILE", help="Bundles, or reports from --save or --json; - is standard input."),
-    ],
+    ] = None,
     output_format: options.OutputFormat = options.Format.text,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
     verbose: options.Verbose = False,
+    config: options.Config = None,
 ) -> None:
-    """Display saved reports and bundles. Reports of several nodes are compared and shown as one."""
+    """Display saved reports and bundles.
+
+    Reports of several nodes are compared and shown as one. With no file, or a folder, shows the site's history of bad
+    nodes.
+    """
     from gpucheck.bundle import archive, overview
     from gpucheck.cli import output
     from gpucheck.launch.cluster.load_reports import open_all
 
     chosen = options.chosen_format(context, output_format, as_json)
+    if not paths or (len(paths) == 1 and os.path.isdir(paths[0])):
+        output.write(_history(paths[0] if paths else None, config, chosen))
+        return
     verbosity, pages = options.verbosity(context, quiet, verbose), []
     opened = open_all(paths, as_one=chosen is options.Format.json)
     if len(opened) == 1 and opened[0].cluster and chosen is options.Format.json:

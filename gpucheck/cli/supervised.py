@@ -34,6 +34,7 @@ def debug(
     from gpucheck.launch import command
     from gpucheck.launch.on_failure import print_notice
     from gpucheck.launch.supervised.start import new_plan, start_debugged
+    from gpucheck.report.digest import DEBUG_NOTICE
     from gpucheck.schedulers.current import is_first_rank
 
     if submitted_by(words):
@@ -41,7 +42,7 @@ def debug(
     found = command.find(words)
     if is_first_rank():
         print_notice(
-            "running the program for real, so it writes its files and checkpoints as usual. "
+            f"{DEBUG_NOTICE}, so it writes its files and checkpoints as usual. "
             "It will be slower, and torch.compile is off."
         )
     try:

@@ -2,7 +2,8 @@
 
 import difflib
 import functools
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 
 from gpucheck.domains.arguments import checks as arguments
 from gpucheck.domains.conflicts import checks as conflicts
@@ -29,30 +30,46 @@ from gpucheck.domains.libdevice import checks as libdevice
 from gpucheck.domains.libs import checks as libs
 from gpucheck.domains.links import checks as links
 from gpucheck.domains.load import checks as load
+from gpucheck.domains.load import error_checks as link_errors
 from gpucheck.domains.network import checks as network
 from gpucheck.domains.network import fabric_checks as fabric
 from gpucheck.domains.occupancy import checks as gpu_occupancy
+from gpucheck.domains.policy import Policy
 from gpucheck.domains.program import checks as program
 from gpucheck.domains.program import launch_checks as launch
 from gpucheck.domains.python import checks as job
 from gpucheck.domains.rpc import checks as rpc
 from gpucheck.domains.shell import checks as shell
+from gpucheck.domains.site import checks as site
+from gpucheck.domains.site import gres_checks as gres
+from gpucheck.domains.site.own_checks import check_of
 from gpucheck.domains.source import checks as source
 from gpucheck.domains.tensorflow import checks as tensorflow
 from gpucheck.domains.torch import checks as torch
 from gpucheck.engine.check import Check, checks_in
+from gpucheck.engine.selection import covered
 from gpucheck.errors import UsageError
 
 NODE = (bugs, job, driver, cuda, gpu, gpu_memory, gpu_links, gpu_power, gpu_occupancy, xid, load, cublas)
 FRAMEWORKS = (torch, extensions, rpc, tensorflow, jax, libdevice, libs, jit, conflicts)
 PROGRAM = (directives, shell, source, imports, gpu_libraries, program, launch, arguments)
-MODULES = (*NODE, *FRAMEWORKS, cpu, host, storage, ranks, network, fabric, links, *PROGRAM)
+MODULES = (*NODE, *FRAMEWORKS, cpu, host, storage, ranks, network, fabric, links, link_errors, gres, site, *PROGRAM)
 
 CHECKS = checks_in(*MODULES)
 GROUPS = list(dict.fromkeys(check.group for check in CHECKS.values()))
 
 CLUSTER, WATCH = "cluster", "watch"
 OF_THE_JOB = frozenset(["script", "program"])  # groups that need a script or a command to look at
+
+
+def checks_under(policy: Policy, named: Collection[str]) -> dict[str, Check]:
+    """The checks of a node, with the site's own. One whose standard is not stated is left out, unless it is named."""
+    checks = {name: one for name, one in CHECKS.items() if site.is_stated(name, policy) or name in named}
+    checks |= {own.id: check_of(own) for own in policy.check}
+    for name in sorted(name for name in named if name.partition(".")[0] == "site"):
+        if not any(covered(one, [name]) for one in checks):
+            raise UsageError(f"the policy has no check or standard for '{name}'; `gpucheck policy` prints it")
+    return checks
 
 
 @functools.cache
@@ -73,6 +90,8 @@ def watch_checks() -> dict[str, Check]:
 
 def known_name(name: str) -> str:
     """The name, if a check or a group has it. Otherwise a usage error that suggests the nearest."""
+    if re.fullmatch(r"site\.[a-z0-9_]+", name):  # only the policy knows the site's own
+        return name
     if name in (*GROUPS, *CHECKS, CLUSTER, WATCH) or name in cluster_checks() or name in watch_checks():
         return name
     names = [*GROUPS, *CHECKS, CLUSTER, *cluster_checks(), WATCH, *watch_checks()]

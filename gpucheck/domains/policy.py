@@ -8,6 +8,7 @@ from gpucheck.domains.cpu.facts import CpuLimits
 from gpucheck.domains.gpu.facts import GpuLimits, XidClasses
 from gpucheck.domains.host.facts import HostLimits
 from gpucheck.domains.load.facts import LoadLimits
+from gpucheck.domains.site.settings import NetworkStandard, OwnCheck, OwnSignature
 from gpucheck.domains.watch.limits import WatchLimits
 from gpucheck.engine.results import Advice
 
@@ -16,11 +17,17 @@ class Policy(Struct, omit_defaults=True, forbid_unknown_fields=True):
     support: Annotated[str, Meta(description="Where tickets go. Shown with every problem that is the site's.")] = ""
     skip: Annotated[list[str], Meta(description="Groups or checks to leave out.")] = []
     require: Annotated[list[str], Meta(description="Groups or checks that must run, and whose problems fail.")] = []
+    warn: Annotated[list[str], Meta(description="Groups or checks whose failures only warn, unless required.")] = []
+    history: Annotated[str, Meta(description="A shared folder in which bad nodes are remembered.")] = ""
+    history_hours: Annotated[float, Meta(gt=0, description="For how long.")] = 24.0
     max_requeues: Annotated[int, Meta(ge=0, description="How often --requeue may move one job.")] = 3
     gpu: GpuLimits = field(default_factory=GpuLimits)
     xid: XidClasses = field(default_factory=XidClasses)
     load: LoadLimits = field(default_factory=LoadLimits)
     cpu: CpuLimits = field(default_factory=CpuLimits)
     host: HostLimits = field(default_factory=HostLimits)
+    network: NetworkStandard = field(default_factory=NetworkStandard)
     watch: WatchLimits = field(default_factory=WatchLimits)
     advice: dict[str, Advice] = {}
+    check: list[OwnCheck] = []
+    signature: list[OwnSignature] = []

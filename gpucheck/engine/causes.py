@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpucheck.engine.results import SITE, Result
-from gpucheck.engine.selection import Selection
+from gpucheck.engine.selection import Selection, covered
 
 # A result is folded only into one that weighs as much, so that folding never changes the verdict for the better.
 _WEIGHT = {"skip": 0, "warn": 1, "unknown": 2, "fail": 3}
@@ -20,10 +20,12 @@ def results_for(results: list[Result], check_id: str, subject: str | None) -> li
 
 
 def soften(result: Result, selection: Selection) -> Result:
-    """Make a warning of a failure that may not matter to the job, unless the user named its check."""
+    """Make a warning of a failure that may not matter to the job, unless the user named its check; and of one
+    that the policy tolerates."""
     check = selection.catalogue[result.id]
     may_not_matter = result.soft or (check.group in selection.unused and result.owner != SITE)
-    is_soft = result.status == "fail" and may_not_matter and not selection.names(check)
+    is_tolerated = covered(check.id, selection.warn) and not covered(check.id, selection.require)
+    is_soft = result.status == "fail" and (is_tolerated or (may_not_matter and not selection.names(check)))
     return replace(result, status="warn") if is_soft else result
 
 

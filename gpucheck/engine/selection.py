@@ -31,6 +31,7 @@ class Selection:
     absent: frozenset[str] = frozenset()  # groups that have nothing to look at, and are left out unless they are named
     within: frozenset[str] | None = None  # if given, the only checks that can be tried in this place
     unused: frozenset[str] = frozenset()  # groups that the job is known not to use, whose failures only warn
+    warn: frozenset[str] = frozenset()  # ids and groups whose failures the policy makes warnings
 
     def __post_init__(self) -> None:
         for name in sorted(self.only | self.require):

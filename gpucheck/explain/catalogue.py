@@ -4,7 +4,7 @@ import functools
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -75,6 +75,12 @@ def signatures() -> list[Signature]:
     files = sorted((Path(__file__).parent / "signatures").glob("*.toml"))
     layout = dict[Literal["signature"], list[Signature]]
     return [one for file in files for one in msgspec.toml.decode(file.read_bytes(), type=layout)["signature"]]
+
+
+def add_signatures(fields: list[dict[str, Any]]) -> None:
+    """Add a site's own, each a fatal cause. This must come before the first log is read."""
+    known = {one.id for one in signatures()}
+    signatures().extend(Signature(role="cause", examples=[], **own) for own in fields if own["id"] not in known)
 
 
 def signature_named(name: str) -> Signature | None:

@@ -1,7 +1,6 @@
 """From log files to a report."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from gpucheck import __version__
 from gpucheck.errors import UsageError
@@ -13,10 +12,8 @@ from gpucheck.explain.reader import DamagedLog, NotALog
 from gpucheck.explain.scan import scan_log
 from gpucheck.report.digest import WORST_FIRST, group_by
 from gpucheck.report.model import SCHEMA, CauseCount, LogFile, LogFinding, LogReport, Verdict
+from gpucheck.schedulers.records import JobRecord
 from gpucheck.wording import count
-
-if TYPE_CHECKING:
-    from gpucheck.schedulers.slurm.records import SlurmJob
 
 _MOST_UNREAD_NAMED = 3
 
@@ -72,7 +69,7 @@ def _printable(name: str) -> str:
     return name.encode("utf-8", "replace").decode()
 
 
-def _jobs_of(logs: list[ScannedLog], records: Sequence["SlurmJob"]) -> list[Job]:
+def _jobs_of(logs: list[ScannedLog], records: Sequence[JobRecord]) -> list[Job]:
     if not records:
         return [judge(group) for group in by_job(logs)]
     by_name = {log.name: log for log in logs}
@@ -118,7 +115,7 @@ def _without_a_cause(jobs: list[Job], findings: list[LogFinding], is_all_read: b
     if record and job.ending == "pending":
         return "undecided", f"the job has not started{f' ({record.reason})' if record.reason else ''}"
     if record and job.ending == "failed":
-        return "undecided", f"Slurm says {record.state}, but no error was found in the log"
+        return "undecided", f"{record.scheduler} says {record.state}, but no error was found in the log"
     if not is_all_read:
         return "undecided", "no failure was found in what could be read"
     if not any(log.scan.lines for one in jobs for log in one.logs):
@@ -159,15 +156,15 @@ def explain_one_job(paths: Sequence[str]) -> LogReport:
     return _report(reading, [judge(reading.logs)], None)
 
 
-def explain_logs(paths: Sequence[str], *records: "SlurmJob") -> LogReport:
-    """Diagnose these logs, and those of the jobs that Slurm has these records of: one job, or an array's tasks."""
+def explain_logs(paths: Sequence[str], *records: JobRecord) -> LogReport:
+    """Diagnose these logs, and those that a scheduler's records name: one job's, or an array's tasks'."""
     reading = _Reading()
     for path in log_files.expand([*paths, *(path for record in records for path in record.log_paths)]):
         reading.read_path(path, was_named=path in paths)
     if paths and not (reading.files or records):
         raise UsageError(f"{paths[0]} holds no log files")
     job_id = records[0].id if records else None
-    job_id = job_id.partition("_")[0] if job_id and records[1:] else job_id
+    job_id = job_id.partition("_")[0].partition("[")[0] if job_id and records[1:] else job_id
     return _report(reading, _jobs_of(reading.logs, records), job_id)
 
 

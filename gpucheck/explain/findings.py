@@ -11,7 +11,8 @@ from gpucheck.explain.incidents import MESSAGE_LINES, Incident
 from gpucheck.explain.jobs import Job
 from gpucheck.explain.tracebacks import Frame, Traceback
 from gpucheck.report.model import LogFinding, Status
-from gpucheck.schedulers import DEFAULT_SCHEDULER, scheduler_named
+from gpucheck.schedulers import DEFAULT_SCHEDULER, SCHEDULERS, scheduler_named
+from gpucheck.schedulers.interface import Scheduler
 from gpucheck.wording import listed, quote, ranges
 
 _LONGEST_QUOTE, _LONGEST_VALUE = 500, 200
@@ -88,6 +89,12 @@ def _add_suspects(job: Job, finding: LogFinding) -> None:
     finding.frame = None  # a waiting rank's
 
 
+def _scheduler_of(job: Job) -> Scheduler:
+    if job.record:
+        return next((one for one in SCHEDULERS if one.title == job.record.scheduler), Scheduler())
+    return scheduler_named("lsf") if any(log.scan.bounds.reports for log in job.logs) else DEFAULT_SCHEDULER
+
+
 def _program_of(job: Job, incident: Incident) -> str:
     """The file that the job started, as far as a traceback shows it."""
     traceback = incident.traceback or _traceback_near(job, incident)
@@ -108,10 +115,8 @@ def _add_remedy(job: Job, incident: Incident, finding: LogFinding, values: dict[
         finding.fix, finding.commands = advice.fix, list(advice.commands)
     is_nodes_fault = finding.owner == "site" and finding.status == "fail" and not signature.interrupts
     if is_nodes_fault and finding.node and hostlist.is_name(finding.node):
-        is_lsf = any(log.scan.bounds.reports for log in job.logs)
-        scheduler = scheduler_named("lsf") if is_lsf else DEFAULT_SCHEDULER
-        finding.commands.append(scheduler.exclusion.format(node=hostlist.short(finding.node)))
-    if signature.debug:
+        finding.commands += _scheduler_of(job).exclusion([hostlist.short(finding.node)])
+    if signature.debug and not any(log.scan.was_debugged for log in job.logs):
         finding.debug_command = f"gpucheck debug -- python {quote(_program_of(job, incident))}"
         finding.commands.append(finding.debug_command)
     if checks := signature.confirm or signature.related:

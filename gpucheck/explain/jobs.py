@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from gpucheck.explain.catalogue import signature_named, signatures
 from gpucheck.explain.history import History, history_of
@@ -16,11 +15,8 @@ from gpucheck.explain.scan import Scan
 from gpucheck.explain.tracebacks import Placed
 from gpucheck.report.digest import group_by
 from gpucheck.report.model import Ending
+from gpucheck.schedulers.records import JobRecord
 
-if TYPE_CHECKING:
-    from gpucheck.schedulers.slurm.records import SlurmJob
-
-RECORD = "Slurm's record"  # stands where a finding names its file
 _NOT_ENDED = ("PENDING", "RUNNING", "SUSPENDED", "CONFIGURING")
 _JOB_IN_NAME = re.compile(
     r"^(\d+(?:_\d+)?)_\d+_log\."  # submitit, where the last number is the rank
@@ -28,6 +24,11 @@ _JOB_IN_NAME = re.compile(
 )
 _OF_A_RANK = re.compile(r"(?i)(?:rank|worker|node|host|gpu|proc|attempt)[-_.]?\d")
 _STREAM = re.compile(r"(?i)(?:std)?(?:out(?:put)?|err(?:or)?)s?|\.(?:log|txt|gz|xz|bz2|zst)\b")
+
+
+def _name_of(record: JobRecord | None) -> str:
+    """It stands where a finding names its file."""
+    return f"{record.scheduler}'s record" if record else ""
 
 
 @dataclass
@@ -39,7 +40,7 @@ class ScannedLog:
 @dataclass
 class Job:
     logs: list[ScannedLog]  # an incident's `file` is an index into these, or one past them for the record
-    record: "SlurmJob | None" = None
+    record: JobRecord | None = None
     ranking: Ranking = field(default_factory=Ranking)
     placement: Placement = field(default_factory=Placement)
     waiting_ranks: set[int] = field(default_factory=set)
@@ -47,7 +48,7 @@ class Job:
     ending: Ending = "unknown"
 
     def file_of(self, incident: Incident) -> str:
-        return self.logs[incident.file].name if incident.file < len(self.logs) else RECORD
+        return self.logs[incident.file].name if incident.file < len(self.logs) else _name_of(self.record)
 
 
 def _job_in(path: str) -> str:
@@ -74,7 +75,7 @@ def by_job(logs: Sequence[ScannedLog]) -> list[list[ScannedLog]]:
     return groups
 
 
-def _from_record(record: "SlurmJob", file: int) -> list[Incident]:
+def _from_record(record: JobRecord, file: int) -> list[Incident]:
     said = {f"job {record.id} ended in state {record.state} with exit code {record.exit_code}": record.state}
     if record.state in _NOT_ENDED:
         said = {f"job {record.id} is {record.state}, for the reason {record.reason}": f"{record.state}:{record.reason}"}
@@ -92,7 +93,7 @@ def _from_record(record: "SlurmJob", file: int) -> list[Incident]:
         matches.append((f"its output was to go to {record.output}", no_folder))
     groups = {"folder": folder or "", "reason": record.reason or ""}
     return [
-        Incident(signature, groups, Placed(Line(f"{RECORD}: {text}"), 0, 0), file, Gravity.FATAL, 0)
+        Incident(signature, groups, Placed(Line(f"{_name_of(record)}: {text}"), 0, 0), file, Gravity.FATAL, 0)
         for text, signature in matches
     ]
 
@@ -107,7 +108,7 @@ def _ending_of(job: Job, succeeded: bool) -> Ending:
     return "finished" if succeeded or any(log.scan.activity.looks_finished for log in job.logs) else "unknown"
 
 
-def judge(logs: list[ScannedLog], record: "SlurmJob | None" = None) -> Job:
+def judge(logs: list[ScannedLog], record: JobRecord | None = None) -> Job:
     job, scans = Job(logs, record), [log.scan for log in logs]
     circumstances, state = circumstances_of(scans), record.state if record else None
     succeeded = state == "COMPLETED" or any(scan.bounds.last_job_succeeded for scan in scans)

@@ -7,19 +7,20 @@ from typing import NamedTuple, get_args
 
 from gpucheck.explain.catalogue import Signature, signature_named
 from gpucheck.explain.tracebacks import Placed
-from gpucheck.report.digest import OWNERS
+from gpucheck.report.digest import DEBUG_NOTICE, OWNERS
 from gpucheck.report.model import Owner
 
 _STALL = "watch.stall"
 _SEPARATOR = r" [|·] "
 _OWNER_OF_LABEL = {OWNERS[owner]: owner for owner in get_args(Owner)}
 HEADING_ANCHORS = [f" {separator} {label}" for separator in "|·" for label in (*_OWNER_OF_LABEL, "undecided")]
-TITLE_ANCHOR = "gpucheck "
+TITLE_ANCHOR, DEBUG_ANCHOR = "gpucheck ", f"gpucheck: {DEBUG_NOTICE}"
 _HEADING = re.compile(
     rf"(?P<mark>[x✗!?]) (?P<explained>[A-Z][a-z ]+: )?(?P<id>[a-z_]+\.[\w.-]+)(?:{_SEPARATOR}(?P<where>.*))?"
     rf"{_SEPARATOR}(?P<owner>[a-z ]+)$"
 )
 _TITLE = re.compile(rf"gpucheck \d\S*{_SEPARATOR}(?P<host>\w[\w.-]*)(?:{_SEPARATOR}|$)")
+_PLACE = re.compile(rf"  \S+:\d+(?:{_SEPARATOR}.*)?|  standard (?:error|output).*")
 _EVIDENCE, _COMMAND = ("  - ", "  · "), "    "
 
 
@@ -45,6 +46,8 @@ def _parts_of(body: list[str]) -> tuple[str, list[str], str, list[str]]:
             evidence[-1] += " " + text.strip()
         elif text.startswith(_COMMAND):
             commands.append(text.strip())
+        elif _PLACE.fullmatch(text) and summary.endswith(".") and not fix:
+            continue
         elif evidence or fix or summary.endswith("."):
             fix += " " + text.strip()
         else:
@@ -52,7 +55,8 @@ def _parts_of(body: list[str]) -> tuple[str, list[str], str, list[str]]:
     return summary.strip(), evidence, fix.strip(), commands
 
 
-def read_finding(heading: Placed, following: Iterable[Placed]) -> PrintedFinding | None:
+def read_finding(heading: Placed, following: Iterable[Placed], was_debugged: bool) -> PrintedFinding | None:
+    """An explanation only repeats the log, but that of `debug` may be all that there is."""
     found = _HEADING.match(heading.line.text)
     if found is None:
         return None
@@ -60,7 +64,7 @@ def read_finding(heading: Placed, following: Iterable[Placed]) -> PrintedFinding
     last_line = body[-1].number if body else heading.number
     is_failure = found["mark"] in "x✗" and found["owner"] in _OWNER_OF_LABEL
     is_open_stall = found["mark"] == "?" and found["id"] == _STALL
-    if found["explained"] or not (is_failure or is_open_stall):
+    if (found["explained"] and not was_debugged) or not (is_failure or is_open_stall):
         return PrintedFinding(last_line, None, [], _STALL if (found["mark"], found["id"]) == ("!", _STALL) else None)
     summary, evidence, fix, commands = _parts_of([placed.line.text for placed in body])
     on = f" on {found['where']}" if found["where"] else ""

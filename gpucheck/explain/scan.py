@@ -64,6 +64,7 @@ class Scan:
     hints: deque[Hint] = field(default_factory=lambda: deque(maxlen=_MOST_HINTS))
     waiting_ranks: dict[int, int] = field(default_factory=dict)  # and the offset of each one's last timeout
     was_thinned: bool = False
+    was_debugged: bool = False
     bounds: JobBounds = field(default_factory=JobBounds)
     activity: Activity = field(default_factory=Activity)
 
@@ -81,7 +82,7 @@ class Matcher:
             for anchor in signature.anchors:
                 self.by_anchor.setdefault(anchor, []).append(signature)
         self.context_words = {word for one in signatures() for word in (*one.with_any, *one.without)}
-        own = (*own_output.HEADING_ANCHORS, own_output.TITLE_ANCHOR)
+        own = (*own_output.HEADING_ANCHORS, own_output.TITLE_ANCHOR, own_output.DEBUG_ANCHOR)
         self.worth_a_look = {*self.by_anchor, *HINTS, *LINKS, *MARKERS, *_BARE_EXCEPTIONS, *own, HEADER}
         self.words = list(self.worth_a_look | self.context_words)
         automaton = BytesAhoCorasick([word.encode() for word in self.words], implementation=Implementation.DFA)
@@ -231,9 +232,10 @@ class _Scanner:
         """Take gpucheck's own finding as it stands: the errors that it quotes were judged with more facts."""
         if own_output.TITLE_ANCHOR in words:
             self.own_host = own_output.host_in_title(at.line.text) or self.own_host
+        self.found.was_debugged |= own_output.DEBUG_ANCHOR in words
         if words.isdisjoint(own_output.HEADING_ANCHORS):
             return False
-        printed = own_output.read_finding(at, window.lines_after(at))
+        printed = own_output.read_finding(at, window.lines_after(at), self.found.was_debugged)
         if printed is None:
             return False
         self.own_finding_ends = printed.last_line

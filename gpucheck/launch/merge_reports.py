@@ -57,8 +57,8 @@ def merge_program_reports(first: Report, others: Sequence[Report], strict: bool)
         )
         if not (is_outranked or one in kept):
             kept.append(one)
-    order = list(CHECKS)
-    kept.sort(key=lambda one: order.index(one.id))
+    order = {check_id: place for place, check_id in enumerate(CHECKS)}
+    kept.sort(key=lambda one: order.get(one.id, len(order)))  # a site's own come last
     seconds = round(sum(report.seconds for report in (first, *others)), 2)
     python = first.python or others[0].python
     return replace(first, verdict=verdict_of(kept, strict), seconds=seconds, python=python, findings=kept)

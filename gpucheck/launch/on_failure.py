@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,9 @@ from gpucheck.schedulers.current import node_name
 from gpucheck.wording import escape_control_chars
 
 if TYPE_CHECKING:
-    from gpucheck.schedulers.slurm.allocation import Allocation
+    from gpucheck.schedulers.steps import Allocation
+
+_HISTORY_SECONDS = 5.0
 
 
 def print_notice(message: str) -> None:
@@ -51,6 +54,27 @@ def nodes_to_exclude(report: Report | ClusterReport) -> list[str]:
     return bad
 
 
+def note_in_history(report: Report | ClusterReport, request: Request) -> None:
+    """In a thread, since a dead file server must not hold up the job. Without a GPU, this may be a login node."""
+
+    def note() -> None:
+        from gpucheck.node.history import remember
+
+        with errors_as_notice("the site's history was not updated"):
+            try:
+                remember(report, request.policy)
+            except OSError as error:
+                raise UsageError(f"{request.policy.history}: {error.strerror}") from None
+
+    if request.policy.history and (
+        isinstance(report, ClusterReport) or report.job or report.gpus or request.selection.passive
+    ):
+        with contextlib.suppress(RuntimeError):
+            thread = threading.Thread(target=note, daemon=True)
+            thread.start()
+            thread.join(_HISTORY_SECONDS)
+
+
 def write_ticket(
     report: Report | ClusterReport,
     request: Request,
@@ -80,7 +104,8 @@ def requeue_without(bad_nodes: Callable[[], list[str]], request: Request) -> Non
 def respond_to_failure(
     report: Report | ClusterReport, request: Request, requeue: bool, folder: str | None, job: "Allocation | None" = None
 ) -> None:
-    """If the check failed, write a bundle into `folder`, and then requeue."""
+    """Update the site's history. If the check failed, write a bundle into `folder`, and then requeue."""
+    note_in_history(report, request)
     if report.verdict == "fail" and folder is not None:
         write_ticket(report, request, folder, job)
     if report.verdict == "fail" and requeue:

@@ -1,5 +1,6 @@
 """`gpucheck script`: will this batch script start? Answered on a login node, before the queue."""
 
+import contextlib
 import os
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from gpucheck.invocation.submitted import Submitted
 from gpucheck.launch.environments import check_programs, environments_of, with_subjects
 from gpucheck.launch.merge_reports import merge_program_reports
 from gpucheck.node.collect import Progress
+from gpucheck.node.history import recent_failures
 from gpucheck.node.request import Request
 from gpucheck.process.workplace import working_in
 from gpucheck.report.model import Report
@@ -36,6 +38,9 @@ def check_script(submitted: Submitted, request: Request, progress: Progress | No
     asks_scheduler = selection.includes(selection.catalogue["script.scheduler"])
     with working_in(_variables(request), "."):
         job = read_batch_script(submitted, began + request.timeout / 2, request.via, asks_scheduler)
+    if request.policy.history:
+        with contextlib.suppress(UsageError):  # the site's trouble, which `gpucheck show` tells its staff
+            job.directives.bad_nodes = recent_failures(request.policy)
     if request.gpus:
         job.submission.asks_for_gpus, job.submission.gpus_per_node = True, request.gpus
     base = replace(request, submission=job.submission)

@@ -43,6 +43,8 @@ def _notes_on(facts: Facts, findings: list[Finding], selection: Selection, stric
         facts.package("torch") or facts.package("tensorflow") or facts.package("jax") or selection.only
     ):
         notes.append("no framework was checked")
+    if facts.amd_node and facts.job.gpus:
+        notes.append("AMD GPUs: their health was not checked")
     loads = facts.load.gpus
     if spared := [gpu.index for gpu in facts.gpus if gpu.id in loads and loads[gpu.id].spared == "shared"]:
         notes.append(f"no load was put on GPU {ranges(spared)}: other work may be using it")
@@ -71,7 +73,7 @@ def _collect_and_judge(
     try:
         with working_in(*request.workplace) if request.workplace else contextlib.nullcontext():
             job = current_job(request.gpus, sorted(selection.skip & {"torch", "tensorflow", "jax"}), selection.passive)
-            job.submission = request.submission
+            job.submission, job.deep = request.submission, selection.deep
             facts = Facts(VERSION, job, target_for(request), request.policy, list(request.programs))
             facts.shell, facts.directives = request.shell, request.directives
             collect(facts, selection.probes, max(timeout - _WRAP_UP, timeout / 2), progress, cpu_measured)

@@ -4,18 +4,21 @@ import codecs
 import difflib
 import os
 import re
-import sys
+import socket
+import stat
 import threading
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from typing import Any
 
 import msgspec
 
-from gpucheck.domains.catalogue import known_name
+from gpucheck import hostlist
 from gpucheck.domains.policy import Policy
 from gpucheck.engine.results import Advice
 from gpucheck.engine.selection import covered
 from gpucheck.errors import UsageError
+from gpucheck.process.installation import installation_folder
 
 _NAME = "gpucheck.toml"
 _LARGEST_FILE = 256 << 10
@@ -49,7 +52,7 @@ def home_answers(seconds: float) -> bool:
 
 
 def _site_files() -> tuple[str, str]:
-    return os.path.join("/etc", _NAME), os.path.join(sys.prefix, "etc", _NAME)
+    return os.path.join("/etc", _NAME), os.path.join(installation_folder(), "etc", _NAME)
 
 
 def _is_the_sites(path: str) -> bool:
@@ -57,7 +60,7 @@ def _is_the_sites(path: str) -> bool:
     return path in _site_files() or (os.path.exists(path) and os.stat(path).st_uid != os.geteuid())
 
 
-def _policy_paths(config: str | None, with_users: bool) -> list[str]:
+def policy_paths(config: str | None, with_users: bool) -> list[str]:
     """The policy files that apply, the weakest first."""
     usual = (*_site_files(), _users_file() if with_users else None)
     return [path for path in usual if path and os.path.exists(path)] + ([] if config is None else [config])
@@ -76,6 +79,12 @@ def read_text(path: str) -> str:
     except UnicodeDecodeError:
         text = data.decode("cp1252", "replace")
     return re.sub(r"\r\n?", "\n", text)
+
+
+def _known_name(name: str) -> str:
+    from gpucheck.domains.catalogue import known_name  # slow, and `explain` seldom needs it
+
+    return known_name(name)
 
 
 def _keys_of(kind: type[msgspec.Struct]) -> dict[str, Any]:
@@ -116,7 +125,7 @@ def _advice_by_check(advice: Table) -> Table:
         if own := {key: value for key, value in table.items() if not isinstance(value, dict)}:
             flat[name] = own
     for name, table in flat.items():
-        _refuse_unknown_keys(table, Advice, f"advice.{known_name(name)}.")
+        _refuse_unknown_keys(table, Advice, f"advice.{_known_name(name)}.")
         _convert(table, Advice, f"advice.{name}")
     return flat
 
@@ -130,11 +139,7 @@ def _convert(table: Table, kind: type[msgspec.Struct], prefix: str = "") -> Any:
         raise UsageError(f"{key}: {problem.replace(' | null', '').replace('`', '')}") from None
 
 
-def _read_layer(path: str) -> Table:
-    try:
-        layer: Table = msgspec.toml.decode(read_text(path))
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise UsageError(f"not valid TOML: {error}") from None
+def _validated(layer: Table) -> Table:
     _refuse_unknown_keys(layer, Policy)
     for name, kind in tables().items():
         if isinstance(layer.get(name), dict):
@@ -142,10 +147,53 @@ def _read_layer(path: str) -> Table:
     if isinstance(layer.get("advice"), dict):
         layer["advice"] = _advice_by_check(layer["advice"])
     policy: Policy = _convert(layer, Policy)
-    for name in (*policy.skip, *policy.require):
-        if known_name(name) in policy.skip and name in policy.require:
+    for name in (*policy.skip, *policy.require, *policy.warn):
+        if _known_name(name) in policy.skip and name in policy.require:
             raise UsageError(f"'{name}' is both required and skipped")
+    for own in policy.check:
+        from gpucheck.domains.catalogue import CHECKS
+
+        if own.id in CHECKS:
+            raise UsageError(f"{own.id} is one of gpucheck's own checks; choose another id")
     return layer
+
+
+def _is_this_host(patterns: str) -> bool:
+    """`patterns` is a list such as "gpu[01-16],a100-*"."""
+    host = socket.gethostname()
+    for pattern in re.findall(r"(?:\[[^]]*\]|[^,\s])+", patterns):
+        is_list = not re.search(r"[*?]", pattern)
+        for name in (host, hostlist.short(host)):
+            if name in hostlist.expand(pattern) if is_list else fnmatchcase(name, pattern):
+                return True
+    return False
+
+
+def _refuse_others_commands(path: str) -> None:
+    found = os.stat(path)
+    if os.geteuid() == 0 and (found.st_uid != 0 or found.st_mode & (stat.S_IWGRP | stat.S_IWOTH)):
+        raise UsageError("it has a [[check]], and root runs those only from a file that root alone can write")
+
+
+def _read_layers(path: str) -> list[Table]:
+    """The file's own settings, and then those of its [hosts] tables that match this node."""
+    try:
+        layer: Table = msgspec.toml.decode(read_text(path))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UsageError(f"not valid TOML: {error}") from None
+    by_host = layer.pop("hosts", {})
+    if not (isinstance(by_host, dict) and all(isinstance(table, dict) for table in by_host.values())):
+        raise UsageError('hosts must hold a table for each pattern, as in [hosts."gpu*".gpu]')
+    layers = [_validated(layer)]
+    for patterns, table in by_host.items():
+        try:
+            _validated(table)  # on every node, so that a mistake shows wherever the file is tried
+        except UsageError as error:
+            raise UsageError(f'in [hosts."{patterns}"]: {error}') from None
+        layers += [table] if _is_this_host(patterns) else []
+    if any("check" in one for one in layers):
+        _refuse_others_commands(path)
+    return layers
 
 
 def _merge_layers(lower: Table, upper: Table) -> Table:
@@ -159,19 +207,38 @@ def _merge_layers(lower: Table, upper: Table) -> Table:
         for name, value in lower.get("xid", {}).items()
     }
     for key, value in upper.items():
+        if key in ("check", "signature"):  # these add up, and one replaces another of its id
+            value = list({one["id"]: one for one in [*merged.get(key, []), *value]}.values())
         merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
     return merged
 
 
 def load_policy(config: str | None, with_users: bool = True, note: Callable[[str], None] | None = None) -> Policy:
-    """Given `note`, a bad file of the site's is left out and told to it, instead of being an error."""
+    """Read the files, and teach `explain` their signatures.
+
+    Given `note`, a bad file of the site's is left out and told to it, instead of being an error.
+    """
     merged: Table = {}
-    for path in _policy_paths(config, with_users):
+    for path in policy_paths(config, with_users):
         try:
-            merged = _merge_layers(merged, _read_layer(os.path.expanduser(path)))
+            for layer in _read_layers(os.path.expanduser(path)):
+                merged = _merge_layers(merged, layer)
         except UsageError as error:
             if not (note and _is_the_sites(path)):
                 raise UsageError(f"policy file {path}: {error}") from None
             note(f"the site's policy file {path} was left out, so tell cluster staff: {error}")
     policy: Policy = _convert(merged, Policy)
+    if policy.signature:
+        from gpucheck.explain.catalogue import add_signatures
+
+        add_signatures([msgspec.structs.asdict(one) for one in policy.signature])
     return policy
+
+
+def with_defaults(settings: Any) -> Any:
+    """The policy as plain tables, with every key."""
+    if isinstance(settings, msgspec.Struct):
+        settings = msgspec.structs.asdict(settings)
+    if isinstance(settings, dict):
+        return {key: with_defaults(value) for key, value in settings.items() if value is not None}
+    return list(map(with_defaults, settings)) if isinstance(settings, list) else settings

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpucheck.domains.catalogue import CHECKS, OF_THE_JOB, WATCH, of_cluster, parse_names
+from gpucheck.domains.catalogue import OF_THE_JOB, WATCH, checks_under, of_cluster, parse_names
 from gpucheck.domains.directives.facts import Directives
 from gpucheck.domains.policy import Policy
 from gpucheck.domains.program.facts import Program
@@ -104,13 +104,16 @@ def make_request(
         raise UsageError(f"'{name}' takes more than one node: use `gpucheck cluster`")
     for name in sorted(name for name in only_names | required_names if covered(name, [WATCH])):
         raise UsageError(f"'{name}' judges a running job: `gpucheck run --watch` turns it on, and --skip leaves it out")
-    asked = Selection(CHECKS, only_names, skip_names, required_names, deep, passive, OF_THE_JOB)
-    if only and not asked.only:
+    if only and not only_names:
         raise UsageError("--only needs a group or check; `gpucheck checks` lists them")
     patience = min(HOME_SECONDS, timeout / 4)
     has_home = home_answers(patience)
     notes = [] if has_home else ["your home directory gave no answer, so no policy was read there"]
     policy = load_policy(config, has_home, notes.append if before_job else None)
+    checks = checks_under(policy, only_names | required_names)
+    asked = Selection(
+        checks, only_names, skip_names, required_names, deep, passive, OF_THE_JOB, warn=frozenset(policy.warn)
+    )
     selection = asked.with_defaults(policy.skip, policy.require, has_gpus=gpus != 0)
     if not selection.checks:
         raise UsageError("--only and --skip, or GPUCHECK_ONLY and GPUCHECK_SKIP, leave no check to run")

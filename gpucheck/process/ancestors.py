@@ -37,3 +37,13 @@ def ancestors() -> Iterator[Ancestor]:
     while pid and (status := _read(pid, "stat").rpartition(")")[2].split()):
         yield Ancestor(f"{pid}@{status[19]}", command_of(pid), initial_variables(pid))
         pid = int(status[1])
+
+
+def parent_of(pid: int) -> int | None:
+    status = _read(pid, "stat").rpartition(")")[2].split()
+    return int(status[1]) if status else None
+
+
+def program_of(pid: int) -> str:
+    """The name of the file that it runs: for a script, the interpreter's."""
+    return os.path.basename(os.path.realpath(f"/proc/{pid}/exe"))

@@ -137,4 +137,6 @@ def overview(report: ClusterReport) -> list[tuple[Status, str]]:
 def exclusion(report: ClusterReport) -> list[str]:
     """The option that avoids the bad nodes, if any. Names are not folded: a shell would expand the brackets."""
     names = ",".join(filter(hostlist.is_name, report.exclude))
+    if names and report.scheduler not in (None, "slurm"):
+        return [f"avoid {names}"]
     return [f"--exclude={names}"] if names else []

@@ -13,6 +13,7 @@ _Key = TypeVar("_Key")
 
 WORST_FIRST: tuple[Status, ...] = ("fail", "unknown", "warn", "pass", "skip")
 WORST_LAST: tuple[Status, ...] = ("warn", "unknown", "fail")  # the end of a log is what is read
+DEBUG_NOTICE = "running the program for real"  # by which `explain` knows the log of a run under `debug`
 OWNERS = {"code": "your code", "environment": "your environment", "site": "cluster staff"}
 
 

@@ -7,6 +7,8 @@ from msgspec import Raw, Struct, field
 
 SCHEMA = 1
 
+NO_SCHEDULER = "none"
+FROM_OUTPUT = "from_output"  # among a watched job's facts: the ids of the findings that its output gave
 Status = Literal["pass", "warn", "fail", "skip", "unknown"]
 Owner = Literal["code", "environment", "site"]
 Verdict = Literal["pass", "warn", "fail", "undecided"]
@@ -101,6 +103,7 @@ class ClusterReport(Struct, kw_only=True):
     started: str
     seconds: float
     job: str | None = None
+    scheduler: str | None = None  # None where it is not known, as of reports that were saved apart
     support: str | None = None
     notes: list[str] = []
     exclude: list[str] = []  # the nodes with a failure that only staff can mend

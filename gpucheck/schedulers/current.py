@@ -7,7 +7,7 @@ import socket
 
 from gpucheck.process.ancestors import ancestors
 from gpucheck.schedulers import DEFAULT_SCHEDULER, SCHEDULERS
-from gpucheck.schedulers.interface import MASK, Scheduler, Surroundings, Variables, first_number, split_list
+from gpucheck.schedulers.interface import AMD_MASK, MASK, Scheduler, Surroundings, Variables, first_number, split_list
 from gpucheck.schedulers.job import Job
 from gpucheck.schedulers.launchers import JOB_VARIABLES, LAUNCHERS, SRUN, TORCHRUN
 from gpucheck.schedulers.slurm import count_on_this_node
@@ -19,9 +19,11 @@ RECORDED = re.compile(
     r"|(TF_)?XLA_FLAGS|JAX_PLATFORMS|TF_MIN_GPU_MULTIPROCESSOR_COUNT|TF_NUM_INTRAOP_THREADS|(OMP|MKL|OPENBLAS|NUMEXPR)_NUM_THREADS"
     r"|(GLOO|TP)_SOCKET_IFNAME|MASTER_(ADDR|PORT)|RANK|TORCHELASTIC_RUN_ID|SLURM_PROCID"
     r"|CUDA_LAUNCH_BLOCKING|(LOCAL_)?WORLD_SIZE|PET_LOCAL_ADDR"
-    r"|NCCL_(?!\w*(TOKEN|SECRET|PASSW|CREDENTIAL|(?<![A-Z])KEY))\w+|TRITON_(CACHE_DIR|HOME|LIBCUDA_PATH|PTXAS_PATH)|TORCHINDUCTOR_CACHE_DIR|TORCH_EXTENSIONS_DIR|CC|CXX"
+    r"|(NCCL|FI)_(?!\w*(TOKEN|SECRET|PASSW|CREDENTIAL|(?<![A-Z])KEY))\w+|TRITON_(CACHE_DIR|HOME|LIBCUDA_PATH|PTXAS_PATH)|TORCHINDUCTOR_CACHE_DIR"
+    r"|TORCH_EXTENSIONS_DIR|CC|CXX|MIOPEN_(USER_DB_PATH|CUSTOM_CACHE_DIR)"
     r"|XLA_PYTHON_CLIENT_\w+|JAX_PLATFORM_NAME|TF_FORCE_GPU_ALLOW_GROWTH|PYTHONNOUSERSITE|PYTHONUSERBASE"
 )
+NODE_COUNT = "_GPUCHECK_NODES"  # from `cluster`, for nodes that no scheduler tells
 _SHARING = (*JOB_VARIABLES["sharing"], "CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
 
 
@@ -38,16 +40,25 @@ def is_first_rank() -> bool:
     return not first_number(without_stale_step(os.environ), *(launcher.rank for launcher in LAUNCHERS))
 
 
-def _read_words(path: str) -> set[str]:
+def read_lines(path: str) -> list[str]:
+    """A local file's lines that are not empty; none if it cannot be read."""
     if os.path.isfile(path):
-        with contextlib.suppress(OSError), open(path, errors="replace") as file:
-            return set(file.read(1 << 24).split())
-    return set()
+        with contextlib.suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
+            return [line.strip() for line in file.read(1 << 24).splitlines() if line.strip()]
+    return []
+
+
+def surroundings_of(variables: Variables) -> Surroundings:
+    host = socket.gethostname().partition(".")[0]
+    return Surroundings(variables, host, lambda: (one.variables for one in ancestors()), read_lines)
 
 
 def _needed_gpus(job: Job, scheduler: Scheduler) -> int | None:
     """How many GPUs the grant means this process to see. None where it does not say."""
-    assigned, shown = len(job.assigned_gpus), len(split_list(job.variables.get(MASK, "")))
+    assigned, shown = (
+        len(job.assigned_gpus),
+        len(split_list(job.variables.get(MASK) or job.variables.get(AMD_MASK, ""))),
+    )
     if not job.granted_gpus:
         return None
     if job.local_ranks > 1:  # one task of several may rightly be bound to a part of the node's GPUs
@@ -70,12 +81,12 @@ def current_job(gpus: int | None, ignored_frameworks: list[str], passive: bool) 
 def read_job(variables: Variables, gpus: int | None, ignored_frameworks: list[str]) -> Job:
     """The job that these variables describe. `gpus` is the value of --gpus."""
     variables = {name: printable(value) for name, value in without_stale_step(variables).items()}
-    host = socket.gethostname().partition(".")[0]
-    environment = Surroundings(variables, host, lambda: (one.variables for one in ancestors()), _read_words)
+    environment = surroundings_of(variables)
     # Some scripts unset the job's id, to hide Slurm from a framework. Its grant still holds.
     scheduler = next((one for one in SCHEDULERS if one.owns(variables)), DEFAULT_SCHEDULER)
     launcher = next((one for one in LAUNCHERS if count_on_this_node(variables, one.local_size)), TORCHRUN)
-    allocated = next(filter(None, (one.node_count(environment) for one in SCHEDULERS)), None)
+    counts = (first_number(variables, NODE_COUNT), *(one.node_count(environment) for one in SCHEDULERS))
+    allocated = next(filter(None, counts), None)
     job = Job(
         gpus=1,
         scheduler=scheduler.name if scheduler.owns(variables) else None,
@@ -93,6 +104,7 @@ def read_job(variables: Variables, gpus: int | None, ignored_frameworks: list[st
         rank_on_node=first_number(variables, *(one.local_rank for one in LAUNCHERS)) or 0,
         world_size=first_number(variables, "WORLD_SIZE") or 1,
         allocated_nodes=allocated,
+        node=variables.get(scheduler.node_variable),
         in_step=SRUN.local_size in variables,
         kubernetes="KUBERNETES_SERVICE_HOST" in variables,
     )

@@ -1,4 +1,6 @@
-from gpucheck.schedulers.interface import Hint, Scheduler
+from collections.abc import Sequence
+
+from gpucheck.schedulers.interface import Hint, Scheduler, Surroundings, first_number
 
 
 class Flux(Scheduler):
@@ -6,3 +8,12 @@ class Flux(Scheduler):
     id_variables = (job_variable, "FLUX_ENCLOSING_ID")  # a batch script has only the second
     grants_by_mask = True
     gpu_request = Hint("Add --gpus-per-task={number} to flux run, or --gpus-per-slot={number} to flux batch.")
+    core_request = Hint("Add --cores-per-task={number} to flux run, or --cores-per-slot={number} to flux batch.")
+    options = {"gpus_per_node": "--gpus-per-node"}
+    first_node, node_list_command = '"$(flux hostlist --nth=0 local)"', ("flux", "hostlist", "local")
+
+    def node_count(self, environment: Surroundings) -> int | None:
+        return first_number(environment.variables, "FLUX_JOB_NNODES")
+
+    def exclusion(self, nodes: Sequence[str]) -> list[str]:
+        return [f"#flux: --requires=-host:{','.join(nodes)}"]

@@ -1,4 +1,6 @@
-from gpucheck.schedulers.interface import Hint, Scheduler, Variables
+from collections.abc import Sequence
+
+from gpucheck.schedulers.interface import Hint, Scheduler, Surroundings, Variables
 
 
 class GridEngine(Scheduler):
@@ -8,6 +10,19 @@ class GridEngine(Scheduler):
         "Request them with your site's GPU resource, often `-l gpu={number}`. This lists the candidates:",
         ["qconf -sc | grep -i gpu"],
     )
+
+    options = {"memory": "-l h_vmem or mem_free, for each slot"}
+    core_request = Hint(
+        "Request more slots, often with `-pe smp {number}`. This lists the site's names:", ["qconf -spl"]
+    )
+    first_node = '"$(head -n 1 "$PE_HOSTFILE" | cut -d " " -f 1)"'
+
+    def hosts(self, environment: Surroundings) -> list[str]:
+        """A job with no parallel environment has no such file, and one node."""
+        return [line.split()[0] for line in environment.read_lines(environment.variables.get("PE_HOSTFILE", ""))]
+
+    def exclusion(self, nodes: Sequence[str]) -> list[str]:
+        return [f"#$ -l h=!({'|'.join(nodes)})"]
 
     def job_id(self, variables: Variables) -> str | None:
         """JOB_ID alone could be anybody's."""

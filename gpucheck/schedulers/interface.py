@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from gpucheck.schedulers.job import Job
 from gpucheck.wording import count
 
-MASK = "CUDA_VISIBLE_DEVICES"
+MASK, AMD_MASK = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 Variables = Mapping[str, str]
 Resource = Literal["memory", "gpu_model", "gpus_per_node"]
 
@@ -32,7 +32,7 @@ class Surroundings(NamedTuple):
     variables: Variables
     host: str  # without its domain
     ancestors: Callable[[], Iterable[Variables]]  # the variables of the parent process, of its parent, and so on
-    read_words: Callable[[str], set[str]]  # of a local file; none if it cannot be read
+    read_lines: Callable[[str], list[str]]  # of a local file; none if it cannot be read
 
 
 class Scheduler:
@@ -55,7 +55,7 @@ class Scheduler:
     first_node = ""  # a shell word that gives the name of the job's first node
     find_gpu_node = "If this is a login node, run gpucheck inside a GPU job."
     tasks_request = Hint("Request the tasks for each node, and not in all.")
-    exclusion = ""  # the line of a job script that keeps the job off {node}
+    node_list_command: Sequence[str] = ()  # prints the job's host list, where no variable has it
     one_task_per_node: Sequence[str] = ()  # lines for the job script
 
     def owns(self, variables: Variables) -> bool:
@@ -65,8 +65,23 @@ class Scheduler:
     def job_id(self, variables: Variables) -> str | None:
         return next(filter(None, map(variables.get, self.id_variables)), None)
 
+    def hosts(self, environment: Surroundings) -> list[str]:
+        """The job's nodes, the first one first. One may be repeated for each of its slots."""
+        return []
+
     def node_count(self, environment: Surroundings) -> int | None:
-        return None
+        return len(set(self.hosts(environment))) if self.owns(environment.variables) else None
+
+    def exclusion(self, nodes: Sequence[str]) -> list[str]:
+        """The line of a job script that keeps the job off these nodes, if there is one."""
+        return []
+
+    def describe_node(self, node: str | None) -> list[str]:
+        """The command that says how a node, or else this one, is offered to jobs."""
+        return []
+
+    def gpu_types_in(self, description: str) -> list[str]:
+        return []
 
     def read_grant(self, environment: Surroundings, job: Job) -> None:
         """Fill in the GPUs and cores that the job was given on this node."""
@@ -86,7 +101,7 @@ class Scheduler:
             if ancestor.get(id_variable) != first[id_variable]:
                 break
             first = ancestor
-        return first.get(MASK, "")
+        return first.get(MASK) or first.get(AMD_MASK, "")
 
     def binds_gpus(self, job: Job) -> bool:
         """Whether the scheduler binds each task to its GPUs, and does not leave that to the job's own wrappers."""

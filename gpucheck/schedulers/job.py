@@ -33,6 +33,7 @@ class Submission(Struct, omit_defaults=True):
     gpus_place: str | None = None
     megabytes: int | None = None  # of memory on a node
     memory_place: str | None = None
+    excluded: list[str] = []  # nodes
 
 
 class Trial(Struct, omit_defaults=True):
@@ -53,6 +54,8 @@ class Job(Struct, omit_defaults=True):
     local_ranks: int = 1
     nodes: int = 1
     ignored_frameworks: list[str] = []  # named by --skip
+    node: str | None = None  # the scheduler's name for this one
+    deep: bool = False
     passive: bool = False  # other jobs may be running
     variables: dict[str, str] = {}  # from an allow-list, so that no secret enters a report
     assigned_gpus: list[str] = []  # to this process, by UUID or as the scheduler numbers the node's GPUs

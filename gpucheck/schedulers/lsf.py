@@ -1,12 +1,28 @@
+from collections.abc import Sequence
+
 from gpucheck.schedulers.interface import Hint, Scheduler, Surroundings
+from gpucheck.schedulers.job import Job
 
 
 class Lsf(Scheduler):
     name, title, job_variable = "lsf", "LSF", "LSB_JOBID"
     id_variables = (job_variable,)
     gpu_variable, grants_by_mask = "CUDA_VISIBLE_DEVICES_ORIG", True
-    exclusion = "#BSUB -R \"select[hname!='{node}']\""
+    options = {
+        "memory": '-R "rusage[mem=SIZE]"',
+        "gpu_model": '-gpu "gmodel=MODEL"',
+        "gpus_per_node": '-gpu "num=N/host"',
+    }
     gpu_request = Hint("Request them in the job script:", ['#BSUB -gpu "num={number}"'])
+    core_request = Hint("Request more cores on the node:", ['#BSUB -n {number} -R "span[hosts=1]"'])
+    first_node = '"${LSB_MCPU_HOSTS%% *}"'
 
-    def node_count(self, environment: Surroundings) -> int:
-        return len(environment.variables.get("LSB_MCPU_HOSTS", "").split()[::2])  # each host, then its cores
+    def hosts(self, environment: Surroundings) -> list[str]:
+        return environment.variables.get("LSB_MCPU_HOSTS", "").split()[::2]  # each host, then its slots
+
+    def exclusion(self, nodes: Sequence[str]) -> list[str]:
+        others = " && ".join(f"hname!='{node}'" for node in nodes)
+        return [f'#BSUB -R "select[{others}]"']
+
+    def memory_directive(self, job: Job, gib: int) -> str:
+        return f'#BSUB -R "rusage[mem={gib}GB]"'

@@ -7,18 +7,22 @@ class Pbs(Scheduler):
 
     name, title, job_variable = "pbs", "PBS", "PBS_JOBID"
     id_variables = (job_variable,)
-    options = {"memory": "-l mem"}
+    options = {"memory": "-l mem", "gpus_per_node": "-l select=N:ngpus=G"}
+    core_request = Hint("Request more cores for each node, as in `-l select=1:ncpus={number}:ompthreads={number}`.")
+    find_gpu_node = "If this is a login node, request a GPU (`qsub -I -l select=1:ngpus=1`)."
     first_node = '"$(head -n 1 "$PBS_NODEFILE")"'
 
-    def node_count(self, environment: Surroundings) -> int:
-        node_file = environment.variables.get("PBS_NODEFILE", "") if self.owns(environment.variables) else ""
-        return first_number(environment.variables, "PBS_NUM_NODES") or len(environment.read_words(node_file))
+    def hosts(self, environment: Surroundings) -> list[str]:
+        return environment.read_lines(environment.variables.get("PBS_NODEFILE", ""))
+
+    def node_count(self, environment: Surroundings) -> int | None:
+        return first_number(environment.variables, "PBS_NUM_NODES") or super().node_count(environment)
 
     def read_grant(self, environment: Surroundings, job: Job) -> None:
         variables = environment.variables
         job.torque, job.granted_cores = "PBS_NUM_PPN" in variables, first_number(variables, "NCPUS", "PBS_NUM_PPN")
         if gpu_file := variables.get("PBS_GPUFILE"):  # Torque's, with lines such as node7-gpu0
-            lines = (line.rpartition("-gpu") for line in environment.read_words(gpu_file))
+            lines = (line.rpartition("-gpu") for line in set(environment.read_lines(gpu_file)))
             job.assigned_gpus = sorted(index for host, _, index in lines if host.partition(".")[0] == environment.host)
         else:  # PBS Pro grants by UUID. Numbers may be the user's own, brought along by `qsub -V`.
             masked = dict.fromkeys(split_list(self.original_mask(environment)))

@@ -17,6 +17,7 @@ _TIMED_ROUNDS = 4
 # NCCL can take tens of seconds to connect eight healthy GPUs on few cores, and far less without P2P.
 _CONNECT_LIMIT = 120.0
 _PERIOD = 251  # a prime, so that a slice which lands in the wrong place shows
+_PIECE = _PERIOD << 13  # values that the host holds at a time, however large the message
 # The job's network settings are validated apart. Its choice of paths between the GPUs stays in force.
 _ON_LOOPBACK = {
     "GLOO_SOCKET_IFNAME": "lo",
@@ -68,9 +69,11 @@ class Rank:
             torch.cuda.set_device(index)
         device = torch.device("cpu") if index is None else torch.device("cuda", index)
         # Whole numbers, whose sum is exact in any order.
-        pattern = (torch.arange(max(1, size // 4), device="cpu") % _PERIOD + 1).float()
+        self.count = max(1, size // 4)
+        pattern = (torch.arange(min(self.count, _PIECE), device="cpu") % _PERIOD + 1).float()
         self.expected = pattern * self.world_size + sum(range(self.world_size))
-        self.first, *self.timed = [(pattern + self.rank).to(device) for _ in range(1 + _TIMED_ROUNDS)]
+        piece, pieces = (pattern + self.rank).to(device), -(-self.count // _PIECE)
+        self.first, *self.timed = [piece.repeat(pieces)[: self.count] for _ in range(1 + _TIMED_ROUNDS)]
         self.signal = torch.zeros(1, device="cpu").to(device)
 
     def meet(self, point: str) -> None:
@@ -86,7 +89,7 @@ class Rank:
         self.meet("ready")
 
     def verify(self, tensor: Any) -> None:
-        wrong = int((tensor.cpu() != self.expected).sum())
+        wrong = sum(int((part.cpu() != self.expected[: len(part)]).sum()) for part in tensor.split(_PIECE))
         if wrong:
             raise WrongResult(f"{wrong} of {tensor.numel()} sums are wrong on rank {self.rank}")
 
@@ -114,7 +117,7 @@ class Rank:
         seconds = (time.perf_counter() - started) / len(self.timed)
         for tensor in self.timed:
             self.verify(tensor)
-        size = 4 * self.expected.numel()
+        size = 4 * self.count
         moved = size * 2 * (self.world_size - 1) / self.world_size  # "bus bandwidth", as nccl-tests counts it
         return {"bytes": size, "seconds": seconds, "bandwidth": moved / seconds}
 

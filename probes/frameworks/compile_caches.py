@@ -10,6 +10,7 @@ from ..runtime.files import read
 from ..runtime.steps import step
 
 _MOUNT_LIMIT = 10.0  # seconds after which a file system counts as hung
+_MIOPEN_FOLDERS = {"MIOPEN_USER_DB_PATH": "~/.config/miopen", "MIOPEN_CUSTOM_CACHE_DIR": "~/.cache/miopen"}
 _CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
 
 
@@ -34,6 +35,8 @@ def _cache_folder(variable: str, triton_folder: Optional[str]) -> Optional[str]:
     """The job's cache folder for this variable. None for the extensions' folder of someone who has never built one."""
     if os.environ.get(variable):
         return os.path.abspath(os.environ[variable])
+    if variable in _MIOPEN_FOLDERS:
+        return os.path.expanduser(_MIOPEN_FOLDERS[variable])
     if variable == "TRITON_CACHE_DIR":
         sources = (read(os.path.join(triton_folder or "", file)) for file in ("knobs.py", "runtime/cache.py"))
         home = os.environ.get("TRITON_HOME") if any("TRITON_HOME" in source for source in sources) else None

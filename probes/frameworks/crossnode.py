@@ -4,14 +4,17 @@ Nothing that arrives on a port is read here, and torch's rendezvous carries only
 """
 
 import contextlib
+import fcntl
+import os
 import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict, List, Optional
 
 from ..runtime.steps import step
 from .allreduce import Rank, configure
 
-_BACKLOG = 64
+_BACKLOG, _SIOCGIFADDR = 64, 0x8915
 _listeners: List[socket.socket] = []
 
 
@@ -32,13 +35,48 @@ def spare_port() -> None:
         step("port", lambda: handle.getsockname()[1])
 
 
-def listen() -> None:
+def _address_on(interface: str) -> Optional[str]:
+    with contextlib.suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        answer = fcntl.ioctl(handle, _SIOCGIFADDR, struct.pack("40s", os.fsencode(interface)))
+        return socket.inet_ntoa(answer[20:24])
+    return None
+
+
+def _on_named_interface(setting: str, is_exact: bool) -> Optional[str]:
+    """NCCL's setting lists prefixes, or after = whole names. One that only excludes names no network."""
+    names = [name for _, name in socket.if_nameindex()]
+    for wanted in filter(None, setting.lstrip("=").split(",")) if not setting.startswith("^") else ():
+        matches = (name for name in names if name == wanted or (name.startswith(wanted) and not is_exact))
+        for address in filter(None, map(_address_on, matches)):
+            return address
+    return None
+
+
+def _towards(host: str) -> Optional[str]:
+    """This node's address on the network that leads to the host. Nothing is sent."""
+    with contextlib.suppress(OSError, UnicodeError):
+        family, _, _, _, address = socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, socket.SOCK_DGRAM) as handle:
+            handle.connect(address)
+            return str(handle.getsockname()[0])
+    return None
+
+
+def _where_the_job_meets(backend: str) -> str:
+    setting, master = os.environ.get(backend.upper() + "_SOCKET_IFNAME", ""), os.environ.get("MASTER_ADDR")
+    address = _on_named_interface(setting, backend == "gloo" or setting.startswith("=")) or (
+        master and _towards(master)
+    )
+    return address if address and address != "::1" and not address.startswith("127.") else socket.gethostname()
+
+
+def listen(backend: str) -> None:
     def open_port() -> int:
         _listeners.append(_bound_socket())
         _listeners[-1].listen(_BACKLOG)  # the kernel completes a peer's connection; none is ever accepted
         return int(_listeners[-1].getsockname()[1])
 
-    step("host", socket.gethostname)
+    step("host", lambda: _where_the_job_meets(backend))
     step("port", open_port)
 
 

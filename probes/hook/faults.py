@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import linecache
+import math
 import multiprocessing
 import os
 import sys
@@ -61,6 +62,8 @@ def first_of(tensor: Any, is_bad: Any) -> Dict[str, Any]:
         flat, index = divmod(flat, size)
         position.insert(0, index)
     value = tensor[tuple(position)].item()
+    if isinstance(value, complex):
+        value = value.imag if math.isnan(value.imag) or math.isfinite(value.real) else value.real
     shown = f"{value:.6g}" if isinstance(value, float) else str(value)
     return {"value": shown, "position": position, "count": int(is_bad.sum())}
 
@@ -70,7 +73,7 @@ def save(fault: Fault, **more: Any) -> None:
     place, inner = current_place(frame), _innermost(frame, _is_above_torch)
     where = {"at": frame_of(place), "within": frame_of(inner) if inner != place else None}
     rank = group.rank() if group is not None else None
-    records.save("fault-" + fault["kind"], {**fault, **where, **more, "rank": rank, "time": time.time()})
+    records.save("fault-" + fault["kind"], {**where, **fault, **more, "rank": rank, "time": time.time()})
 
 
 def stop(fault: Fault) -> None:
@@ -117,8 +120,8 @@ def is_capturing() -> bool:
 
 
 def _is_transforming() -> bool:
-    """Whether this is inside vmap or its kin, where a tensor's values cannot be read."""
-    return bool(getattr(torch._C, "_are_functorch_transforms_active", bool)())
+    """Whether this is inside vmap, its kin or a trace, where a tensor's values cannot be read."""
+    return bool(getattr(torch._C, "_are_functorch_transforms_active", bool)() or torch._C._get_tracing_state())
 
 
 def wrapped(original: Callable[..., Any], find_fault: Callable[..., Optional[Fault]]) -> Callable[..., Any]:

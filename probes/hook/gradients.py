@@ -1,16 +1,44 @@
-"""Checks the loss that a backward pass starts from."""
+"""Checks the loss that a backward pass starts from, and that its gradients are put to use."""
 
-from typing import Any, Optional
+import sys
+from typing import Any, List, Optional, Sequence
 
 import torch
 
 from . import numerics
-from .faults import Fault, wrapped
-from .history import described, history_of, is_plain
+from .faults import Fault, current_place, frame_of, stop, wrapped
+from .history import Cut, Origin, described, history_of, is_plain
 from .ops import tensors_in
 from .tracking import Tracker
 
 _SKIPPED_STEPS = 30  # in a row, after which loss scaling is taken not to recover
+
+
+def _cut_before_every_leaf(losses: Sequence[Any]) -> Optional[Cut]:
+    """The cut, if the graph ends only in tensors that were given requires_grad after one."""
+    waiting: List[Any] = [loss.grad_fn for loss in losses]
+    seen, cut = {None}, None
+    while waiting:
+        node = waiting.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        waiting += [parent for parent, _ in node.next_functions]
+        if type(node).__name__ == "AccumulateGrad":
+            history = history_of(node.variable)
+            if type(node.variable) is not torch.Tensor or not (history and history.cut):
+                return None
+            cut = history.cut
+    return cut
+
+
+def _was_only_scaled(origin: Optional[Origin]) -> bool:
+    """Whether a finite loss overflowed when it was multiplied, as by loss scaling that is written by hand."""
+    return (
+        origin is not None
+        and origin.step.op.rstrip("_") == "mul"
+        and origin.details.get("tensor", {}).get("shape") in ([], [1])
+    )
 
 
 class LossChecks:
@@ -18,6 +46,8 @@ class LossChecks:
         self.tracker = tracker
         self.is_scaled = False
         self.bad_steps = 0
+        self.scale, self.lowerings = 0.0, 0  # of the scale, in a row
+        self.hidden_cut: Optional[Fault] = None  # of the latest backward pass
 
     def _without_gradient(self, loss: Any) -> Optional[Fault]:
         if loss.grad_fn is not None:
@@ -35,13 +65,16 @@ class LossChecks:
 
     def _not_finite(self, loss: Any) -> Optional[Fault]:
         if not is_plain(loss) or loss.is_meta or loss.numel() != 1 or bool(torch.isfinite(loss).all()):
-            self.bad_steps = 0
-            return None
-        self.bad_steps += 1
-        if self.is_scaled and self.bad_steps < _SKIPPED_STEPS:
+            self.bad_steps, self.tracker.last_slope = 0, None
             return None
         history = history_of(loss)
-        return numerics.fault_of(loss, "loss", history.origin if history else None)
+        origin = history.origin if history else None
+        how = origin.how if origin else None
+        self.bad_steps += 1
+        may_recover = (self.is_scaled and how != "data") or _was_only_scaled(origin)
+        if how == "ignored" or (may_recover and self.bad_steps < _SKIPPED_STEPS):
+            return None
+        return numerics.fault_of(loss, "loss", origin)
 
     def _check(self, roots: Any, op: str, is_weighted: bool = False) -> Optional[Fault]:
         losses = tensors_in([roots])
@@ -49,6 +82,15 @@ class LossChecks:
         losses = [one for one in losses if not (is_weighted and one.requires_grad)]
         fault = next(filter(None, (self._without_gradient(one) or self._not_finite(one) for one in losses)), None)
         self.tracker.last_escape = self.tracker.escaped_value = None
+        cut = None if is_weighted else _cut_before_every_leaf(losses)
+        self.hidden_cut = cut and {
+            "kind": "no_gradient",
+            "op": op,
+            "problem": cut.how,
+            "began": cut.step.facts(),
+            "tensors": [described(losses[0], "loss")],
+            "at": frame_of(current_place(sys._getframe())),
+        }
         return fault and {**fault, "op": op}
 
     def before_backward(self, tensors: Any, grad_tensors: Any = None, *more: Any, **options: Any) -> Optional[Fault]:
@@ -57,8 +99,30 @@ class LossChecks:
     def before_distributed_backward(self, contextId: int, roots: Any, *more: Any, **options: Any) -> Optional[Fault]:
         return self._check(roots, "dist_autograd.backward")
 
-    def before_scaling(self, scaler: Any, *more: Any, **options: Any) -> None:
-        self.is_scaled = scaler.is_enabled()
+    def before_scaling(self, scaler: Any, *more: Any, **options: Any) -> Optional[Fault]:
+        self.is_scaled, before, slope = scaler.is_enabled(), self.scale, self.tracker.last_slope
+        self.scale = scaler.get_scale()
+        if not slope or scaler._get_growth_tracker():
+            self.lowerings = 0
+        elif self.scale < before:
+            self.lowerings += 1
+        if not slope or self.lowerings < _SKIPPED_STEPS:
+            return None
+        origin = {"how": slope.how, **slope.details}
+        return {
+            "kind": "not_finite",
+            "op": "GradScaler.scale",
+            "reached": "gradients",
+            "began": slope.step.facts(),
+            "origin": origin,
+        }
+
+    def before_step(self, optimizer: Any, *more: Any) -> None:
+        """A graph may rightly start at a detached input. Then no optimizer is left without any gradient."""
+        weights = (weight for group in optimizer.param_groups for weight in group["params"])
+        if self.hidden_cut and all(weight.grad is None for weight in weights):
+            stop(self.hidden_cut)
+        self.hidden_cut = None
 
 
 def check_losses(tracker: Tracker) -> None:
@@ -66,6 +130,9 @@ def check_losses(tracker: Tracker) -> None:
     torch.autograd.backward = wrapped(torch.autograd.backward, checks.before_backward)
     scaler = getattr(getattr(torch, "amp", None), "GradScaler", None) or torch.cuda.amp.GradScaler
     scaler.scale = wrapped(scaler.scale, checks.before_scaling)
+    optimizers = sys.modules["torch.optim.optimizer"]
+    if hasattr(optimizers, "register_optimizer_step_pre_hook"):
+        optimizers.register_optimizer_step_pre_hook(checks.before_step)
     if torch.distributed.is_available():
         import torch.distributed.autograd as distributed
 

@@ -15,7 +15,7 @@ from typing import Any, Dict, List, Optional
 
 from . import records
 
-_SHORTEST_INTERVAL, _BEATS_AT_LEAST, _DEEPEST = 0.1, 60, 100
+_SHORTEST_INTERVAL, _BEATS_AT_LEAST, _DEEPEST, _MOST_JOINED = 0.1, 60, 100, 8
 _start_thread, _thread_id = _thread.start_new_thread, _thread.get_ident
 _flags: List[Any] = []  # a pending call may write to one as late as the exit, or in a fork
 
@@ -65,7 +65,12 @@ class _Heartbeat:
         frames = sys._current_frames()  # not kept, since a frame holds its tensors
         del frames[_thread_id()]
         threads = hash(tuple((frame.f_code.co_name, frame.f_lineno) for frame in frames.values()))
-        return {"stack": _stack_of(frames.get(self.main_thread)), "threads": threads}
+        stack = _stack_of(frames.pop(self.main_thread, None))
+        joined = []
+        if stack and stack[-1][0].endswith("/threading.py"):
+            known = vars(sys.modules["threading"])["_active"]
+            joined = [frame for number, frame in frames.items() if number in known and not known[number].daemon]
+        return {"stack": stack, "threads": threads, "joined": list(map(_stack_of, joined[:_MOST_JOINED]))}
 
     def beat(self) -> None:
         self.number += 1

@@ -30,7 +30,7 @@ class Cut(NamedTuple):
 class Origin(NamedTuple):
     """Where values stopped being finite."""
 
-    how: str  # forward, backward, data or constant
+    how: str  # forward, backward, data, constant, unseen, or ignored: a mean over no labels
     step: Step
     details: Dict[str, Any]
 
@@ -42,6 +42,7 @@ class History:
     cut: Optional[Cut] = None
     origin: Optional[Origin] = None
     emptied: Optional[Step] = None  # what made one of its rows all zeros
+    joined: Optional[Step] = None  # the latest cat or stack of its values
     is_weight = False
 
     def __init__(self, step: Step) -> None:

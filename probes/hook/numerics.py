@@ -1,5 +1,6 @@
 """Finds where a NaN or an infinity was first made. Masks and loss scaling make many that do no harm."""
 
+import cmath
 import math
 from typing import Any, List, Optional, Sequence, Tuple
 
@@ -9,18 +10,20 @@ from .faults import Fault, first_of, tensor_facts
 from .history import Origin, Step, described, history_of
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+_INEXACT = (*FLOATS, torch.complex64, torch.complex128)
 _NONE, _INFINITY, _NAN = range(3)
 
 
 def may_be_non_finite(tensor: Any) -> bool:
     """The quick test. The sum of large finite values can overflow too."""
     total = tensor.sum(dtype=torch.float32) if tensor.dtype is torch.float16 else tensor.sum()
-    return not math.isfinite(total.item())
+    return not cmath.isfinite(total.item())
 
 
 def has_values(tensor: Any) -> bool:
-    """Not so on the meta device, nor where FSDP has freed a shard."""
-    return tensor.dtype in FLOATS and not tensor.is_meta and tensor.untyped_storage().nbytes() > 0
+    """Not so on the meta device, in forward-mode autograd's zeros, nor where FSDP has freed a shard."""
+    is_abstract = tensor.is_meta or tensor._is_zerotensor()
+    return tensor.dtype in _INEXACT and not is_abstract and tensor.untyped_storage().nbytes() > 0
 
 
 def worst_in(tensor: Any) -> int:
@@ -44,8 +47,8 @@ def _arrived_with(tensor: Any, step: Step) -> Origin:
     history = history_of(tensor)
     if history and history.origin:
         return history.origin
-    # Nothing that was seen made it so: NumPy, a worker, an extension's kernel or another rank did.
-    return Origin("data", history.last_writer if history else step, _details(tensor))
+    # NumPy, an extension's kernel or another rank has written it.
+    return Origin("unseen", history.last_writer if history else step, _details(tensor))
 
 
 def origin_of(output: Any, inputs: Sequence[Any], arguments: Sequence[Any], step: Step, how: str) -> Optional[Origin]:
@@ -67,9 +70,13 @@ def origin_of(output: Any, inputs: Sequence[Any], arguments: Sequence[Any], step
     is_accident, _, origin = max(earlier, key=lambda one: one[:2], default=(False, _NONE, None))
     if origin and (is_accident or worst == _INFINITY):
         return origin
-    is_given = any(isinstance(one, float) and not math.isfinite(one) for one in arguments)
-    if is_given or (how == "data" and not output.dim()):
-        return Origin("constant", step, _details(output) if worst == _NAN else {})
+    given = [one for one in arguments if isinstance(one, float) and not math.isfinite(one)]
+    if given or (how == "data" and not output.dim()):
+        return Origin(
+            "constant",
+            step,
+            _details(output) if worst == _NAN else {"value": str(given[0] if given else output.item())},
+        )
     details = _details(output, inputs)
     return Origin(how, step, {**details, "masked": origin.step.facts()} if origin else details)
 

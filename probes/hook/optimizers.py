@@ -12,11 +12,11 @@ from .history import Origin, Step, history_of, is_plain
 
 def _stop_at_a_ruined_weight(name: str, weights: Sequence[Any], gradients: Sequence[Any]) -> None:
     for weight, gradient in zip(weights, gradients):
-        history = history_of(weight)
-        # A weight may hold infinities on purpose.
-        if not numerics.has_nan(weight) or (
-            history and history.origin and history.origin.details.get("value") == "nan"
-        ):
+        if not numerics.worst_in(weight):
+            continue
+        history, is_nan = history_of(weight), numerics.has_nan(weight)
+        earlier = history and history.origin  # it may hold infinities on purpose
+        if (earlier and (earlier.details.get("value") == "nan" or not is_nan)) or not (history or is_nan):
             continue
         step = Step(name, faults.current_place(sys._getframe()))
         origin = numerics.origin_of(weight, [gradient], [], step, "forward") or Origin("forward", step, {})

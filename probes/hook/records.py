@@ -1,33 +1,34 @@
 """Writes this process's records into the run's folder."""
 
-import json
-import os
 import sys
+from json import dumps
+from os import getpid, replace
 from typing import Any, Optional
 
 folder = ""
+_open = open  # bound now, as the imports are, before a test of the program's can mock it
 
 
 def path_of(kind: str) -> str:
     """Named by the process's number and start time, since numbers repeat."""
-    with open("/proc/self/stat", "rb") as file:
+    with _open("/proc/self/stat", "rb") as file:
         started = int(file.read().rpartition(b")")[2].split()[19])
-    return f"{folder}/{kind}-{os.getpid()}-{started}"
+    return f"{folder}/{kind}-{getpid()}-{started}"
 
 
 def save_text(kind: str, text: str) -> None:
     """No descriptor is kept, since a program may close them all and use their numbers again."""
     try:
         path = path_of(kind)
-        with open(path + ".new", "w", encoding="utf-8", errors="replace") as file:
+        with _open(path + ".new", "w", encoding="utf-8", errors="replace") as file:
             file.write(text)
-        os.replace(path + ".new", path)
+        replace(path + ".new", path)
     except OSError:
         return
 
 
 def save(kind: str, content: Any) -> None:
-    save_text(kind, json.dumps(content, ensure_ascii=False))
+    save_text(kind, dumps(content, ensure_ascii=False))
 
 
 def process_group() -> Optional[Any]:

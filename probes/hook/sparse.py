@@ -6,7 +6,7 @@ import torch
 
 from .arguments import outside
 from .faults import Fault, first_of, wrapped
-from .history import described, last_writer_of
+from .history import described, history_of, last_writer_of
 
 PRODUCTS = {"mm", "addmm", "bmm", "mv", "addmv", "matmul", "linear", "hspmm", "smm", "sspaddmm"}
 PRODUCTS |= {"_sparse_mm", "_sparse_addmm", "_sparse_sparse_matmul", "_sparse_mm_reduce_impl"}
@@ -37,6 +37,9 @@ def _entries_fault(
         keys = keys * size + axis
     if not (unique or ordered) or bool((keys[1:] > keys[:-1]).all()):
         return None
+    history = history_of(whole)
+    if history and history.joined and not history.changes:  # each part may have been in order
+        about["began"] = history.joined.facts()
     in_order, order = keys.sort()
     is_repeat, is_early = in_order[1:] == in_order[:-1], keys[1:] < keys[:-1]
     if unique and is_repeat.any():

@@ -2,10 +2,11 @@
 
 import atexit
 import contextlib
+import functools
 import re
 import sys
 import threading
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import torch
 
@@ -44,6 +45,17 @@ def _in_all_threads(mode: Any) -> None:
     thread._bootstrap_inner = bootstrap_in_mode
 
 
+def _without_modes(trace: Callable[..., Any]) -> Callable[..., Any]:
+    """The tracer follows sizes through Python's numbers, and loses them in a dispatch mode."""
+
+    @functools.wraps(trace)
+    def unchecked(*arguments: Any, **options: Any) -> Any:
+        with torch.utils._python_dispatch._disable_current_modes():
+            return trace(*arguments, **options)
+
+    return unchecked
+
+
 def _save_origin_of_complaint(tracker: Tracker) -> None:
     """If the program has died of a NaN that it or a library noticed, say where the latest one was made."""
     error, origin = getattr(sys, "last_value", None), tracker.last_origin
@@ -66,6 +78,9 @@ def turn_on() -> str:
     functional = torch.nn.functional
     functional.one_hot = faults.wrapped(functional.one_hot, one_hot_fault)
     torch.jit._builtins._register_builtin(functional.one_hot, "aten::one_hot")
+    for name in ("trace", "trace_module", "_get_trace_graph"):
+        if hasattr(torch.utils._python_dispatch, "_disable_current_modes") and hasattr(torch.jit, name):
+            setattr(torch.jit, name, _without_modes(getattr(torch.jit, name)))
     if can_track:
         check_optimizers()
     _in_all_threads(Checking(tracker if can_track else None))

@@ -17,13 +17,17 @@ def _has_an_empty_row(tensor: Any) -> bool:
     return whole.dim() in (1, 2) and not whole.any(-1).all()
 
 
+def _is_weight(tensor: Any) -> bool:
+    return type(tensor if tensor._base is None else tensor._base) is torch.nn.Parameter
+
+
 def _cut_of(output: Any, inputs: List[Any], step: Step) -> Optional[Cut]:
     """Why the output has no gradient, in case it has none. The first input that tells is believed."""
     cuts, has_gradient = [], False
     for tensor in inputs:
         if tensor.requires_grad:
             has_gradient = True
-        else:
+        elif not _is_weight(tensor):  # a frozen one was set up without gradients, and cuts nothing
             history = history_of(tensor)
             if history and history.cut:
                 cuts.append(history.cut)
@@ -42,6 +46,7 @@ def _new_history(op: Op, inputs: List[Any], step: Step) -> History:
     joined = inputs[1:] if op.stem in ("cat", "stack") else []
     if earlier and all(getattr(history_of(one), "source", None) == earlier.source for one in joined):
         history.source, history.changes = earlier.source, earlier.changes
+        history.joined = step if joined else earlier.joined
     return history
 
 
@@ -50,10 +55,14 @@ def _note_empty_rows(op: Op, output: Any, inputs: List[Any], history: History, s
     emptied = earlier.emptied if earlier else None
     if not op.may_empty:
         history.emptied = emptied
-    elif not output.is_meta and _has_an_empty_row(output):
+    elif numerics.has_values(output) and _has_an_empty_row(output):
         history.emptied = emptied or step
     elif output._base is None:  # a part says nothing of the other rows
         history.emptied = None
+
+
+def _ignores_every_label(op: Op, arguments: Sequence[Any]) -> bool:
+    return op.stem in ("nll_loss_forward", "nll_loss2d_forward") and bool((arguments[1] == arguments[4]).all())
 
 
 class Tracker:
@@ -63,6 +72,7 @@ class Tracker:
         self.last_escape: Optional[Cut] = None  # of values into Python, since the last backward pass
         self.escaped_value: Any = None
         self.last_origin: Optional[Origin] = None
+        self.last_slope: Optional[Origin] = None  # of a gradient that is not finite, in the latest backward pass
         self.has_saved_a_loss = False
 
     def step_of(self, op: Op, frame: Any) -> Tuple[Step, str]:
@@ -92,6 +102,12 @@ class Tracker:
             return None
         sources = inputs if op.reads_values and not op.is_arrival else []
         origin = numerics.origin_of(output, sources, arguments, step, "data" if op.is_arrival else how)
+        if origin and origin.how == "unseen":  # sharded weights get their gradients out of sight
+            origin = self.last_slope or origin
+        elif origin and origin.how == "backward":
+            self.last_slope = origin
+        elif origin and _ignores_every_label(op, arguments):
+            origin = Origin("ignored", step, {"value": "nan"})
         if origin and origin.how != "constant":
             self.last_origin = origin
         if origin and op.is_loss and not output.dim() and not self.has_saved_a_loss:
@@ -99,13 +115,11 @@ class Tracker:
             faults.save({**numerics.fault_of(output, "loss", origin), "op": op.name})
         return origin
 
-    def _stop_at_a_ruined_weight(self, op: Op, output: Any, history: History, origin: Origin, step: Step) -> None:
+    def _stop_at_a_ruined_weight(self, op: Op, output: Any, history: History, origin: Origin) -> None:
         is_weight = history.is_weight or (output.requires_grad and output.is_leaf)
-        # A weight may hold infinities on purpose, and from before it was first seen.
-        is_new = (
-            not history.origin and origin.how != "constant" and (origin.step is not step or numerics.has_nan(output))
-        )
-        if is_weight and is_new:
+        # A weight may be given infinities on purpose, as a mask.
+        is_accident = origin.how == "backward" or (origin.how != "constant" and numerics.has_nan(output))
+        if is_weight and is_accident and not history.origin:
             faults.stop({**numerics.fault_of(output, "weights", origin), "op": op.name})
 
     def _note_output(self, op: Op, output: Any, inputs: List[Any], arguments: Any, step: Step, how: str) -> None:
@@ -120,7 +134,7 @@ class Tracker:
         if op.written and not op.is_arrival:
             history.note_change(step)
         if origin and op.written and op.updates:
-            self._stop_at_a_ruined_weight(op, output, history, origin, step)
+            self._stop_at_a_ruined_weight(op, output, history, origin)
         if origin or (history.origin and output.numel() * output.element_size() >= storage.nbytes()):
             history.origin = origin
         if how == "backward":

@@ -39,8 +39,8 @@ def _card_of(device: str) -> Optional[str]:
 
 
 def _verbs_ports() -> Iterator[Dict[str, Any]]:
-    for name in names_in(_VERBS):
-        device = f"{_VERBS}/{name}"
+    for name in names_in("/sys/class/infiniband"):
+        device = f"/sys/class/infiniband/{name}"
         files = names_in(f"{device}/device/infiniband_verbs")
         accessible = any(os.access(f"/dev/infiniband/{file}", os.R_OK | os.W_OK) for file in files)
         for number in filter(str.isdecimal, names_in(f"{device}/ports")):
@@ -203,3 +203,17 @@ def transports(try_ports: bool = True) -> None:
         attempt("tcp_ports", lambda: {port: _port_state(port) for port in wanted if _is_port(port)})
     attempt("ports", lambda: [*_verbs_ports(), *_slingshot_ports()], _LOOKUP_LIMIT)  # reading a state asks the firmware
     attempt("nccl_files", lambda: _nccl_files(_NCCL_SETTINGS), _LOOKUP_LIMIT)
+
+
+def port_errors() -> None:
+    def counters() -> Dict[str, int]:
+        found = {}
+        for device in names_in("/sys/class/infiniband"):
+            for port in names_in(f"/sys/class/infiniband/{device}/ports"):
+                for name in ("symbol_error", "port_rcv_errors", "link_error_recovery", "link_downed"):
+                    text = read(f"/sys/class/infiniband/{device}/ports/{port}/counters/{name}").strip()
+                    if text.isdigit():
+                        found[f"{device}:{port} {name}"] = int(text)
+        return found
+
+    attempt("counters", counters, _LOOKUP_LIMIT)

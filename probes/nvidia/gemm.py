@@ -1,13 +1,14 @@
-"""Keeps a GPU busy with large single-precision products in bare cuBLAS, and checks every entry."""
+"""Keeps a GPU busy with large products in bare cuBLAS, in single and half precision, and checks every entry."""
 
 import operator
 import os
 import statistics
+import struct
 from array import array
-from ctypes import byref, c_float, c_size_t, c_void_p
-from typing import Any, Dict, List
+from ctypes import byref, c_float, c_int, c_size_t, c_void_p
+from typing import Any, Dict, List, Optional
 
-from ..runtime.steps import DRIVER_LIMIT, WrongResult, step
+from ..runtime.steps import DRIVER_LIMIT, NativeError, WrongResult, step
 from .cublas import call, open_located
 from .libcuda import Driver
 
@@ -17,33 +18,65 @@ _DISTINCT_ROWS, _DISTINCT_COLUMNS = 13, 11
 _BATCHES, _LONGEST_BATCH = 4, 2000
 
 
-def _repeated(values: List[int]) -> bytes:
-    return (array("f", values) * (_ORDER // len(values) + 1))[:_ORDER].tobytes()
+# From library_types.h and cublas_api.h. Before cuBLAS 11, a data type stood for the type of the sum.
+_FLOAT, _HALF, _SUM_IN_FLOAT, _USE_TENSOR_CORES = 0, 2, 68, 99
+_CAPABILITY_MAJOR, _FIRST_WITH_TENSOR_CORES, _UNSUPPORTED = 75, 7, (8, 15)
+
+
+def _repeated(values: List[int], code: str = "f") -> bytes:
+    return (struct.pack(f"{len(values)}{code}", *values) * (_ORDER // len(values) + 1))[
+        : _ORDER * struct.calcsize(code)
+    ]
 
 
 class _Product:
     def __init__(self, driver: Driver) -> None:
         self.driver, self.handle = driver, c_void_p()
+        self.sum_type: Optional[int] = None  # set once the inputs are in half precision
+
+    def upload(self, code: str) -> None:
+        """Upload the inputs as struct's type `code`, and time one product after a first that loads the kernels."""
+        b_columns = [_repeated(column, code) for column in self.columns]
+        self.a = self.driver.upload(b"".join(_repeated(list(column), code) for column in zip(*self.rows)))
+        self.b = self.driver.upload(b"".join(b_columns[number % _DISTINCT_COLUMNS] for number in range(_ORDER)))
+        self.multiply(1)
+        self.seconds_each = self.driver.timed(lambda: self.multiply(1))
 
     def warm_up(self, which_cublas: Dict[str, Any]) -> None:
-        """Upload the matrices, and time one product after a first that loads the kernels."""
         open_located(**which_cublas)
         # Small whole numbers are exact in any order of summing, and positive ones never give a negative zero.
         lines = [[byte % 16 + 1 for byte in os.urandom(_ORDER)] for _ in range(_DISTINCT_ROWS + _DISTINCT_COLUMNS)]
-        rows, columns = lines[:_DISTINCT_ROWS], lines[_DISTINCT_ROWS:]
-        self.expected = [_repeated([sum(map(operator.mul, row, column)) for row in rows]) for column in columns]
-        b_columns = [_repeated(column) for column in columns]
-        self.a = self.driver.upload(b"".join(_repeated(list(column)) for column in zip(*rows)))
-        self.b = self.driver.upload(b"".join(b_columns[number % _DISTINCT_COLUMNS] for number in range(_ORDER)))
+        self.rows, self.columns = lines[:_DISTINCT_ROWS], lines[_DISTINCT_ROWS:]
+        self.expected = [
+            _repeated([sum(map(operator.mul, row, column)) for row in self.rows]) for column in self.columns
+        ]
         self.c = self.driver.allocate(4 * _ORDER * _ORDER)
         call("cublasCreate_v2", byref(self.handle))
-        self.multiply(1)
-        self.seconds_each = self.driver.timed(lambda: self.multiply(1))
+        self.upload("f")
 
     def multiply(self, times: int) -> None:
         one, zero, n = byref(c_float(1)), byref(c_float(0)), _ORDER
         for _ in range(times):
-            call("cublasSgemm_v2", self.handle, 0, 0, n, n, n, one, self.a, n, self.b, n, zero, self.c, n)
+            if self.sum_type is None:
+                call("cublasSgemm_v2", self.handle, 0, 0, n, n, n, one, self.a, n, self.b, n, zero, self.c, n)
+            else:
+                matrices = (self.a, _HALF, n, self.b, _HALF, n, zero, self.c, _FLOAT, n)
+                call("cublasGemmEx", self.handle, 0, 0, n, n, n, one, *matrices, self.sum_type, _USE_TENSOR_CORES)
+
+    def sustain_on_tensor_cores(self, index: int, seconds: float) -> Optional[float]:
+        capability, release = c_int(), c_int()
+        self.driver.call("cuDeviceGetAttribute", byref(capability), _CAPABILITY_MAJOR, index)
+        if capability.value < _FIRST_WITH_TENSOR_CORES:
+            return None
+        call("cublasGetProperty", 0, byref(release))
+        self.sum_type = _SUM_IN_FLOAT if release.value >= 11 else _FLOAT
+        try:
+            self.upload("e")
+        except NativeError as error:
+            if error.code in _UNSUPPORTED:
+                return None
+            raise
+        return self.sustain(seconds)
 
     def verify(self) -> None:
         product, size, wrong = self.driver.download(self.c, 4 * _ORDER * _ORDER), 4 * _ORDER, 0
@@ -73,3 +106,4 @@ def measure_rate(index: int, which_cublas: Dict[str, Any], seconds: float) -> No
     # No limit: cuBLAS may page in or compile its kernels.
     step("start", lambda: product.warm_up(which_cublas))
     step("rate", lambda: product.sustain(seconds), DRIVER_LIMIT + 2 * seconds)
+    step("tensor_rate", lambda: product.sustain_on_tensor_cores(index, seconds / 2))

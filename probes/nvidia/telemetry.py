@@ -82,7 +82,7 @@ def _if_supported(reading: Callable[..., _Reading], *arguments: Any) -> Optional
         return None
 
 
-def _field_value(handle: Any, field: int, scope: int = 0) -> int:
+def field_value(handle: Any, field: int, scope: int = 0) -> int:
     (answer,) = call("nvmlDeviceGetFieldValues", handle, [(field, scope)])
     if answer.nvmlReturn:
         raise NativeError(f"NVML's field {field}", answer.nvmlReturn, f'"{pynvml.NVMLError(answer.nvmlReturn)}"')
@@ -211,7 +211,7 @@ def _nvlinks(handle: Any) -> Dict[str, List[int]]:
     for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
         active = _optional(call, "nvmlDeviceGetNvLinkState", handle, link)  # a link that it lacks is an error
         if active is not None:
-            up = active or _optional(_field_value, handle, _FIELD_NVLINK_STATE, link) == _LINK_ASLEEP
+            up = active or _optional(field_value, handle, _FIELD_NVLINK_STATE, link) == _LINK_ASLEEP
             links["up" if up else "down"].append(link)
     return links
 
@@ -255,12 +255,13 @@ def read_gpu(index: int, job_variables: JobVariables, health: bool, occupancy: b
     if take("mig", lambda gpu: bool(call("nvmlDeviceGetMigMode", gpu)[0])):
         take("instances", lambda gpu: list(_mig_instances(gpu, job_variables)))
     take("serial", lambda gpu: call("nvmlDeviceGetSerial", gpu))
+    take("vbios", lambda gpu: call("nvmlDeviceGetVbiosVersion", gpu))
     take("persistent", lambda gpu: bool(call("nvmlDeviceGetPersistenceMode", gpu)))
     take("licensed", _vgpu_is_licensed)
     if occupancy:
         take("usage", _usage_of, job_variables, address, processes or [])
     if health:
-        take("recovery", _field_value, _FIELD_RECOVERY_ACTION)
+        take("recovery", field_value, _FIELD_RECOVERY_ACTION)
         take("ecc", _ecc_errors)
         take("rows", _remapped_rows)
         take("pages", _retired_pages)

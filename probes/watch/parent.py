@@ -76,6 +76,8 @@ class _Parent:
                 if is_silent:  # and no signal that is meant for the job ends it
                     os.setsid()
                 else:
+                    for number in (signal.SIGUSR1, signal.SIGUSR2):  # a job's cue to save a checkpoint
+                        signal.signal(number, signal.SIG_IGN)
                     self.mailbox.restore()
                 os.execve(words[0], words, self.variables)
             finally:

@@ -1,16 +1,21 @@
 """Measures for how long the job has shown no sign of progress. docs/watch.md lists the signs."""
 
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Dict, List, Optional, Sequence, Set
 
 from ..hook.places import is_standard
 from . import stacks
-from .processes import Process
+from .processes import Frame, Process
 
-_BUSY = 0.05  # of a core
+_BUSY, _TWO_TICKS = 0.05, 0.025  # of a core, and the CPU seconds that a heartbeat can be charged
 _REAL_TRAFFIC = 256 << 10  # bytes a second, which is more than a tracker's heartbeat
 _SHORT_LOOP = 2  # places; a loop that only spins or polls is seen at no more
 _IN_MOTION = ("work", "collective", "backward")
+_BY_KERNEL_WAIT = {"hrtimer_nanosleep": "sleep", "do_nanosleep": "sleep", "do_wait": "idle"}
 _MOST_REPORTED = 256
+
+
+def _ranks_of(processes: List[Process]) -> Set[int]:
+    return {one.heartbeat["rank"] for one in processes if "rank" in one.heartbeat}
 
 
 class _Track:
@@ -21,14 +26,18 @@ class _Track:
         self.frozen = self.silent = 0.0  # seconds since its main thread last ran Python, and since its last heartbeat
         self.activity = "unknown"
         self.is_busy = False
+        self.stack: List[Frame] = []
 
     def moves_on(self, process: Process, seconds: float) -> bool:
         """Take a sample, and say whether the process has got somewhere new."""
         self.frozen = 0.0 if process.ran else self.frozen + seconds
         self.silent = 0.0 if process.has_new_heartbeat else self.silent + seconds
-        self.is_busy = process.cpu >= _BUSY * seconds
+        self.is_busy = process.cpu >= max(_BUSY * seconds, _TWO_TICKS)
         if process.stack:
-            self.activity = stacks.activity_of(process.stack)
+            self.stack = stacks.telling_stack(process.stack, process.heartbeat["joined"])
+            self.activity = stacks.activity_of(self.stack)
+            if self.activity == "work" and not process.ran:  # the line may not say, or have no source
+                self.activity = _BY_KERNEL_WAIT.get(process.kernel_wait(), "work")
         if self.activity == "launcher" or not process.has_new_heartbeat:
             return False
         main_thread = tuple(tuple(frame) for frame in process.stack if not is_standard(frame[0]))
@@ -45,6 +54,8 @@ class Progress:
         self.tracks: Dict[str, _Track] = {}
         self.since_progress = 0.0
         self.since_life = 0.0  # which a process also shows by working on in one place
+        self.has_moved = False  # in the latest sample, some process got somewhere new
+        self.ranks_seen: Set[int] = set()
 
     def _is_working(self, process: Process) -> bool:
         track = self.tracks[process.key]
@@ -56,6 +67,8 @@ class Progress:
     def sample(self, processes: List[Process], seconds: float, has_printed: bool) -> None:
         self.tracks = {one.key: self.tracks.get(one.key) or _Track() for one in processes}
         moved = [self.tracks[one.key].moves_on(one, seconds) for one in processes]
+        self.has_moved = any(moved)
+        self.ranks_seen |= _ranks_of(processes)
         has_traffic = any(one.transferred >= _REAL_TRAFFIC * seconds for one in processes)
         is_suspended = all(one.reading.state in "Tt" for one in processes)
         self.since_progress = 0.0 if has_printed or has_traffic or any(moved) else self.since_progress + seconds
@@ -80,13 +93,25 @@ class Progress:
         if set(activities.values()) <= {"unknown"}:
             pythons = (one for one in processes if one.reading.name.startswith(("python", "pt_")))
             return [one for one in pythons if one.reading.state == "D" or "futex" in one.kernel_wait()]
-        waiting = (*_IN_MOTION, "loader") if "sleep" in activities.values() else (*_IN_MOTION, "loader", "wait")
-        return [one for one in processes if activities[one.pid] in waiting]
+        parents = {one.pid: one.reading.parent for one in processes}
+
+        def program_of(pid: int) -> int:
+            while activities.get(parents[pid], "unknown") not in ("unknown", "launcher"):
+                pid = parents[pid]
+            return pid
+
+        resting = {program_of(pid) for pid, activity in activities.items() if activity == "sleep"}
+        return [
+            one
+            for one in processes
+            if activities[one.pid] in (*_IN_MOTION, "loader")
+            or (activities[one.pid] == "wait" and program_of(one.pid) not in resting)
+        ]
 
     def _entry(self, process: Process) -> Dict[str, Any]:
         track = self.tracks[process.key]
         is_locked = track.silent > self.patience / 2 and process.reading.state not in "TtD"
-        stack = (is_locked and process.dumped_stack()) or process.stack
+        stack = (is_locked and process.dumped_stack()) or track.stack
         return {
             "pid": process.pid,
             "parent": process.reading.parent,
@@ -109,4 +134,5 @@ class Progress:
         shown = [one for one in processes if self.tracks[one.key].activity not in ("launcher", "unknown")] or stuck
         entries = [self._entry(one) for one in sorted(shown, key=lambda one: one.pid)]
         entries = [one for one in entries if one["activity"] != "idle" or not one["is_loader_worker"]]
-        return {"seconds": self.since_progress, "processes": entries[:_MOST_REPORTED]}
+        exited = self.ranks_seen - {one.rank(self.rank_variables) for one in processes}
+        return {"seconds": self.since_progress, "processes": entries[:_MOST_REPORTED], "exited_ranks": sorted(exited)}

@@ -19,6 +19,8 @@ from .progress import Progress
 from .signals import EVENT
 
 _SHORTEST_INTERVAL, _SAMPLES_AT_LEAST = 0.25, 30
+_DYING_SECONDS = 60  # a job that moves again may only be on its way out, after a timeout
+_MOST_STALLS = 3  # that are reported while the job runs
 
 
 class _Sampler:
@@ -29,6 +31,8 @@ class _Sampler:
         self.memory, self.cores, self.loader = Memory(), Cores(settings["least_cpu_share"]), Loader()
         self.gpus = Gpus(settings["gpus"], self.interval)
         self.stall: Optional[Dict[str, Any]] = None
+        self.stalls = 0
+        self.moved_at: Optional[float] = None  # for the first time since the stall
         self.output: List[Tuple[int, int]] = []
         self.announced: Set[str] = set()
         self.had_hook = False
@@ -51,6 +55,16 @@ class _Sampler:
                     self.output.append((found.st_size, found.st_mtime_ns))
         return self.output != before
 
+    def _follow_stall(self, processes: List[Process]) -> None:
+        if not self.stall or self.stall.get("is_over"):
+            found = self.progress.stall(processes)
+            if found:
+                self.stall, self.stalls, self.moved_at = found, self.stalls + 1, None
+        elif self.moved_at is None:
+            self.moved_at = self.seconds if self.progress.has_moved else None
+        elif self.seconds - self.moved_at >= min(_DYING_SECONDS, self.settings["stall"]):
+            self.stall["is_over"] = True
+
     def sample(self, tasks: Dict[int, str], processes: List[Process], seconds: float) -> Dict[str, Any]:
         self.seconds += seconds
         self.had_hook |= any(one.stack for one in processes)
@@ -58,7 +72,7 @@ class _Sampler:
         self.memory.sample(processes, self.seconds)
         self.cores.sample(processes, self.processes.cpu_seconds(), seconds)
         self.loader.sample(processes, seconds)
-        self.stall = self.stall or self.progress.stall(processes)
+        self._follow_stall(processes)
         return {
             "seconds": self.seconds,
             "had_hook": self.had_hook,
@@ -71,11 +85,12 @@ class _Sampler:
         }
 
     def limits_passed(self, usage: Dict[str, Any]) -> Set[str]:
-        """By the last part of the id of the check that judges each."""
+        """By the last part of the id of the check that judges each, and after a dot what tells its events apart."""
         limits, memory = self.settings, usage["memory"]
         is_rising = memory["seconds_left"] is not None and memory["seconds_left"] < limits["memory_seconds"]
+        is_over = self.stall and self.stall.get("is_over")
         passed = {
-            "stall": usage["stall"],
+            f"stall.{self.stalls}{'.over' if is_over else ''}": 0 < self.stalls <= _MOST_STALLS,
             "gpu_use": any(gpu["idle_seconds"] >= limits["idle_seconds"] for gpu in usage["gpus"]),
             "memory": memory["used"] >= memory["limit"] * limits["rising_memory" if is_rising else "full_memory"],
             "cpu": usage["cores"]["contended_seconds"] >= limits["contended_seconds"],

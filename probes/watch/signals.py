@@ -15,7 +15,8 @@ _JOB_CONTROL = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}  # these stop th
 _TAKEN = signal.valid_signals() - _JOB_CONTROL - {signal.SIGKILL, signal.SIGSTOP}
 _OWN = {signal.SIGCHLD, signal.SIGPIPE, EVENT}
 _STOPPING = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT}
-_WITNESS_SECONDS, _WINDING_DOWN_SECONDS = 0.1, 600
+_WITNESS_SECONDS = 0.1
+_WINDING_DOWN_SECONDS, _PROMPT_END_SECONDS = 600, 30  # after SIGTERM, and after the others, which a job may outlive
 
 
 def close_all_but(*kept: int) -> None:
@@ -36,7 +37,7 @@ class Mailbox:
     def __init__(self) -> None:
         self.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _TAKEN)
         self.on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        self.told_to_stop_at = float("-inf")
+        self.stopping_until = 0.0
         self.witness = self.questions = self.answers = -1
 
     def restore(self) -> None:
@@ -68,6 +69,10 @@ class Mailbox:
         except OSError:
             return False
 
+    def _note_stopping(self, number: int) -> None:
+        seconds = _WINDING_DOWN_SECONDS if number == signal.SIGTERM else _PROMPT_END_SECONDS
+        self.stopping_until = max(self.stopping_until, time.monotonic() + seconds)
+
     def forward_next(self, child: int, seconds: float) -> "int | None":
         """Wait for a signal, pass it on unless the child has had it, and return its number."""
         received = signal.sigtimedwait(_TAKEN, seconds)
@@ -75,7 +80,7 @@ class Mailbox:
             return None
         number = received.si_signo
         if number in _STOPPING:
-            self.told_to_stop_at = time.monotonic()
+            self._note_stopping(number)
         if number not in _OWN and not (self._witness_got(number) and os.getpgid(child) == os.getpgrp()):
             os.kill(child, number)
         return number
@@ -85,9 +90,9 @@ class Mailbox:
         while True:
             received = signal.sigtimedwait(_STOPPING, 0)
             if received is None:
-                return time.monotonic() - self.told_to_stop_at < _WINDING_DOWN_SECONDS
+                return time.monotonic() < self.stopping_until
             self._witness_got(received.si_signo)
-            self.told_to_stop_at = time.monotonic()
+            self._note_stopping(received.si_signo)
 
 
 def exit_like(status: int) -> None:

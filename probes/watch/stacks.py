@@ -18,6 +18,8 @@ _COLLECTIVE_CALL = re.compile(
     r"|_broadcast_coalesced|_verify_params\w*|comm\w*\.(?:recv|send|reduce|gather|scatter))\("
 )
 _SLEEP_CALL = re.compile(r"\b(?:sleep|pause)\(")
+_TIMED_WAIT = re.compile(r"\.wait\(\s*(?!None)[^)\s]|\btimeout=(?!None)")
+_AWAITS_A_COMMAND = re.compile(r"\bos\.(?:system|wait\w*|popen)\(|\binput\(|\bstdin\b|(?<!sys)\.std(?:out|err)\b")
 _EVENT_LOOP = re.compile(r"/(asyncio/\w+|socketserver|uvloop/\w+)\.py$")
 _LOADER = "/torch/utils/data/dataloader.py"
 _LONGEST_SOURCE = 200
@@ -53,6 +55,15 @@ def own_part(stack: List[Frame]) -> List[Frame]:
     return stack[max(starts, default=-1) + 1 :]
 
 
+def _activity_in(source: str) -> str:
+    """By a line that is inside a call of C."""
+    if ".wait()" in source:  # for an asynchronous collective
+        return "collective"
+    if _SLEEP_CALL.search(source):
+        return "sleep"
+    return "idle" if _AWAITS_A_COMMAND.search(source) else "work"
+
+
 def activity_of(whole_stack: List[Frame]) -> str:
     """One of launcher, collective, backward, loader, sleep, idle, wait (in the standard library) and work."""
     stack = own_part(whole_stack) or whole_stack
@@ -65,10 +76,25 @@ def activity_of(whole_stack: List[Frame]) -> str:
     if "/torch/autograd/" in file and "backward" in function:
         return "backward"
     if not is_standard(file):
-        return "sleep" if _SLEEP_CALL.search(source) else "work"
+        return _activity_in(source)
     if not _WAITING.search(file):
         return "idle" if _EVENT_LOOP.search(file) else "work"
     if loader_frame(stack):
         return "loader"
     serves = any(_EVENT_LOOP.search(frame[0]) for frame in stack[-3:]) or file.endswith("/subprocess.py")
-    return "idle" if serves or not any(is_own(frame[0]) for frame in stack) else "wait"
+    own = [frame for frame in stack if is_own(frame[0])]
+    if serves or not own:
+        return "idle"
+    return "sleep" if _TIMED_WAIT.search(_source_of(*own[-1][:2])) else "wait"
+
+
+def telling_stack(main: List[Frame], others: List[List[Frame]]) -> List[Frame]:
+    """The main thread's or, if that only waits for the other threads, that of one which says why."""
+    is_joining = any(
+        "/concurrent/futures/" in file or (is_standard(file) and function in ("join", "_shutdown"))
+        for file, _, function in main
+    )
+    activities = list(map(activity_of, others)) if is_joining else []
+    if "sleep" in activities:
+        return others[activities.index("sleep")]
+    return others[activities.index("wait")] if set(activities) - {"idle"} == {"wait"} else main

@@ -7,7 +7,7 @@ import pytest
 from gpucheck import hostlist
 from gpucheck.errors import UsageError
 from gpucheck.process.commands import Output, run_all
-from gpucheck.schedulers.slurm.records import lookup_job
+from gpucheck.schedulers.lookup import lookup_job
 from tests.bundle.tools import Tools, printing
 
 ARRAY = """\

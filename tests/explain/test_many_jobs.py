@@ -5,7 +5,7 @@ import pytest
 from gpucheck.explain.diagnose import explain_logs
 from gpucheck.report import log_view
 from gpucheck.report.text import Style
-from gpucheck.schedulers.slurm.records import SlurmJob
+from gpucheck.schedulers.records import JobRecord
 from tests.explain.logs import OUT_OF_MEMORY, TIME_LIMIT, steps, traceback, uncaught
 
 ENDS = [TIME_LIMIT, *[uncaught(OUT_OF_MEMORY)] * 3, uncaught("KeyError: 'x'"), uncaught("TypeError: y"), "Done."]
@@ -45,7 +45,7 @@ def job(tmp_path):
     def of(state, log=None, name="7", **more):
         if log is not None:
             (tmp_path / name).write_text(log + "\n")
-        return SlurmJob(id=name, state=state, log_paths=[] if log is None else [str(tmp_path / name)], **more)
+        return JobRecord(id=name, state=state, log_paths=[] if log is None else [str(tmp_path / name)], **more)
 
     return of
 

@@ -7,7 +7,7 @@ import pytest
 
 from gpucheck.explain.conditions import others_hold_gpu_memory
 from gpucheck.explain.diagnose import explain_logs
-from gpucheck.schedulers.slurm.records import SlurmJob
+from gpucheck.schedulers.records import JobRecord
 from tests.explain.logs import ECC, OUT_OF_MEMORY, TIME_LIMIT, TRAINING, WATCHDOG, said, traceback
 from tests.standin.node import GPUCHECK
 
@@ -108,7 +108,7 @@ def test_one_nan_is_no_failure_unless_it_persists(explain):
 
 def test_accounting_explains_a_log_that_just_stops(tmp_path):
     (tmp_path / "slurm-7.out").write_text("step 1\n")
-    job = SlurmJob(id="7", state="FAILED", exit_code="1:0", nodes="gpu07", log_paths=[str(tmp_path / "slurm-7.out")])
+    job = JobRecord(id="7", state="FAILED", exit_code="1:0", nodes="gpu07", log_paths=[str(tmp_path / "slurm-7.out")])
     assert explain_logs([], job).verdict == "undecided"
     job.step_states = {"7.0": "OUT_OF_MEMORY"}
     root = explain_logs([], job).findings[0]

@@ -1,11 +1,11 @@
 """What is read from srun's streams."""
 
 from gpucheck.errors import BadInterpreter
-from gpucheck.schedulers.slurm.srun import JobStep
+from gpucheck.schedulers.slurm.srun import SrunStep
 
 
 def task_after(*lines):
-    step = JobStep(["true"], ["n1"], with_stdin=False)
+    step = SrunStep(["true"], ["n1"], with_stdin=False)
     step.process.communicate()
     for line in lines:
         step.handle_line(line)

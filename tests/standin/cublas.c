@@ -87,3 +87,29 @@ cublasStatus_t cublasGetPointerMode_v2(cublasHandle_t handle, cublasPointerMode_
     *mode = CUBLAS_POINTER_MODE_HOST;
     return CUBLAS_STATUS_SUCCESS;
 }
+
+/* Of positive, normal values. */
+static float *widened(const unsigned short *halves, size_t count) {
+    unsigned *floats = malloc(count * sizeof *floats);
+    for (size_t i = 0; i < count; i++) floats[i] = (halves[i] + (112u << 10)) << 13;
+    return (float *)floats;
+}
+
+/* Half precision in, single out, at tensor_gflops=64000. tensor_product=F is a fault. */
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n, int k,
+                            const void *alpha, const void *a, cudaDataType a_type, int lda, const void *b,
+                            cudaDataType b_type, int ldb, const void *beta, void *c, cudaDataType c_type, int ldc,
+                            cublasComputeType_t sum_type, cublasGemmAlgo_t algorithm) {
+    static float *wide_a, *wide_b;
+    int gpu = standin_current_gpu();
+    ENTER("tensor_product", gpu);
+    if (a_type != CUDA_R_16F || b_type != CUDA_R_16F || c_type != CUDA_R_32F) return CUBLAS_STATUS_NOT_SUPPORTED;
+    if ((int)sum_type != (CUBLAS_MAJOR < 11 ? CUDA_R_32F : CUBLAS_COMPUTE_32F)) return CUBLAS_STATUS_INVALID_VALUE;
+    if (algorithm != CUBLAS_GEMM_DEFAULT_TENSOR_OP) return CUBLAS_STATUS_INVALID_VALUE;
+    standin_spend(2.0 * m * n * k / (number("tensor_gflops", gpu, 64000) * 1e9));
+    if (standin_repeats(c, a)) return CUBLAS_STATUS_SUCCESS;
+    if (!wide_a) wide_a = widened(a, (size_t)lda * k), wide_b = widened(b, (size_t)ldb * n);
+    large_product(m, n, k, wide_a, lda, wide_b, ldb, c, ldc);
+    if (corrupts("tensor_product", gpu)) *(float *)c += 1;
+    return CUBLAS_STATUS_SUCCESS;
+}

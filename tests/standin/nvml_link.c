@@ -7,6 +7,7 @@
 #include <nvml.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "scenario.h"
 
@@ -34,3 +35,26 @@ READS(nvmlDeviceGetMaxPcieLinkGeneration, number("max_generation", gpu, 3))
 READS(nvmlDeviceGetMaxPcieLinkWidth, number("max_width", gpu, 16))
 READS(nvmlDeviceGetCurrPcieLinkGeneration, loaded() ? number("generation", gpu, 3) : 1)
 READS(nvmlDeviceGetCurrPcieLinkWidth, number("width", gpu, 16))
+
+/* Counters rise by pcie_replays=N and nvlink_recoveries=N for each byte of the trace, that is, as work is done. */
+static unsigned long long counted(const char *key, int gpu) {
+    struct stat trace = {0};
+    long each = number(key, gpu, 0);
+    stat(setting("trace", NO_GPU, ""), &trace);
+    return 500 + each * trace.st_size;
+}
+
+READS(nvmlDeviceGetPcieReplayCounter, counted("pcie_replays", gpu))
+
+nvmlReturn_t nvmlDeviceGetNvLinkErrorCounter(nvmlDevice_t device, unsigned link, nvmlNvLinkErrorCounter_t counter,
+                                             unsigned long long *value) {
+    int gpu = (intptr_t)device - 1;
+    if (link >= number("nvlinks", gpu, 0)) return NVML_ERROR_NOT_SUPPORTED;
+    *value = counted(counter == NVML_NVLINK_ERROR_DL_RECOVERY ? "nvlink_recoveries" : "nvlink_replays", gpu);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetVbiosVersion(nvmlDevice_t device, char *version, unsigned length) {
+    snprintf(version, length, "%s", setting("vbios", (intptr_t)device - 1, "90.04.96.00.01"));
+    return NVML_SUCCESS;
+}

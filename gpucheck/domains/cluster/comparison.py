@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from gpucheck.domains.cluster.facts import ClusterFacts
-from gpucheck.domains.cluster.traits import NOT_INSTALLED
+from gpucheck.domains.cluster.traits import NO_PORTS, NOT_INSTALLED
 from gpucheck.engine.check import Check, check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, ask_staff, fail, passed, skip, warn
 from gpucheck.schedulers import option_hint
@@ -66,12 +66,18 @@ def _differences(noun: str, kinds: dict[str, list[str]]) -> Iterator[tuple[str |
 
 def _compare(check_id: str, facts: ClusterFacts) -> Iterator[Result]:
     aspect, nodes = ASPECTS[check_id], facts.traits
-    noun = f"The {aspect.name}" if check_id in (driver.id, gpu_model.id, gpu_count.id) else aspect.name
+    noun = (
+        f"The {aspect.name}" if check_id in (driver.id, gpu_model.id, gpu_count.id, vbios.id, ports.id) else aspect.name
+    )
     # A GPU that has failed is reported once, by its node.
     eligible = {name: one for name, one in nodes.items() if not (one.gpu_failed and "gpu_" in check_id)}
+    models = {one.values.get(gpu_model.id) for one in nodes.values() if one.values.get(gpu_model.id)}
+    if check_id in (vbios.id, ports.id) and len(models) > 1:
+        yield skip("The nodes are of different kinds.")
+        return
     values = {name: one.values[check_id] for name, one in eligible.items() if check_id in one.values}
     kinds = by_value(values)
-    if len(values) < 2 or list(kinds) == [NOT_INSTALLED]:
+    if len(values) < 2 or list(kinds) in ([NOT_INSTALLED], [NO_PORTS]):
         yield skip(f"{noun} is known on fewer than two nodes.")
         return
     if len(kinds) == 1:
@@ -119,6 +125,20 @@ gpu_count = _aspect_check(
     _WARNS,
     Aspect("number of GPUs", Remedy(ENVIRONMENT, _BY_THE_NODE), "{} a node"),
 )
+vbios = _aspect_check(
+    "cluster.vbios",
+    "All nodes' GPUs have the same VBIOS",
+    f"{_WARNS} Skipped where the models differ.",
+    Aspect(
+        "VBIOS", ask_staff("update its GPUs' firmware", before="The job can run. If it is slow or fails only here,")
+    ),
+)
+ports = _aspect_check(
+    "cluster.ports",
+    "All nodes have the same fast ports up",
+    f"{_WARNS} Compares their kind, number and rate, and is skipped where the GPUs' models differ.",
+    Aspect("set of fast ports", ask_staff("check its links", before="The slowest node limits every rank."), "{}"),
+)
 python = _aspect_check("cluster.python", "All nodes have the same Python", _WARNS, Aspect("Python", _ONE_ENVIRONMENT))
 torch = _aspect_check(
     "cluster.torch",
@@ -142,7 +162,8 @@ cudnn = _aspect_check(
 
 @check("cluster.nccl_variables", "All nodes have the same NCCL settings")
 def nccl_variables(facts: ClusterFacts) -> Iterator[Result]:
-    """Compares the variables and nccl.conf, but for settings that name a node's own files or only change the log."""
+    """Compares the NCCL_ and libfabric's FI_ variables, and nccl.conf, but for settings that name a node's own files or
+    only change the log."""
     known = {node: one.variables for node, one in facts.traits.items() if one.variables is not None}
     if len(known) < 2:
         yield skip("NCCL's settings are known on fewer than two nodes.")

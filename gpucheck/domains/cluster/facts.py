@@ -44,6 +44,12 @@ class Answers:
     suspended: bool = False  # the scheduler stopped the job meanwhile
     installed_in: Sequence[str] = ("/usr",)  # gpucheck's environment, and its base Python's
     scheduler: Scheduler = DEFAULT_SCHEDULER
+    launcher: str = DEFAULT_SCHEDULER.launcher
+
+    @property
+    def by_scheduler(self) -> bool:
+        """Whether the launcher is the scheduler's own, which a site cannot have left unable to reach a node."""
+        return self.launcher == self.scheduler.launcher
 
 
 class Ready(Struct, tag=True):
@@ -112,6 +118,7 @@ class Outcome:
     culprits: dict[str, Attempt] = field(default_factory=dict)  # each with the attempt that showed it
     first: Attempt | None = None
     last: Attempt | None = None  # of all the nodes that were left
+    floor: float = 0.0  # the least bandwidth that the site accepts, if the message was large enough to tell
     not_tried: str | None = None  # why not
     blocked_by: str | None = None  # the failed check that is the reason
 

@@ -32,7 +32,8 @@ def _broken_connections(outcome: Outcome, node: str | None = None) -> list[str]:
 
 @check("cluster.reach", "The nodes can connect to each other")
 def reach(outcome: Outcome) -> Iterator[Result]:
-    """Before the all-reduce, each node connects by host name to a few others, near and far in the list."""
+    """Before the all-reduce, each node connects to a few others, near and far in the list. It uses the network that
+    NCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME or MASTER_ADDR names, and otherwise host names."""
     for node in outcome.cut_off:
         summary = "The node is cut off: the other nodes can connect to each other, but not with it."
         remedy = ask_staff("check this node's network and firewall", _USE_OTHERS)
@@ -40,10 +41,8 @@ def reach(outcome: Outcome) -> Iterator[Result]:
     broken = _broken_connections(outcome)
     if outcome.divided:
         nodes = list(dict.fromkeys(node for pair, error in outcome.connections.items() if error for node in pair))
-        summary = (
-            f"{abbreviate_nodes(nodes)} cannot connect to each other by host name, and neither side is the odd one."
-        )
-        otherwise = "If the job meets over another network, add --skip cluster.allreduce."
+        summary = f"{abbreviate_nodes(nodes)} cannot connect to each other, and neither side is the odd one."
+        otherwise = "If the job meets over another network, name it in NCCL_SOCKET_IFNAME or MASTER_ADDR."
         yield fail(summary, ask_staff("check the names and the firewall between them", "", otherwise), *broken)
     elif broken and not outcome.cut_off:
         remedy = ask_staff("check the network between these nodes", before="If the job hangs as it starts,")
@@ -122,7 +121,8 @@ def format_rate(bytes_a_second: float) -> str:
 @check("cluster.allreduce", "An all-reduce across the nodes gives the right sum")
 def allreduce(facts: ClusterFacts) -> Iterator[Result]:
     """Runs through the job's own torch, on the nodes that have not failed already. If it breaks, pairs of nodes are
-    tried until the ones that break it are known."""
+    tried until the ones that break it are known. Under --deep the message is large, and the bandwidth must reach the
+    policy's load.min_cluster_gbs."""
     outcome = facts.outcome
     for node, ready in outcome.absent.items():
         remedy = Remedy(SITE, "It passed its own check just before. Use other nodes, and tell cluster staff.")
@@ -140,7 +140,12 @@ def allreduce(facts: ClusterFacts) -> Iterator[Result]:
         summary = (
             f"The sum is right on {extent}: {_NAMES[outcome.backend]} over {over}, {format_rate(traffic.bandwidth)}."
         )
-        yield passed(summary, f"{count(traffic.ranks, 'rank')}, {traffic.bytes >> 20} MiB, bus bandwidth")
+        evidence = f"{count(traffic.ranks, 'rank')}, {traffic.bytes >> 20} MiB, bus bandwidth"
+        if traffic.bandwidth < outcome.floor:
+            remedy = ask_staff("test the network between these nodes", "Unless cluster.transport names a cause,")
+            yield fail(f"{summary} The site's standard is {format_rate(outcome.floor)}.", remedy, evidence)
+        else:
+            yield passed(summary, evidence)
     elif outcome.last:
         yield _blame(facts, None, outcome.last)
     elif outcome.divided or outcome.blocked_by:

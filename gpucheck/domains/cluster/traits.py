@@ -1,6 +1,7 @@
 """The few things about a node that are compared with other nodes."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 
 from gpucheck.domains.facts import Facts
@@ -8,11 +9,11 @@ from gpucheck.domains.load.facts import Measure
 from gpucheck.domains.saved_facts import read_facts
 from gpucheck.report.model import NodeReport
 
-NOT_INSTALLED = "not installed"
+NOT_INSTALLED, NO_PORTS = "not installed", "none"
 # These name a node's own files, or change only what is logged.
-_PER_NODE = re.compile(r"NCCL_(HOSTID|DEBUG\w*|\w+_FILE|VERSION|HOME|ROOT\w*|\w*DIR|\w*PATH)")
+_PER_NODE = re.compile(r"NCCL_(HOSTID|DEBUG\w*|\w+_FILE|VERSION|HOME|ROOT\w*|\w*DIR|\w*PATH)|FI_LOG_\w+")
 # Not host copies, whose speed depends on the socket that the job was given.
-_TIMED: dict[Measure, str] = {"gemm": "matrix products", "memory": "memory reads"}
+_TIMED: dict[Measure, str] = {"gemm": "matrix products", "tensor": "tensor-core products", "memory": "memory reads"}
 _GPU_GROUPS = {"driver", "gpu", "cuda"}
 
 
@@ -35,6 +36,14 @@ def _gpu_model(report: NodeReport, facts: Facts) -> str | None:
     return " and ".join(sorted(set(names))) or None
 
 
+def _fast_ports(facts: Facts) -> str | None:
+    if facts.fabric.ports.value is None:
+        return None
+    up = Counter((port.kind, port.gigabits) for port in facts.fabric.ports.value if port.up)
+    kinds = (f"{number} {kind}" + (f" at {rate:g} Gb/s" if rate else "") for (kind, rate), number in sorted(up.items()))
+    return " and ".join(kinds) or NO_PORTS
+
+
 def _torch_version(facts: Facts) -> str | None:
     package = facts.package("torch")
     if package is None:
@@ -46,7 +55,9 @@ def _torch_version(facts: Facts) -> str | None:
 def _nccl_settings(facts: Facts) -> dict[str, str]:
     from_files = {name: setting.value for name, setting in (facts.fabric.nccl_files.value or {}).items()}
     settings = (from_files | facts.job.variables).items()
-    return {name: value for name, value in settings if name.startswith("NCCL_") and not _PER_NODE.fullmatch(name)}
+    return {
+        name: value for name, value in settings if name.startswith(("NCCL_", "FI_")) and not _PER_NODE.fullmatch(name)
+    }
 
 
 def _slowest_rates(facts: Facts) -> dict[str, float]:
@@ -63,6 +74,8 @@ def traits_of(report: NodeReport) -> Traits:
         "cluster.driver": facts.nvml.driver_version.value or (system and system.module_version),
         "cluster.gpu_model": _gpu_model(report, facts),
         "cluster.gpu_count": str(visible or len(report.gpus) or ""),
+        "cluster.vbios": " and ".join(sorted({gpu.vbios.value for gpu in facts.nvml_gpus if gpu.vbios.value})),
+        "cluster.ports": _fast_ports(facts),
         "cluster.python": report.python and report.python.version,
         "cluster.torch": _torch_version(facts),
         "cluster.nccl": facts.libs.version_of("nccl"),

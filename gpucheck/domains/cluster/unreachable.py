@@ -46,7 +46,10 @@ def _after_exit(seen: NoReport, answers: Answers) -> Result:
 def _why_no_report(seen: NoReport, answers: Answers) -> Result:
     if seen.status is not None:
         return _after_exit(seen, answers)
-    scheduler, launcher = answers.scheduler.title, answers.scheduler.launcher
+    launcher = answers.launcher
+    scheduler = answers.scheduler.title if answers.by_scheduler else launcher
+    # mpiexec starts this node's task itself, which shows nothing of its way to the others.
+    can_launch = any(answers.by_scheduler or node != answers.here for node in answers.answered)
     if seen.launch_error:
         summary = {
             "unreachable": f"The node is unreachable: {launcher} cannot connect to it.",
@@ -54,19 +57,20 @@ def _why_no_report(seen: NoReport, answers: Answers) -> Result:
             "other": f"{scheduler} cannot start a task on the node.",
         }[seen.launch_error.kind]
         evidence = f"{launcher}: {seen.launch_error.message}"
-        if answers.answered:
+        if can_launch:
             return fail(summary, _LOOK_AT_IT, evidence)
-        fix = f"No node answered, so the fault may be on this side. Try `{launcher} hostname`, and tell cluster staff."
+        fix = f"No other node answered, so the fault may be here. Try `{launcher} hostname`, and tell cluster staff."
         return undecided(summary, fix, evidence)
     if seen.launcher_log and not seen.ran:
-        fix = f"Check --srun-args against what {launcher} said. If they are right, tell cluster staff."
+        option = "--srun-args" if answers.by_scheduler else "--mpiexec-args"
+        fix = f"Check {option} against what {launcher} said. If they are right, tell cluster staff."
         return undecided(f"{launcher} did not run gpucheck there.", fix, *seen.launcher_log[:3])
     evidence = f"no sign of life for {seen.seconds:.0f} s"
     is_long = bool(answers.answered) and seen.seconds >= _LEAST_SILENCE
     if seen.ran and is_long:
         return fail("The node froze while it was being checked.", _LOOK_AT_IT, evidence)
     if not seen.started:
-        if is_long and seen.seconds >= answers.patience and not answers.in_container:
+        if is_long and can_launch and seen.seconds >= answers.patience and not answers.in_container:
             return fail(f"The node is frozen or unreachable: {scheduler} starts nothing on it.", _LOOK_AT_IT, evidence)
         summary = "The node started nothing within --timeout: it is frozen, unreachable or slow."
         return undecided(summary, _WAIT_LONGER, evidence)

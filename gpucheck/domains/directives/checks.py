@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from functools import partial
 
+from gpucheck import hostlist
 from gpucheck.domains.directives.facts import IgnoredDirective, TextFault
 from gpucheck.domains.facts import DirectiveFacts
 from gpucheck.domains.shell.problems import convert_line_ends
 from gpucheck.engine.check import check
-from gpucheck.engine.results import CODE, ENVIRONMENT, Remedy, Result, fail, passed, skip, undecided, warn
-from gpucheck.schedulers import scheduler_named
-from gpucheck.wording import at, listed, quote
+from gpucheck.engine.results import CODE, ENVIRONMENT, SITE, Remedy, Result, fail, passed, skip, undecided, warn
+from gpucheck.schedulers import DEFAULT_SCHEDULER, scheduler_named
+from gpucheck.schedulers.job import Submission
+from gpucheck.wording import at, count, duration, listed, quote
 
 _TOO_LITTLE, _LITTLE = 100, 1000  # MB: Python with NumPy needs the first, and importing a framework about the second
-_MOST_SHOWN = 4
+_MOST_SHOWN, _MOST_EXCLUDED = 4, 64
 
 
 def _no_script(facts: DirectiveFacts) -> Result | None:
@@ -135,3 +137,23 @@ def scheduler(facts: DirectiveFacts) -> Result:
         )
     remedy = Remedy(ENVIRONMENT, "Correct the request. Your site's guide lists its partitions, accounts and limits.")
     return fail(at(trial.place, f"{name} refuses the job."), remedy, *trial.said, brief=f"{name} refuses it")
+
+
+@check("script.history", "The job keeps off the nodes that have lately failed", quiet=True)
+def history(facts: DirectiveFacts) -> Result:
+    """Where the policy names a history folder, suggests excluding the nodes that users' jobs found at fault."""
+    request = facts.job.submission or Submission()
+    latest = {one.node: one for one in reversed(facts.directives.bad_nodes) if one.node not in request.excluded}
+    if not latest:
+        return passed("No node that the job may get is known to be bad.")
+    nodes = hostlist.in_order(latest)[:_MOST_EXCLUDED]
+    scheduler = scheduler_named(request.scheduler) if request.scheduler else DEFAULT_SCHEDULER
+    lines = scheduler.exclusion([*request.excluded, *nodes])
+    fix = "Keep the job off them, in place of any such line that it has:" if lines else "Keep the job off them."
+    # Not their sentences: those are other users' text, and this report may go into a ticket.
+    evidence = (
+        f"{one.node}: {', '.join(one.checks)}, {duration(one.seconds_ago)} ago"
+        for one in map(latest.__getitem__, nodes)
+    )
+    summary = f"Jobs have lately found {count(len(latest), 'node')} at fault."
+    return warn(summary, Remedy(SITE, fix, lines), *evidence, brief="nodes to exclude")

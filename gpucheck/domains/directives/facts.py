@@ -26,6 +26,16 @@ class OutputFolder(Struct, omit_defaults=True):
     state: Literal["missing", "read_only"]
 
 
+class RememberedFailure(Struct):
+    """What some user's job says of a node."""
+
+    node: str
+    checks: list[str]
+    summary: str
+    user: str
+    seconds_ago: float
+
+
 class Directives(Struct, omit_defaults=True):
     path: str | None = None  # None unless a batch script is checked before the queue
     prefix: str = ""  # of its directives, if it has any
@@ -35,3 +45,4 @@ class Directives(Struct, omit_defaults=True):
     bad_folders: list[OutputFolder] = []
     makes_folders: bool | None = None  # whether the scheduler does, if that is known
     trial: Trial | None = None
+    bad_nodes: list[RememberedFailure] = []  # from the site's history

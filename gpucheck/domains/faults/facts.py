@@ -41,7 +41,7 @@ class Tensor(Struct):
 class Origin(Struct):
     """The first tensor that was not finite."""
 
-    how: Literal["forward", "backward", "data", "constant"]
+    how: Literal["forward", "backward", "data", "constant", "unseen", "ignored"]
     tensor: Tensor | None = None
     value: str = "inf"
     position: list[int] = []
@@ -70,7 +70,7 @@ class Fault(Struct, kw_only=True):
     indexed: list[int] = []  # the shape that the indices must fit
     problem: str = ""  # which of its kind
     entries: list[list[int]] = []
-    reached: Literal["loss", "weights", "check"] = "loss"
+    reached: Literal["loss", "weights", "gradients", "check"] = "loss"
     origin: Origin | None = None
     emptied: Step | None = None
 

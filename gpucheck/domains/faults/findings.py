@@ -64,11 +64,13 @@ def _out_of_range(fault: Fault) -> _Words:
 def _first_made(fault: Fault) -> str:
     """A sentence on where a value stopped being finite."""
     origin, began = fault.origin, fault.began
-    if not (origin and began):
+    if not (origin and began) or origin.how == "unseen":
         return "No op that was seen made it, so it came in with the data, or from another rank or an extension."
     value = "NaN" if origin.value == "nan" else origin.value
     if origin.how == "data":
         return f"It came in with the data: the tensor{_at(began)} already held {value}{_in_position(origin.position)}."
+    if origin.how == "ignored":
+        return f"Every label given to the loss{_at(began)} is its ignore_index, and a mean over none is NaN."
     if origin.how == "constant":
         return f"The program itself wrote {value}{_at(began)}."
     if origin.how == "backward":
@@ -128,12 +130,15 @@ def _not_finite(fault: Fault) -> _Words:
     reached = {
         "loss": f"The loss is {value} in {_op(fault)}.",
         "weights": f"A weight became {value} in {_op(fault)}.",
+        "gradients": "GradScaler skips every step, since the gradients are not finite however low its scale.",
         "check": "The program stopped at a value that is not finite.",
     }[fault.reached]
     how = fault.origin.how if fault.origin else "data"
     if fault.origin and fault.origin.masked:
         fix = "Leave at least one element of each row unmasked, or mask with a large finite number."
-    elif how in ("data", "constant"):
+    elif how == "ignored":
+        fix = "Leave out such batches. They come from examples that are cut off before their first label."
+    elif how in ("data", "constant", "unseen"):
         fix = (
             "Drop or fill such values before the model sees them. "
             "Multiplying by a mask does not remove a NaN; torch.where does."

@@ -28,6 +28,9 @@ NOT_SUPPORTED, GPU_IS_LOST, RESET_REQUIRED = 3, 15, 16  # NVML's error codes
 
 class GpuLimits(Struct, omit_defaults=True, forbid_unknown_fields=True):
     expected: Annotated[Count, Meta(description="GPUs that the whole node should have; 0 leaves this unchecked.")] = 0
+    model: Annotated[str, Meta(description="Part of the name that each GPU must have.")] = ""
+    min_memory_gib: Annotated[float, Meta(ge=0, description="Least memory of each GPU.")] = 0
+    min_driver: Annotated[str, Meta(pattern=r"^([0-9]+(\.[0-9]+)*)?\Z", description="Oldest driver allowed.")] = ""
     shared: Annotated[bool, Meta(description="Jobs share GPUs on purpose, so only a full one is a problem.")] = False
     max_taken: Annotated[Share, Meta(description="Share of a GPU's memory that others may hold with no warning.")] = 0.1
     min_free: Annotated[Share, Meta(description="Share of a GPU's memory that others must leave, or it fails.")] = 0.1
@@ -170,6 +173,7 @@ class NvmlGpu(NativeTask):
     processes: Step[list[GpuProcess]] = NOT_RUN
     mig: Step[bool] = NOT_RUN
     serial: Step[str] = NOT_RUN
+    vbios: Step[str] = NOT_RUN
     address: Step[str] = NOT_RUN  # domain:bus:device
     instances: Step[list[MigInstance]] = NOT_RUN  # those that this job may see
     usage: Step[Usage] = NOT_RUN

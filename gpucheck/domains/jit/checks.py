@@ -31,7 +31,10 @@ _MATCHING_TRITON = (
     "Install the Triton that this torch declares, by installing the same torch again with its dependencies."
 )
 _COMPILERS = ("gcc", "gxx")
+_SHARED_FILE_SYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "dvs")
 _CACHE_NAMES = {
+    "MIOPEN_USER_DB_PATH": "miopen",
+    "MIOPEN_CUSTOM_CACHE_DIR": "miopen",
     "TRITON_CACHE_DIR": "triton",
     "TORCHINDUCTOR_CACHE_DIR": "torchinductor",
     "TORCH_EXTENSIONS_DIR": "torch_extensions",
@@ -237,7 +240,7 @@ def nvcc(facts: JitFacts) -> Result:
     return passed(f"nvcc {found.version} fits torch.", found.path, brief=f"nvcc {found.version}")
 
 
-def _cache_fault(facts: JitFacts, cache: Cache) -> str | None:
+def _cache_fault(facts: JitFacts, variable: str, cache: Cache) -> str | None:
     storage = cache.storage.value
     if any(step.state == "hung" for step in cache.steps):
         return "is on a file system that does not answer"
@@ -247,6 +250,8 @@ def _cache_fault(facts: JitFacts, cache: Cache) -> str | None:
         return f"cannot be written ({storage.refusal})"
     if storage and storage.noexec:
         return "is on a noexec mount, where compiled code cannot be loaded"
+    if storage and variable.startswith("MIOPEN") and storage.file_system in _SHARED_FILE_SYSTEMS:
+        return f"is MIOpen's, on {storage.file_system}, where its database cannot be locked"
     if storage and storage.file_system in ("nfs", "nfs4") and facts.job.nodes > 1:
         return f"is on NFS, where the job's {facts.job.nodes} nodes will race to replace the same files"
     return None
@@ -255,9 +260,10 @@ def _cache_fault(facts: JitFacts, cache: Cache) -> str | None:
 @_jit_check("jit.cache", "Compiled code has a usable cache", needs=[CACHES, *JIT_TOOLS])
 def cache(facts: JitFacts) -> Result:
     """The caches of Triton and torch.compile, and that of torch's extensions if it exists, must take a write, allow
-    code to be loaded, and not be on NFS in a job of several nodes."""
+    code to be loaded, and not be on NFS in a job of several nodes. On an AMD node, MIOpen's must be on no shared
+    file system."""
     caches = facts.jit.caches
-    faults = {variable: fault for variable, one in caches.items() if (fault := _cache_fault(facts, one))}
+    faults = {variable: fault for variable, one in caches.items() if (fault := _cache_fault(facts, variable, one))}
     if faults:
         evidence = [f"{caches[variable].folder.value or variable} {fault}" for variable, fault in faults.items()]
         evidence += [step.message for name in faults for step in caches[name].steps if step.state == "crashed"][:1]

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from gpucheck.domains.driver.probes import NODE
 from gpucheck.domains.extensions.facts import Trial
 from gpucheck.domains.extensions.probes import one_gpu_of_each_model, trial_on
 from gpucheck.domains.facts import Facts
@@ -13,6 +14,7 @@ from gpucheck.engine.probe_spec import ProbeSpec
 
 def _cache_variables(facts: Facts) -> list[str]:
     variables = ["TRITON_CACHE_DIR"] if facts.jit.has_triton else []
+    variables += ["MIOPEN_USER_DB_PATH", "MIOPEN_CUSTOM_CACHE_DIR"] if facts.amd_node and facts.job.gpus else []
     return variables + (["TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR"] if facts.package("torch") else [])
 
 
@@ -24,6 +26,7 @@ CACHES = ProbeSpec(
     Cache,
     lambda facts: {"triton_folder": facts.jit.triton_package.folder.value},
     processes=lambda facts: [{"variable": variable} for variable in _cache_variables(facts)],
+    after=[NODE],  # which tells an AMD node
 )
 TORCH_COMPILE = ProbeSpec("frameworks.jit:try_torch_compile", Trial, per_gpu="index", forked_from=TORCH_IMPORT)
 JIT_TOOLS = (_TOOLCHAIN, NVCC, TRITON, CACHES)  # one check's fix may rest on what another's probe found

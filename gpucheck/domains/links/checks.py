@@ -27,7 +27,7 @@ from gpucheck.engine.results import (
     warn,
 )
 from gpucheck.engine.steps import Step
-from gpucheck.wording import ranges
+from gpucheck.wording import ranges, size
 
 _LINK_FAULTS = ("gpu.present", "gpu.recovery", "gpu.fabric", "gpu.nvlink")
 _BARE_FAULTS = ("cuda.context", "cuda.memory", "cuda.kernel", "cublas.handle", "cublas.product")
@@ -172,8 +172,9 @@ def _judge_failed_reduce(facts: LinkFacts) -> Result:
     unless=[torch.absent, no_gpu_needed],
 )
 def allreduce(facts: LinkFacts) -> Result:
-    """Sums 8 MiB through torch.distributed with one process for each GPU, on loopback, and checks every value. If it
-    breaks or takes 30 seconds, it is tried with NCCL_P2P_DISABLE=1 and then once more without, so that the cure is
+    """Sums 8 MiB through torch.distributed with one process for each GPU, on loopback, and checks every value. Under
+    --deep it sums 256 MiB, which is enough to time the links. If it breaks
+    or takes 30 seconds, it is tried with NCCL_P2P_DISABLE=1 and then once more without, so that the cure is
     named only if it is one. Where NCCL complains of NVLink SHARP, NCCL_NVLS_ENABLE=0 is tried first. Only a warning
     where one GPU may be all that the job uses."""
     work, imported = facts.links.allreduce, facts.torch.imported
@@ -189,7 +190,7 @@ def allreduce(facts: LinkFacts) -> Result:
         shm = ["host.shm"] if _SHARED_MEMORY.search(work.first.errors) else []
         faults = _LINK_FAULTS if work.first.broke else _GPU_FAULTS
         return _judge_failed_reduce(facts).following(*held_up, *shm, *faults)
-    speed = f"{(work.first.bandwidth or 0) / 1e9:.1f} GB/s on the bus, for a small message"
+    speed = f"{(work.first.bandwidth or 0) / 1e9:.1f} GB/s on the bus, for {size(work.first.size)}"
     summary = f"The sum over {_gpus_covered(facts, work.gpus)} is right."
     evidence = [*work.first.route, speed, *_untried_gpus(facts, work.gpus)]
     return passed(summary, *evidence, brief=f"all-reduce on {_gpus_covered(facts, work.gpus)}")

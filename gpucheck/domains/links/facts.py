@@ -9,6 +9,7 @@ from gpucheck.wording import listed
 
 # Seconds after which the work counts as hung. A short --timeout lowers the limits, and then proves less.
 COPY_LIMIT, REDUCE_LIMIT = 20.0, 30.0
+SMALL_MESSAGE = 8 << 20  # bytes; enough to try the links, and too few to time them
 # States, from the most informative to the least. One rank's end makes errors in the others, so an error says little.
 STATES_BY_RELEVANCE = ("wrong", "killed", "crashed", "hung", "error", "timed_out", "lacking", "bug", "not_run")
 
@@ -98,6 +99,14 @@ class ReduceRun(Struct, omit_defaults=True):
         """As evidence, the transports that NCCL used."""
         log = self.nccl
         return [" ".join(filter(None, ("NCCL", log.version, "used", listed(log.transports))))] if log.transports else []
+
+    @property
+    def size(self) -> int:
+        return next((rank.speed.value.bytes for rank in self.ranks if rank.speed.value), 0)
+
+    @property
+    def is_large(self) -> bool:
+        return self.size > SMALL_MESSAGE
 
     @property
     def bandwidth(self) -> float | None:

@@ -10,12 +10,12 @@ from gpucheck.domains.extensions.probes import BF16
 from gpucheck.domains.facts import Facts, Gpu
 from gpucheck.domains.gpu_access import HOST_MEMORY_PER_TASK, must_take_turns
 from gpucheck.domains.links import facts as link_facts
-from gpucheck.domains.links.facts import COPY_LIMIT, REDUCE_LIMIT, Omission, Rank, ReduceRun, p2p_is_off
+from gpucheck.domains.links.facts import COPY_LIMIT, REDUCE_LIMIT, SMALL_MESSAGE, Omission, Rank, ReduceRun, p2p_is_off
 from gpucheck.domains.session import Session, collects
 from gpucheck.domains.torch.probes import TORCH_IMPORT, TORCH_WORK, fits_the_gpus, import_torch
 from gpucheck.engine.probe_spec import Arguments, ProbeSpec
 
-_REDUCE_BYTES = 8 << 20
+_MESSAGES_HELD = 6
 _ROOM_FOR_NCCL = 2 << 30
 _HOST_MEMORY_PER_CONTEXT = 512 << 20
 _RANK_GRACE = 1.0
@@ -32,6 +32,14 @@ def _ranks(facts: Facts) -> list[Arguments]:
     return [{"rank": rank, "world_size": len(gpus), "index": index} for rank, index in enumerate(gpus)]
 
 
+def _message_size(facts: Facts) -> int:
+    """Under --deep the policy's, if every GPU has room for it."""
+    wanted = facts.policy.load.allreduce_mib << 20
+    memories = (facts.gpus[index].cuda.context.value for index in facts.links.allreduce.gpus)
+    has_room = all(one is None or one.free > _MESSAGES_HELD * wanted + _ROOM_FOR_NCCL for one in memories)
+    return wanted if facts.job.deep and has_room else SMALL_MESSAGE
+
+
 PEERS = ProbeSpec(
     "nvidia.peers:copy_between",
     link_facts.PeerCopies,
@@ -41,7 +49,7 @@ PEERS = ProbeSpec(
 ALL_REDUCE = ProbeSpec(
     "frameworks.allreduce:take_part",
     Rank,
-    lambda facts: {"backend": "nccl", "size": _REDUCE_BYTES, "limit": REDUCE_LIMIT, "loopback": True},
+    lambda facts: {"backend": "nccl", "size": _message_size(facts), "limit": REDUCE_LIMIT, "loopback": True},
     needs_gpu=True,
     forked_from=TORCH_IMPORT,  # but not `after` it: with one GPU, no import is needed
     shares_context=True,
@@ -163,7 +171,8 @@ async def _try_links(session: Session) -> None:
         return
     await session.after(CUDA_WORK)
     # This work holds all GPUs at once, so where other probes take turns it waits until they are done.
-    if any(map(must_take_turns, facts.gpus)) or session.gpus.host_room(HOST_MEMORY_PER_TASK) < 3 * len(facts.gpus):
+    is_crowded = session.gpus.host_room(HOST_MEMORY_PER_TASK) < 3 * len(facts.gpus)
+    if any(map(must_take_turns, facts.gpus)) or is_crowded or facts.job.deep:  # which times the all-reduce
         await session.after(*(spec for spec in session.collected if spec.runs_on_cuda_gpus and not spec.alone))
     if session.wants(PEERS) and not facts.amd_node:
         peers = facts.links.peers

@@ -8,7 +8,7 @@ from gpucheck.domains.cuda import checks as cuda
 from gpucheck.domains.driver.remedies import BARE_WORK, each_gpu_check
 from gpucheck.domains.facts import Gpu, LoadFacts
 from gpucheck.domains.gpu.inventory import HARDWARE
-from gpucheck.domains.load.facts import GpuLoad, Measure, PcieLink, Spared
+from gpucheck.domains.load.facts import MEASURES, GpuLoad, PcieLink, Spared, rate_text
 from gpucheck.domains.load.probes import COPIES, GEMM, MEMORY_TEST
 from gpucheck.engine.check import Check, Judge
 from gpucheck.engine.probe_spec import AnyProbe
@@ -21,22 +21,12 @@ _ALLOC_FAILED = 3
 HARDWARE_CODES = (11, 13, 214, 220, 700, 715, 719, 999)
 _LEAST_HELD = 0.9  # of what the memory test wanted
 _LANE_BYTES = {1: 0.25e9, 2: 0.5e9, 3: 0.985e9, 4: 1.969e9, 5: 3.938e9, 6: 7.877e9}  # a second, by PCIe generation
-_MEASURES: dict[Measure, str] = {
-    "gemm": "matrix products",
-    "memory": "memory reads",
-    "to_gpu": "copies to the GPU",
-    "to_host": "copies to the host",
-}
 _SPARED: dict[Spared, str] = {
     "shared": "No load was put on this GPU, since other work or other ranks may be using it.",
     "hung": "No load was put on this GPU, since earlier work on it hung.",
 }
 # One fault shows in each later test too, and other checks may have met it first.
 _CAUSES_IN_ORDER = (*BARE_WORK, *HARDWARE, "cublas.product", "gpu.memory_test", "gpu.gemm")
-
-
-def _rate_text(measure: Measure, rate: float) -> str:
-    return f"{rate / 1e12:.1f} TFLOP/s" if measure == "gemm" else f"{rate / 1e9:.1f} GB/s"
 
 
 def _load_check(check_id: str, title: str, after: Check, *needs: AnyProbe) -> Callable[[Judge], Check]:
@@ -83,18 +73,20 @@ def memory_test(facts: LoadFacts, gpu: Gpu, load: GpuLoad) -> Result:
         fix = "Run again when nothing else uses this GPU."
         return undecided(f"The memory test could allocate only {amounts}.", fix)
     summary = f"{size(reserved.held)} of the {size(reserved.free)} that are free held every pattern."
-    return passed(summary, f"read at {_rate_text('memory', load.rates.get('memory', 0))}", brief="memory test")
+    return passed(summary, f"read at {rate_text('memory', load.rates.get('memory', 0))}", brief="memory test")
 
 
 @_load_check("gpu.gemm", "Large matrix products stay right under load", cuda.memory, GEMM, CUBLAS_WORK)
 def gemm(facts: LoadFacts, gpu: Gpu, load: GpuLoad) -> Result:
     """Multiplies 4096x4096 single-precision matrices in bare cuBLAS for two seconds, checks every entry four times,
-    and records the rate. Tensor cores are not used. Skipped without a working cuBLAS."""
+    and records the rate. Then the same in half precision for one second, on a GPU with tensor cores. Skipped
+    without a working cuBLAS."""
     if not gpu.cublas.product.ok:
         return skip("There is no working cuBLAS to load this GPU with.").following("cublas.handle", "cublas.product")
-    if not load.gemm.rate.ok:
+    if not (load.gemm.rate.ok and load.gemm.tensor_rate.ok):
         return _judge_failed_test(gpu, load.gemm, "Multiplying large matrices", "gpu.gemm")
-    return passed(f"The products are right, at {_rate_text('gemm', load.rates.get('gemm', 0))}.", brief="load")
+    tensor = f", and {rate_text('tensor', load.rates['tensor'])} on tensor cores" if "tensor" in load.rates else ""
+    return passed(f"The products are right, at {rate_text('gemm', load.rates.get('gemm', 0))}{tensor}.", brief="load")
 
 
 @_load_check("gpu.copies", "Large copies to each GPU and back arrive intact", cuda.memory, COPIES)
@@ -103,7 +95,7 @@ def copies(facts: LoadFacts, gpu: Gpu, load: GpuLoad) -> Result:
     rates = load.copies.bandwidth.value
     if rates is None:
         return _judge_failed_test(gpu, load.copies, "Copying large buffers", "gpu.copies")
-    there, back = _rate_text("to_gpu", rates.to_gpu), _rate_text("to_host", rates.to_host)
+    there, back = rate_text("to_gpu", rates.to_gpu), rate_text("to_host", rates.to_host)
     return passed(f"Copies arrive intact, at {there} to the GPU and {back} back.")
 
 
@@ -149,7 +141,7 @@ def pcie(facts: LoadFacts, gpu: Gpu, load: GpuLoad) -> Result:
         able = "its slot" if link.slot_width else "the host"
     summary = f"The link is {now} under load, where the GPU and {able} can do PCIe {generation}.0 x{width}."
     remedy = ask_staff("check this GPU's seating and riser", before="Copies to this GPU will be slower.")
-    return warn(summary, remedy, f"copies reach {_rate_text('to_gpu', fastest)}", brief="a PCIe link is slow")
+    return warn(summary, remedy, f"copies reach {rate_text('to_gpu', fastest)}", brief="a PCIe link is slow")
 
 
 def _host_connection(load: GpuLoad) -> tuple[object, ...]:
@@ -169,7 +161,7 @@ def lag(facts: LoadFacts, gpu: Gpu, load: GpuLoad) -> Result:
         alike = same_connection if is_copy else siblings
         if others := [other.rates[measure] for other in alike if measure in other.rates]:
             median = statistics.median(others)
-            compared.append(f"{_MEASURES[measure]}: {_rate_text(measure, rate)}, against {_rate_text(measure, median)}")
+            compared.append(f"{MEASURES[measure]}: {rate_text(measure, rate)}, against {rate_text(measure, median)}")
             if rate < median * (limits.min_copy_share if is_copy else limits.min_speed_share):
                 behind.append(compared[-1])
     if not compared:

@@ -8,8 +8,28 @@ from gpucheck.domains.cpu.facts import Share
 from gpucheck.domains.cuda.facts import Memory
 from gpucheck.engine.steps import NOT_RUN, NativeTask, Step
 
-Measure = Literal["gemm", "memory", "to_gpu", "to_host"]
+Measure = Literal["gemm", "tensor", "memory", "to_gpu", "to_host"]
 Spared = Literal["shared", "hung"]
+MEASURES: dict[Measure, str] = {
+    "gemm": "matrix products",
+    "tensor": "tensor-core products",
+    "memory": "memory reads",
+    "to_gpu": "copies to the GPU",
+    "to_host": "copies to the host",
+}
+# The policy's key for each measure's floor, and that key's unit.
+FLOORS: dict[Measure, tuple[str, float]] = {
+    "gemm": ("min_tflops", 1e12),
+    "tensor": ("min_tensor_tflops", 1e12),
+    "memory": ("min_memory_gbs", 1e9),
+    "to_gpu": ("min_copy_gbs", 1e9),
+    "to_host": ("min_copy_gbs", 1e9),
+}
+_Floor = Annotated[float, Meta(ge=0)]
+
+
+def rate_text(measure: Measure, rate: float) -> str:
+    return f"{rate / 1e12:.1f} TFLOP/s" if measure in ("gemm", "tensor") else f"{rate / 1e9:.1f} GB/s"
 
 
 class LoadLimits(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -23,6 +43,18 @@ class LoadLimits(Struct, omit_defaults=True, forbid_unknown_fields=True):
     min_copy_share: Annotated[
         Share, Meta(description="Least share of its siblings' host copy bandwidth that a GPU must reach.")
     ] = 0.4
+    allreduce_mib: Annotated[int, Meta(ge=1, le=8192, description="Message size of the all-reduce.")] = 256
+    max_replays: Annotated[int, Meta(ge=0, description="PCIe or NVLink replays allowed during the load.")] = 80
+    min_tflops: Annotated[_Floor, Meta(description="Least rate of FP32 products; 0 is no floor, here and below.")] = 0
+    min_tensor_tflops: Annotated[_Floor, Meta(description="Least rate of FP16 products on tensor cores.")] = 0
+    min_memory_gbs: Annotated[_Floor, Meta(description="Least rate of a GPU's memory reads, in GB/s.")] = 0
+    min_copy_gbs: Annotated[_Floor, Meta(description="Least rate of copies to and from the host.")] = 0
+    min_allreduce_gbs: Annotated[_Floor, Meta(description="Least bus bandwidth of the all-reduce in a node.")] = 0
+    min_cluster_gbs: Annotated[_Floor, Meta(description="The same across nodes.")] = 0
+
+    @property
+    def floors(self) -> dict[Measure, float]:
+        return {measure: getattr(self, key) * unit for measure, (key, unit) in FLOORS.items() if getattr(self, key)}
 
 
 class Reserved(Struct):
@@ -40,6 +72,7 @@ class GemmTest(NativeTask):
     context: Step[Memory] = NOT_RUN
     start: Step[None] = NOT_RUN
     rate: Step[float] = NOT_RUN  # single-precision operations a second
+    tensor_rate: Step[float | None] = NOT_RUN  # half-precision ones; None without tensor cores
 
 
 class HostPath(Struct):
@@ -78,10 +111,11 @@ class GpuLoad(Struct, omit_defaults=True):
 
     @property
     def rates(self) -> dict[Measure, float]:
-        """What was measured: operations a second for gemm, and bytes a second for the rest."""
+        """What was measured: operations a second for products, and bytes a second for the rest."""
         copies = self.copies.bandwidth.value
         rates: dict[Measure, float | None] = {
             "gemm": self.gemm.rate.value,
+            "tensor": self.gemm.tensor_rate.value,
             "memory": self.memory.patterns.value,
             "to_gpu": copies.to_gpu if copies else None,
             "to_host": copies.to_host if copies else None,
@@ -89,8 +123,26 @@ class GpuLoad(Struct, omit_defaults=True):
         return {measure: rate for measure, rate in rates.items() if rate}
 
 
+class Counters(NativeTask):
+    counters: Step[dict[str, int]] = NOT_RUN
+
+
+class CounterPair(Struct, omit_defaults=True):
+    """Error counters, read before and after the load."""
+
+    before: Counters = field(default_factory=Counters)
+    after: Counters = field(default_factory=Counters)
+
+    @property
+    def rises(self) -> dict[str, int]:
+        before, after = self.before.counters.value or {}, self.after.counters.value or {}
+        return {name: max(0, after[name] - count) for name, count in before.items() if name in after}
+
+
 class Load(Struct, omit_defaults=True):
-    gpus: dict[str, GpuLoad] = {}  # by Gpu.id
+    gpus: dict[str, GpuLoad] = {}  # by Gpu.id, as is the next
+    gpu_errors: dict[str, CounterPair] = {}
+    port_errors: CounterPair = field(default_factory=CounterPair)
 
     def rates(self, measure: Measure) -> dict[str, dict[str, float]]:
         """The rates of one measure, by model and then by GPU."""

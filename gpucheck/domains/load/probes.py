@@ -4,8 +4,11 @@ import asyncio
 from functools import partial
 
 from gpucheck.domains.cublas.probes import cublas_search
+from gpucheck.domains.cuda.probes import listed_gpus
 from gpucheck.domains.facts import Facts, Gpu
-from gpucheck.domains.load.facts import CopyTest, GemmTest, GpuLoad, MemoryTest, Spared
+from gpucheck.domains.gpu.inventory import nvml_number_of
+from gpucheck.domains.gpu.probes import NVML_GPUS
+from gpucheck.domains.load.facts import CopyTest, CounterPair, Counters, GemmTest, GpuLoad, MemoryTest, Spared
 from gpucheck.domains.session import Session, collects
 from gpucheck.engine.probe_spec import ProbeSpec
 
@@ -20,6 +23,10 @@ GEMM = _load_probe(
     lambda facts: {"which_cublas": cublas_search(facts), "seconds": facts.policy.load.seconds},
 )
 COPIES = _load_probe("nvidia.transfer:measure_copies", CopyTest)
+GPU_ERRORS = ProbeSpec(
+    "nvidia.link_errors:read_counters", Counters, python="own", per_gpu="nvml_index", needs_gpu=True, after=[NVML_GPUS]
+)
+PORT_ERRORS = ProbeSpec("host.network:port_errors", Counters, needs_gpu=True)
 
 
 def is_shared(facts: Facts, gpu: Gpu) -> bool:
@@ -48,6 +55,32 @@ def hung_with_others(facts: Facts, gpu: Gpu) -> bool:
     return in_reduce or (gpu.index in peers.gpus and peers.task.stuck)
 
 
+async def _read_gpu_errors(session: Session, gpu: Gpu) -> Counters:
+    number = nvml_number_of(session.facts, gpu)
+    if number is None or not session.wants(GPU_ERRORS) or session.facts.nvml_gpus[number].unfinished:
+        return Counters()
+    return await session.run(GPU_ERRORS, index=number)
+
+
+@collects(GPU_ERRORS, PORT_ERRORS)
+async def _read_errors_before(session: Session) -> None:
+    load = session.facts.load
+    load.port_errors.before = await session.run_if(session.wants(PORT_ERRORS), PORT_ERRORS)
+    gpus = await listed_gpus(session)
+    counted = await asyncio.gather(*(_read_gpu_errors(session, gpu) for gpu in gpus))
+    load.gpu_errors = {gpu.id: CounterPair(before) for gpu, before in zip(gpus, counted, strict=True)}
+
+
+async def _read_errors_after(session: Session) -> None:
+    async def read_again(gpu: Gpu) -> None:
+        if (pair := session.facts.load.gpu_errors.get(gpu.id)) and pair.before.counters.value:
+            pair.after = await _read_gpu_errors(session, gpu)
+
+    ports = session.facts.load.port_errors
+    ports.after = await session.run_if(bool(ports.before.counters.value), PORT_ERRORS)
+    await asyncio.gather(*map(read_again, session.facts.gpus))
+
+
 @collects(MEMORY_TEST, GEMM, COPIES)
 async def _put_under_load(session: Session) -> None:
     facts = session.facts
@@ -70,3 +103,4 @@ async def _put_under_load(session: Session) -> None:
     if session.wants(COPIES):
         for gpu, load in loaded:  # in turn, since GPUs behind one switch share its bandwidth
             load.copies = await session.run_on(gpu, COPIES)
+    await _read_errors_after(session)

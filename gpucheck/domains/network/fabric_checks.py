@@ -1,6 +1,5 @@
 """The node's fast ports. No file says which are meant to be up, but a node's like adapters are cabled alike."""
 
-import re
 from collections import Counter
 
 from gpucheck.domains.facts import NetworkFacts
@@ -17,11 +16,6 @@ _WAITING_STATES = ("INIT", "ARMED")
 _MANY_CARDS = 4  # more like cards than storage or management takes
 _Card = list[Port]
 _CHECK_LINKS = ask_staff("check this node's links")
-
-
-def _gigabits(port: Port) -> float:
-    found = re.match(r"[0-9]+(\.[0-9]+)?", port.rate or "")
-    return float(found[0]) if found else 0.0
 
 
 def _like_cards(ports: list[Port]) -> list[list[_Card]]:
@@ -63,7 +57,7 @@ def _main_cards(ports: list[Port]) -> list[_Card]:
     candidates += [cards for cards in ethernet if sum(map(_is_cabled, cards)) >= _MANY_CARDS]
 
     def weight(cards: list[_Card]) -> tuple[int, bool, float]:
-        return len(cards), cards in others, sum(_gigabits(port) for card in cards for port in card if port.up)
+        return len(cards), cards in others, sum(port.gigabits for card in cards for port in card if port.up)
 
     return max(candidates or ethernet, key=weight, default=[])
 
@@ -126,9 +120,9 @@ def _uneven_ports(facts: NetworkFacts, chosen: list[Port], cards: list[_Card]) -
     if lost := _named_ports_that_are_down(facts, chosen) + _lost_ports(cards):
         state = "stuck in INIT" if all(port.state.startswith(_WAITING_STATES) for port in lost) else "down"
         return f"The link of {names(lost)} is {state}", f"{names(lost)} {state}"
-    rated = [port for card in cards for port in card if port.up and _gigabits(port)]
-    fastest = max(map(_gigabits, rated), default=0)
-    if slow := [port for port in rated if _gigabits(port) < fastest]:
+    rated = [port for card in cards for port in card if port.up and port.gigabits]
+    fastest = max((port.gigabits for port in rated), default=0)
+    if slow := [port for port in rated if port.gigabits < fastest]:
         return f"The link of {names(slow)} is slower than the node's others", f"{names(slow)} slow"
     return None
 
@@ -167,7 +161,8 @@ def fabric(facts: NetworkFacts) -> Result:
     if usable and not all_down:
         fast = [port for port in usable if port in main] or usable
         kinds = listed(list(dict.fromkeys(one.kind for one in fast)))
-        rate = f" at {_gigabits(fast[0]):g} Gb/s" if len(set(map(_gigabits, fast))) == 1 and _gigabits(fast[0]) else ""
+        rates = {port.gigabits for port in fast}
+        rate = f" at {fast[0].gigabits:g} Gb/s" if len(rates) == 1 and fast[0].gigabits else ""
         return passed(f"{kinds}: {count(len(fast), 'port')} up{rate}.", *evidence, brief=f"{kinds} up")
     if needed and not (net and net.value.lower() == "socket") and (found := _why_unused(facts, ports, chosen)):
         summary = f"{found[0]}, so traffic between nodes will go over ordinary sockets, many times slower."

@@ -50,6 +50,11 @@ class Port(Struct, omit_defaults=True):
     card: str | None = None  # the same for all the ports of one card
     was_up: bool = False  # its link has gone down since the node started
 
+    @property
+    def gigabits(self) -> float:
+        found = re.match(r"[0-9]+(\.[0-9]+)?", self.rate or "")
+        return float(found[0]) if found else 0.0
+
     def __str__(self) -> str:
         return f"{self.device}:{self.number} {self.kind} {self.state}" + (f", {self.rate}" if self.rate else "")
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from gpucheck.domains.python.facts import Target
 from gpucheck.errors import BadInterpreter
+from gpucheck.process.installation import is_portable
 
 
 def choose_target(requested: str | None, via: Sequence[str] = ()) -> Target:
@@ -18,7 +19,9 @@ def choose_target(requested: str | None, via: Sequence[str] = ()) -> Target:
         return Target(os.path.expanduser(requested or "python"), "--python" if requested else "PATH", list(via))
     if requested is None:
         on_path = shutil.which("python") or shutil.which("python3")
-        return Target(os.path.abspath(on_path), "PATH") if on_path else Target(sys.executable, "fallback")
+        if on_path:
+            return Target(os.path.abspath(on_path), "PATH")
+        return Target(sys.executable, "own" if is_portable() else "fallback")
 
     path = os.path.expanduser(requested)
     if os.path.isdir(path):

@@ -20,6 +20,7 @@ from gpucheck.domains.torch.wheels import covers, fitting_torch, major_minor
 from gpucheck.engine.check import check
 from gpucheck.engine.results import ENVIRONMENT, Remedy, Result, fail, no_answer, passed, warn
 from gpucheck.engine.steps import Step
+from gpucheck.schedulers.interface import AMD_MASK, MASK, split_list
 
 absent = skip_without("torch")
 _gpu_check = partial(check, scope=EACH_GPU)
@@ -45,6 +46,24 @@ def imports(facts: FrameworkFacts) -> Result:
     return import_failure(facts, "torch")
 
 
+def _amd_mask_remedy(facts: FrameworkFacts) -> Remedy | None:
+    """ROCR_VISIBLE_DEVICES is applied first, and the other masks then number what it has left from 0."""
+    variables = facts.job.variables
+    if AMD_MASK not in variables:
+        return None
+    left = len(split_list(variables[AMD_MASK]))
+    if left < facts.job.gpus:
+        fix = f"{AMD_MASK}={variables[AMD_MASK]} leaves only {left}. Request more GPUs, or do not set it yourself."
+        return Remedy(ENVIRONMENT, fix)
+    for name in ("HIP_VISIBLE_DEVICES", MASK):
+        if any(one.isdecimal() and int(one) >= left for one in split_list(variables.get(name, ""))):
+            fix = (
+                f"{name}={variables[name]} counts from 0 among the {left} that {AMD_MASK} has left. One mask is enough:"
+            )
+            return Remedy(ENVIRONMENT, fix, [f"unset {name}"])
+    return None
+
+
 def _judge_amd_build(facts: FrameworkFacts, build: TorchBuild) -> Result:
     step = facts.torch.rocm.count
     if not build.rocm:
@@ -56,7 +75,7 @@ def _judge_amd_build(facts: FrameworkFacts, build: TorchBuild) -> Result:
         fix = "Check the job's GPU request, ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES, "
         remedy = Remedy(ENVIRONMENT, fix + "and that you may open /dev/kfd.")
         summary = f"torch sees {step.value or 0} AMD GPUs, and the job needs {facts.job.gpus}."
-        return fail(summary, remedy, *step.evidence(facts.torch.rocm))
+        return fail(summary, _amd_mask_remedy(facts) or remedy, *step.evidence(facts.torch.rocm))
     return passed("This is a ROCm build, and it sees the AMD GPUs.")
 
 

@@ -200,7 +200,7 @@ def exit_status(facts: WatchFacts) -> Result:
         return passed(summary)
     if ended.cause:
         return blocked(ended.cause)
-    if facts.usage and facts.usage.stall:
+    if facts.usage and facts.usage.stall and not facts.usage.stall.is_over:
         return blocked("watch.stall")
     if ended.was_told_to_stop:
         return skip(f"{summary} It had been told to stop.")

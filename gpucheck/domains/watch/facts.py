@@ -49,6 +49,8 @@ class StalledProcess(Struct):
 class Stall(Struct):
     seconds: float
     processes: list[StalledProcess]
+    exited_ranks: list[int] = []
+    is_over: bool = False  # the job has moved again, and run on
 
 
 class GpuUse(Struct):
@@ -106,6 +108,7 @@ class Usage(Struct):
 class Exit(Struct):
     status: int  # minus the signal's number, if one ended it
     was_told_to_stop: bool = False
+    was_ended: bool = False  # by --end-stalled
     cause: str | None = None  # the id of the finding that explains it
 
 

@@ -109,6 +109,12 @@ def _among_waiters(waiters: Sequence[StalledProcess]) -> Result:
     )
 
 
+def _after_an_exit(waiters: Sequence[StalledProcess], exited: Sequence[int]) -> Result:
+    gone = f"ranks {ranges(exited)}, which have" if exited[1:] else f"rank {exited[0]}, which has"
+    what = f"{_name(waiters).capitalize()} {'wait' if waiters[1:] else 'waits'}{_at(waiters[0])} for {gone} exited."
+    return fail(what, Remedy(CODE, "Find why it ended early: by an error above, or after fewer steps than the others."))
+
+
 def _judge(stall: Stall) -> Result:
     waiters = [one for one in stall.processes if one.waits_for_ranks]
     others = [one for one in stall.processes if not (one.waits_for_ranks or one.is_loader_worker)]
@@ -118,7 +124,9 @@ def _judge(stall: Stall) -> Result:
         pids = {one.pid for one in others}
         late = [one for one in others if one.rank not in (None, *waiting_ranks) and one.parent not in pids]
         late = late or [one for one in others if one.rank not in (None, *waiting_ranks)]
-        return _blame(_alike(late)[0], waiters, stall) if late else _among_waiters(waiters)
+        if late:
+            return _blame(_alike(late)[0], waiters, stall)
+        return _after_an_exit(waiters, stall.exited_ranks) if stall.exited_ranks else _among_waiters(waiters)
     active = [one for one in others if one.activity not in ("idle", "sleep", "wait")]
     return _blame(_alike(active or [one for one in others if one.activity != "idle"] or stall.processes)[0], [], stall)
 
@@ -138,6 +146,6 @@ def stall(facts: WatchFacts) -> Result:
         line for group in _alike(found.processes) if group[0].activity != "idle" for line in _stack_lines(group)
     ]
     result = replace(result, summary=summary, evidence=evidence, brief="stalled")
-    if facts.exit and facts.exit.status == 0:
+    if found.is_over or (facts.exit and facts.exit.status == 0 and not facts.exit.was_ended):
         return replace(result, status="warn", owner=CODE, summary=f"{summary} It then went on.")
     return result

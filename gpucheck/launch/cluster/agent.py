@@ -1,4 +1,4 @@
-"""What runs on each node under srun: a check, a part in the all-reduce, or the gathering of a ticket's evidence."""
+"""What runs on each node of `cluster`: a check, a part in the all-reduce, or the gathering of a ticket's evidence."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ from gpucheck import clock
 from gpucheck.errors import BadInterpreter, UsageError
 from gpucheck.launch.cluster import wire
 from gpucheck.node.request import Request
-from gpucheck.schedulers.slurm.srun import LONGEST_LINE, MARKER
+from gpucheck.schedulers.remote import LONGEST_LINE, MARKER
 from gpucheck.wording import escape_control_chars
 
 _OVERTIME = 10.0
@@ -43,7 +43,7 @@ def _start_beating(seconds: float) -> None:
     beat()
 
 
-def serve(role: str, make_request: Callable[[], Request]) -> None:
+def serve(role: str, node: str | None, make_request: Callable[[], Request]) -> None:
     try:
         request = make_request()
         _start_beating(request.timeout)
@@ -54,7 +54,7 @@ def serve(role: str, make_request: Callable[[], Request]) -> None:
         elif role == "peer":
             from gpucheck.launch.cluster.peer import take_part
 
-            take_part(request, sys.stdin.fileno(), _send)
+            take_part(request, node, sys.stdin.fileno(), _send)
         else:
             from gpucheck.bundle.on_fail import evidence_of_this_node
 

@@ -19,10 +19,10 @@ from gpucheck.launch.cluster.fan_out import FanOut
 from gpucheck.launch.cluster.merge import compare_nodes, merge, unanswered
 from gpucheck.launch.cluster.selection import why_no_all_reduce
 from gpucheck.node.request import Request
-from gpucheck.report.model import ClusterReport, Finding, NodeReport
-from gpucheck.schedulers.slurm.allocation import Allocation, was_suspended
-from gpucheck.schedulers.slurm.srun import RemoteTask
-from gpucheck.schedulers.slurm.steps import StepRunner
+from gpucheck.process.installation import installation_folder, is_portable
+from gpucheck.report.model import NO_SCHEDULER, ClusterReport, Finding, NodeReport
+from gpucheck.schedulers.remote import RemoteTask
+from gpucheck.schedulers.steps import Allocation, StepRunner
 
 _WRAP_UP = 4.0  # seconds of the timeout kept for ending the steps and reporting
 _CHECKS_SHARE = 0.75  # of the timeout, where an all-reduce may follow
@@ -68,14 +68,16 @@ def _answers(fan_out: FanOut, allocation: Allocation) -> Answers:
         list(fan_out.reports),
         silent,
         here=allocation.here,
+        scheduler=allocation.scheduler,
+        launcher=allocation.launcher,
         in_container=allocation.in_container,
         patience=fan_out.patience,
         all_known=allocation.complete,
-        suspended=bool(silent and fan_out.reports) and was_suspended(allocation),
-        installed_in=(sys.prefix, sys.base_prefix),
+        suspended=bool(silent and fan_out.reports) and allocation.was_suspended(),
+        installed_in=(installation_folder(),) if is_portable() else (sys.prefix, sys.base_prefix),
     )
     if not answers.answered:
-        refuse_bad_options(silent, answers.scheduler.launcher)
+        refuse_bad_options(silent, answers.launcher)
     return answers
 
 
@@ -109,7 +111,9 @@ def _collect(
         members, outcome.blocked_by = all_reduce_members(reports, traits, differences)
         outcome.not_tried = "Not tried: it needs two nodes that answer and have not failed."
         if len(members) > 1:
-            outcome = Exchange(launcher, request.arguments(), outcome.backend, deadline).run(members)
+            size = request.policy.load.allreduce_mib << 20 if request.selection.deep else 0
+            outcome = Exchange(launcher, request.arguments(), outcome.backend, deadline, size).run(members)
+            outcome.floor = request.policy.load.min_cluster_gbs * 1e9 if size else 0
     fan_out.deadline = deadline
     fan_out.run(leave_silent=False)
     launcher.wait_for_aborts(deadline)
@@ -143,6 +147,7 @@ def check_cluster(launcher: StepRunner, request: Request, selection: Selection, 
         started=started,
         seconds=round(clock.now() - began, 2),
         job=allocation.job,
+        scheduler=allocation.scheduler.name or NO_SCHEDULER,
         support=request.policy.support or report.support,
         allreduce=traffic.traffic_of(facts.outcome),
     )

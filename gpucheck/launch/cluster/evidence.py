@@ -9,8 +9,8 @@ from gpucheck.bundle.on_fail import EVIDENCE_SECONDS
 from gpucheck.launch.cluster import wire
 from gpucheck.node.request import Request
 from gpucheck.report.model import ClusterReport
-from gpucheck.schedulers.slurm.allocation import Allocation
-from gpucheck.schedulers.slurm.steps import step_runner
+from gpucheck.schedulers.launching import step_runner
+from gpucheck.schedulers.steps import Allocation
 
 
 def fetch_evidence(report: ClusterReport, allocation: Allocation, request: Request) -> dict[str, Case]:

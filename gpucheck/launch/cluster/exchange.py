@@ -7,8 +7,8 @@ from typing import TypeVar
 from gpucheck import clock
 from gpucheck.domains.cluster.facts import Attempt, Outcome, Ready, Reduced
 from gpucheck.launch.cluster import wire
-from gpucheck.schedulers.slurm.srun import RemoteTask
-from gpucheck.schedulers.slurm.steps import StepRunner
+from gpucheck.schedulers.remote import RemoteTask
+from gpucheck.schedulers.steps import StepRunner
 
 R = TypeVar("R", Ready, wire.Reached, Reduced)
 
@@ -53,9 +53,11 @@ def _pairs_to_try(suspects: Sequence[str], good: Sequence[str], round_number: in
 
 
 class Exchange:
-    def __init__(self, runner: StepRunner, arguments: Sequence[str], backend: str, deadline: float) -> None:
+    def __init__(
+        self, runner: StepRunner, arguments: Sequence[str], backend: str, deadline: float, size: int = 0
+    ) -> None:
         self.runner, self.arguments, self.deadline = runner, arguments, deadline
-        self.outcome = Outcome(backend)
+        self.outcome, self.size = Outcome(backend), size
         self.tasks: dict[str, RemoteTask] = {}
         self.ready: dict[str, Ready] = {}
         self.turn = 0
@@ -123,7 +125,7 @@ class Exchange:
             wire.Team(leader.host, leader.spare_port, {node: self.ready[node].ranks for node in team})
             for leader, team in zip(leaders, teams, strict=True)
         ]
-        self.runner.broadcast(wire.Reduce(self.turn, seconds, described))
+        self.runner.broadcast(wire.Reduce(self.turn, seconds, described, self.size))
         replies: dict[str, Reduced] = {}
         stop_at: dict[int, float] = {}
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from gpucheck import clock
 from gpucheck.launch.cluster import wire
 from gpucheck.report.model import NodeReport
-from gpucheck.schedulers.slurm.srun import JobStep, RemoteTask
-from gpucheck.schedulers.slurm.steps import StepRunner
+from gpucheck.schedulers.remote import JobStep, RemoteTask
+from gpucheck.schedulers.steps import StepRunner
 
 _MOST_AT_ONCE = 64  # steps for single nodes
 _LEAST_PATIENCE, _SHORTEST_TRY = 3.0, 1.0
@@ -53,7 +53,9 @@ class FanOut:
         for task in waiting:
             overdue = not task.started and task.step not in busy and task.quiet_seconds > patience
             if task in self._alone or self.deadline - clock.now() < _SHORTEST_TRY:
-                if all(one.is_lost for one in self.tries[task.node]):
+                is_hopeless = overdue and not any(one.started for one in self.tries[task.node])
+                is_hopeless &= self.tries[task.node][0].quiet_seconds > self.runner.start_limit
+                if is_hopeless or all(one.is_lost for one in self.tries[task.node]):
                     self.pending.remove(task.node)
             elif _was_cut_short(task):
                 cut_short.setdefault(task.step, []).append(task.node)

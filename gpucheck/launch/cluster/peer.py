@@ -57,11 +57,11 @@ def _not_ready(task: Task) -> Ready:
 
 
 class Peer:
-    def __init__(self, session: Session, every_gpu: bool) -> None:
+    def __init__(self, session: Session, node: str | None, is_deep: bool) -> None:
         job = session.facts.job
-        self.session, self.node = session, node_name() or ""
+        self.session, self.node = session, node or node_name() or ""
         self.backend = "nccl" if job.gpus else "gloo"
-        self.ranks = job.gpus if every_gpu and job.gpus else 1
+        self.ranks = job.gpus if is_deep and job.gpus else 1
         self.stop = asyncio.Event()
         self.probe: ProbeProcess
 
@@ -81,7 +81,7 @@ class Peer:
         return await self.listen(None if survey.backend.value else f"This torch is built without {self.backend}.")
 
     async def listen(self, cannot_sum: str | None) -> Ready:
-        opened = await self.probe.call(_LISTEN)
+        opened = await self.probe.call(_LISTEN, backend=self.backend)
         if not (opened.host.value and opened.port.value):
             return _not_ready(opened)
         return Ready(opened.host.value, opened.port.value, await self.spare_port(), self.ranks, cannot_sum)
@@ -111,7 +111,7 @@ class Peer:
                 host=team.host,
                 port=team.port,
                 device=number if self.backend == "nccl" else None,
-                size=_REDUCE_BYTES[self.backend],
+                size=order.size or _REDUCE_BYTES[self.backend],
                 folder=folder,
             )
             loop.call_later(_RANK_GRACE, stop.set)  # the node's other ranks would wait for this one for ever
@@ -141,7 +141,7 @@ class Peer:
             work.cancel()
 
 
-def take_part(request: Request, orders_from: int, send: Callable[[wire.Reply], None]) -> None:
+def take_part(request: Request, node: str | None, orders_from: int, send: Callable[[wire.Reply], None]) -> None:
     async def main() -> None:
         facts = Facts(VERSION, read_job(os.environ, request.gpus, []), target_for(request), request.policy)
         session = Session(facts, set(), clock.now() + request.timeout)
@@ -149,7 +149,7 @@ def take_part(request: Request, orders_from: int, send: Callable[[wire.Reply], N
         try:
             with open(orders_from, "rb", buffering=0, closefd=False) as pipe:
                 await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(orders), pipe)
-                peer = Peer(session, request.selection.deep)
+                peer = Peer(session, node, request.selection.deep)
                 send(ready := await peer.prepare())
                 if ready.port:
                     await peer.obey(orders, send)

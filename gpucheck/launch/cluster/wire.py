@@ -41,6 +41,7 @@ class Reduce(Struct, tag=True):
     turn: int
     seconds: float
     teams: list[Team]
+    size: int = 0  # of the message; 0 for the usual small one
 
 
 class Stop(Struct, tag=True):

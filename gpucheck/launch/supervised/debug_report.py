@@ -34,7 +34,7 @@ def _was_fatal(fault: Fault, logged: LogFinding | None) -> bool:
 
 def _precedence(fault: Fault) -> tuple[bool, bool, float]:
     """A rank that only received a NaN says less than the one that made it."""
-    was_received = fault.kind == "not_finite" and (not fault.origin or fault.origin.how == "data")
+    was_received = fault.kind == "not_finite" and (not fault.origin or fault.origin.how in ("data", "unseen"))
     return was_received, not (fault.stopped or fault.error), fault.time
 
 

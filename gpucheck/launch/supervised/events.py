@@ -12,18 +12,20 @@ import msgspec
 from gpucheck.domains.watch.facts import Exit, Usage
 from gpucheck.errors import NotRequeued
 from gpucheck.explain.catalogue import signature_named
+from gpucheck.invocation.kinds import SHELLS
 from gpucheck.launch import on_failure
 from gpucheck.launch.on_failure import errors_as_notice, print_notice
 from gpucheck.launch.supervised import job_output, watch_report
 from gpucheck.launch.supervised.debug_report import debug_report
 from gpucheck.launch.supervised.folder import Plan, RunFolder
 from gpucheck.node.request import Request, make_request
-from gpucheck.process.ancestors import command_of
-from gpucheck.report.model import LogFinding, LogReport, Report
+from gpucheck.process.ancestors import command_of, parent_of, program_of
+from gpucheck.report.model import FROM_OUTPUT, LogFinding, LogReport, Report
 from gpucheck.report.watch_view import Update
 from gpucheck.schedulers.current import read_job
 
 _OTHER_TASKS_SECONDS, _OTHER_NODES_SECONDS, _KILL_SECONDS, _POLL = 3.0, 45.0, 30.0, 0.1
+_ENDING = "ending"  # the duty of ending a stalled job
 
 Deliver = Callable[[Plan, Update | LogReport], None]
 
@@ -40,6 +42,12 @@ def _is_aftermath(logged: LogFinding) -> bool:
     return signature is not None and signature.role == "aftermath"
 
 
+def _through_shells(pid: int, others: list[int]) -> list[int]:
+    """The process and, if it is a shell, which passes no signal on, those of `others` that it has started."""
+    children = [one for one in others if parent_of(one) == pid] if SHELLS.fullmatch(program_of(pid)) else []
+    return [pid, *(one for child in children for one in _through_shells(child, others))]
+
+
 class Task:
     """One parent's part in the run. `deliver` prints and saves a report."""
 
@@ -54,32 +62,34 @@ class Task:
     def _end_the_job(self, usage: Usage) -> None:
         """Signal the commands, which lets a launcher end its ranks in order, and later kill whatever is left."""
         print_notice("ending the job, as --end-stalled asks")
-        commands = [int((task / "job").read_text()) for task in self.folder.tasks if not (task / "ended").exists()]
+        self.folder.claim(_ENDING)
+        jobs = [int((task / "job").read_text()) for task in self.folder.tasks if not (task / "ended").exists()]
+        commands = {pid for job in jobs for pid in _through_shells(job, usage.pids)}
         known = {pid: command_of(pid) for pid in (*commands, *usage.pids)}
 
-        def left() -> list[int]:
-            return [pid for pid, command in known.items() if command and command_of(pid) == command]
+        def left() -> set[int]:
+            return {pid for pid, command in known.items() if command and command_of(pid) == command}
 
-        for pids, number in ((commands, signal.SIGTERM), (known, signal.SIGKILL)):
-            for pid in set(pids).intersection(left()):
+        for pids, number in ((commands, signal.SIGTERM), (set(known), signal.SIGKILL)):
+            for pid in pids & left():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, number)
-            _wait_until(lambda: not set(commands).intersection(left()), _KILL_SECONDS)
+            _wait_until(lambda: not commands & left(), _KILL_SECONDS)
 
     def report_events(self) -> None:
         watching = self.plan.watching
         assert watching
-        for path in self.folder.path.glob("event-*"):
+        for path in sorted(self.folder.path.glob("event-*")):
             name = path.name.removeprefix("event-")
             if not self.folder.claim(name):
                 continue
             usage = msgspec.json.decode(path.read_bytes(), type=Usage)
             findings = watch_report.judge_usage(watching, self._request(), usage, None)
-            problems = [one for one in findings if one.id == f"watch.{name}" and one.is_problem]
+            problems = [one for one in findings if one.id == f"watch.{name.partition('.')[0]}" and one.is_problem]
             if problems:
                 report = watch_report.whole_report(self.plan, usage, None, [one for one in findings if one.is_problem])
                 self.deliver(self.plan, Update(report, problems, usage.seconds, is_running=True))
-            if problems and name == "stall" and watching.end_stalled:
+            if problems and name == "stall.1" and watching.end_stalled:
                 self._end_the_job(usage)
             self.folder.finish(name)
 
@@ -116,28 +126,33 @@ class Task:
             logs = job_output.gather(self.folder, self.path, self.plan)
             update.diagnosis = job_output.explained(logs)
             failures = (one for one in update.diagnosis.findings if one.status in ("fail", "unknown"))
-            update.logged = [one for one in failures if not (knows_why and _is_aftermath(one))]
+            update.logged = [one for one in failures if one.group != "watch" and not (knows_why and _is_aftermath(one))]
         return logs
 
     def _report_watched(self, status: int, was_told_to_stop: bool) -> None:
         watching, request = self.plan.watching, self._request()
         assert watching
-        self.folder.wait_for("stall")
+        self.folder.wait_for("stall.1")
         usage = next(self.folder.records("usage.json", Usage), None)
         update = Update(watching.report, [], time.time() - self.plan.started, status=status)
         has_failed = status != 0 and not was_told_to_stop
         is_busy = has_failed and not _wait_until(lambda: self.folder.all_tasks_are("ended"), _OTHER_TASKS_SECONDS)
-        logs = self._explain(update, was_told_to_stop or bool(usage and usage.stall)) if status else []
+        is_stalled = bool(usage and usage.stall and not usage.stall.is_over)
+        logs = self._explain(update, was_told_to_stop or is_stalled) if status else []
         if has_failed:
             with errors_as_notice("the node was not checked again"):
                 update.again = watch_report.check_again(watching.report, request, is_busy)
         broken = [one.id for one in update.again.findings if one.status == "fail"] if update.again else []
         cause = next(iter([*broken, *(one.id for one in update.logged)]), None)
-        update.findings = watch_report.judge_usage(watching, request, usage, Exit(status, was_told_to_stop, cause))
+        ended = Exit(status, was_told_to_stop, self.folder.is_claimed(_ENDING), cause)
+        update.findings = watch_report.judge_usage(watching, request, usage, ended)
         later = [watch_report.as_node_finding(one) for one in update.logged if one.id not in broken]
         update.report = watch_report.whole_report(self.plan, usage, update.again, later + update.findings)
+        update.report.facts[FROM_OUTPUT] = [one.id for one in later]
         self.deliver(self.plan, update)
         if has_failed:
+            if update.again:
+                on_failure.note_in_history(update.again, request)
             self._respond(request, update.again, next(iter(update.logged), None), logs)
 
     def _report_debugged(self, status: int) -> None:

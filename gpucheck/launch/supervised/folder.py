@@ -62,6 +62,8 @@ class RunFolder:
     def make(cls, base: str | None, launch: object) -> "RunFolder":
         """The ranks of one launch on a node get the same folder, if they give the same `launch`."""
         base = os.path.abspath(base) if base else tempfile.gettempdir()
+        if os.pathsep in base:  # which PYTHONPATH cannot hold
+            base = "/tmp"
         prefix = "gpucheck-job-" if base == tempfile.gettempdir() else ".gpucheck-job-"
         if ranks := local_ranks(os.environ):
             identity = ascii((os.uname().nodename, os.geteuid(), ranks.launch_id, launch))
@@ -85,6 +87,9 @@ class RunFolder:
         except FileExistsError:
             return False
         return True
+
+    def is_claimed(self, duty: str) -> bool:
+        return (self.path / f"{duty}.claimed").exists()
 
     def wait_for(self, duty: str) -> None:
         """Until whoever claimed it has exited, or has said that it is done."""

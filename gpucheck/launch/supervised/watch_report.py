@@ -22,7 +22,7 @@ from gpucheck.node.request import Request
 from gpucheck.report.model import Finding, LogFinding, Report, verdict_of
 from gpucheck.schedulers.current import node_name, read_job
 
-_OF_THE_NODE = ("driver", "cuda", "gpu", "cublas", "host.space", "host.write", "network.fabric")
+_OF_THE_NODE = ("driver", "cuda", "gpu", "cublas", "host.space", "host.write", "network.fabric", "site")
 _LONGEST_CHECK = 120.0
 
 
@@ -31,7 +31,7 @@ def judge_usage(watching: Watching, request: Request, usage: Usage | None, ended
     job = facts.job if facts else read_job(os.environ, request.gpus, [])
     if job.local_ranks > 1 and job.granted_gpus:  # the report's facts are those of one task
         job = structs.replace(job, gpus=job.granted_gpus)
-    selection = Selection(watch_checks(), skip=request.selection.skip)
+    selection = Selection(watch_checks(), skip=request.selection.skip, warn=request.selection.warn)
     return evaluate(
         WatchFacts(job, request.policy, watching.report.gpus, usage, ended), selection, request.policy.advice
     )
@@ -40,7 +40,12 @@ def judge_usage(watching: Watching, request: Request, usage: Usage | None, ended
 def check_again(first: Report, request: Request, is_busy: bool) -> Report | None:
     """Repeat the checks of the node that passed at the start. While other tasks still hold GPUs, only read them."""
     tried = frozenset(one.id for one in first.findings if one.status != "skip" and covered(one.id, _OF_THE_NODE))
-    selection = Selection(request.selection.catalogue, passive=is_busy or request.selection.passive, within=tried)
+    selection = Selection(
+        request.selection.catalogue,
+        passive=is_busy or request.selection.passive,
+        within=tried,
+        warn=request.selection.warn,
+    )
     if not selection.checks:
         return None
     if first.python and not (request.python or first.python.via):

@@ -1,7 +1,9 @@
 """Slurm's variables and wording. The modules of this package run its commands."""
 
 import re
+from collections.abc import Sequence
 
+from gpucheck import hostlist
 from gpucheck.schedulers.interface import Hint, Scheduler, Surroundings, Variables, first_number, split_list
 from gpucheck.schedulers.job import Job
 
@@ -28,7 +30,6 @@ class Slurm(Scheduler):
     tasks_request = Hint(
         "Request the tasks for each node, in place of --ntasks:", ["#SBATCH --ntasks-per-node={number}"]
     )
-    exclusion = "#SBATCH --exclude={node}"
     one_task_per_node = ("#SBATCH --ntasks-per-node=1",)
 
     def node_count(self, environment: Surroundings) -> int | None:
@@ -42,6 +43,19 @@ class Slurm(Scheduler):
         if self.owns(variables):
             job.granted_cores = first_number(variables, "SLURM_CPUS_ON_NODE")
             job.batch_gpus = split_list(variables.get("SLURM_JOB_GPUS", "")) if in_step else []
+
+    def hosts(self, environment: Surroundings) -> list[str]:
+        return hostlist.expand(environment.variables.get("SLURM_JOB_NODELIST", ""))
+
+    def exclusion(self, nodes: Sequence[str]) -> list[str]:
+        return [f"#SBATCH --exclude={','.join(nodes)}"]
+
+    def describe_node(self, node: str | None) -> list[str]:
+        return ["scontrol", "show", "node", node] if node else ["sh", "-c", 'scontrol show node "$(hostname -s)"']
+
+    def gpu_types_in(self, description: str) -> list[str]:
+        gres = "".join(re.findall(r"\bGres=(\S+)", description)[:1])
+        return re.findall(r"(?:^|,)gpu:([^:,(]+):[0-9]", gres)
 
     def binds_gpus(self, job: Job) -> bool:
         return True

@@ -11,17 +11,16 @@ from dataclasses import dataclass
 
 from gpucheck import hostlist
 from gpucheck.errors import UsageError
-from gpucheck.schedulers.slurm.records import MOST_NODES, NODE_SECONDS, NOTHING, SECONDS, controller_records, query
+from gpucheck.schedulers.records import SECONDS
+from gpucheck.schedulers.slurm import Slurm
+from gpucheck.schedulers.slurm.records import MOST_NODES, NODE_SECONDS, NOTHING, controller_records, query
 from gpucheck.schedulers.slurm.variables import without_stale_step
+from gpucheck.schedulers.steps import Allocation
 
 _HOST_LIST = re.compile(r"(?:[A-Za-z0-9_.,-]|\[[0-9,-]+\])+")
 _NODE_DETAIL = re.compile(r"^\s+Nodes=(\S+) CPU_IDs=.*\bGRES=(\S*)", re.MULTILINE)
 _GPU_COUNT = re.compile(r"(?:^|,)gpu(?::[^:(,]+)??(?::([0-9]+))?\((?:IDX|CNT):([0-9,-]+)\)")
 _EXPORT_NOTE = "the nodes got this shell's variables; your own srun needs --export=ALL for that"
-_OUTSIDE = (
-    "`gpucheck cluster` runs inside a Slurm allocation: put it in a batch script, or after salloc. Without Slurm, run"
-    " `gpucheck --save NODE.json` on each node, then `gpucheck show *.json`"
-)
 
 
 @dataclass(frozen=True)
@@ -32,19 +31,13 @@ class Component:
     het_group: int | None = None
 
 
-@dataclass(frozen=True)
-class Allocation:
+@dataclass(frozen=True, kw_only=True)
+class SlurmAllocation(Allocation):
     job: str
     gpus: dict[str, int]  # by node; 0 where there is none, or Slurm would not say
     components: dict[str, Component]  # by node
     srun_arguments: tuple[str, ...] = ()
-    complete: bool = True  # otherwise the job may have more nodes than these
     suspended: str | None = None  # Slurm's time of its last suspension, when the check began
-    notes: tuple[str, ...] = ()  # for the report
-
-    @property
-    def nodes(self) -> list[str]:
-        return list(self.gpus)
 
     def is_for_cpu_work(self, node: str) -> bool:
         """Whether the node is in a part of a heterogeneous job that requested no GPU, beside a part that did."""
@@ -52,14 +45,10 @@ class Allocation:
         with_gpus = {self.components[name] for name, gpus in self.gpus.items() if gpus}
         return bool(with_gpus) and part not in with_gpus
 
-    @property
-    def here(self) -> str | None:
-        names = (os.environ.get("SLURMD_NODENAME"), hostlist.short(socket.gethostname()))
-        return next((name for name in names if name in self.gpus), None)
-
-    @property
-    def in_container(self) -> bool:
-        return any(word.startswith("--container") for word in self.srun_arguments)
+    def was_suspended(self) -> bool:
+        """A shell of salloc's goes on meanwhile."""
+        latest = _last_suspension(_job_details_of(self.job, NODE_SECONDS))
+        return None not in (latest, self.suspended) and latest != self.suspended
 
 
 def parse_srun_arguments(text: str | None) -> tuple[str, ...]:
@@ -124,19 +113,13 @@ def _last_suspension(details: str) -> str | None:
     return next((record.get("SuspendTime") for record in controller_records(details)), None)
 
 
-def was_suspended(allocation: Allocation) -> bool:
-    """Whether Slurm has stopped the job since the check began. A shell of salloc's goes on meanwhile."""
-    latest = _last_suspension(_job_details_of(allocation.job, NODE_SECONDS))
-    return None not in (latest, allocation.suspended) and latest != allocation.suspended
-
-
-def current_allocation(srun_arguments: tuple[str, ...], seconds: float) -> Allocation:
-    """This job's nodes. The controller's list comes first, since a step's variables may name only that step's."""
+def current_allocation(srun_arguments: tuple[str, ...], seconds: float) -> SlurmAllocation | None:
+    """The nodes of this job, if any. The controller's list comes first: a step's variables may name only its own."""
     variables = without_stale_step(os.environ)
     job = variables.get("SLURM_JOB_ID_HET_GROUP_0") or variables.get("SLURM_JOB_ID", "")
     listed = variables.get("SLURM_JOB_NODELIST") or variables.get("SLURM_NODELIST", "")
     if not (job.isdecimal() and listed):
-        raise UsageError(_OUTSIDE)
+        return None
     by_variables = _components_by_variables(variables, job, listed)
     if variables.get("SLURM_STEP_NUM_TASKS", "1") != "1" and variables.get("SLURM_PROCID", "0") != "0":
         raise UsageError("`gpucheck cluster` calls srun itself: start it once, not under srun")
@@ -149,11 +132,17 @@ def current_allocation(srun_arguments: tuple[str, ...], seconds: float) -> Alloc
     on_node = variables.get("SLURM_GPUS_ON_NODE", "")
     guess = int(on_node) if on_node.isdecimal() and not granted else 0
     exports_all = variables.get("SLURM_EXPORT_ENV", "ALL").upper().partition(",")[0] == "ALL"
-    return Allocation(
-        job,
-        {node: granted.get(node, guess) for node in components},
-        components,
-        srun_arguments,
+    names_here = (os.environ.get("SLURMD_NODENAME"), hostlist.short(socket.gethostname()))
+    return SlurmAllocation(
+        job=job,
+        nodes=list(components),
+        scheduler=Slurm(),
+        launcher="srun",
+        here=next((name for name in names_here if name in components), None),
+        gpus={node: granted.get(node, guess) for node in components},
+        components=components,
+        srun_arguments=srun_arguments,
+        in_container=any(word.startswith("--container") for word in srun_arguments),
         complete=bool(by_controller) or "SLURM_STEP_ID" not in variables,
         suspended=_last_suspension(details),
         notes=() if exports_all else (_EXPORT_NOTE,),

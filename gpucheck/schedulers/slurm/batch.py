@@ -5,12 +5,14 @@ import re
 import shutil
 from collections.abc import Sequence
 
+from gpucheck import hostlist
 from gpucheck.command_line import Option, Options, Syntax
 from gpucheck.process.commands import run_all
 from gpucheck.schedulers.batch import BatchSystem, Start, clean_variables, megabytes_in
 from gpucheck.schedulers.interface import Variables
 from gpucheck.schedulers.job import Submission, Trial
-from gpucheck.schedulers.slurm.records import NODE_SECONDS, SECONDS
+from gpucheck.schedulers.records import SECONDS
+from gpucheck.schedulers.slurm.records import NODE_SECONDS
 
 _FLAGS = (
     "exclusive contiguous hold H no-kill k no-requeue requeue overcommit O oversubscribe s parsable quiet Q reboot nice"
@@ -87,6 +89,7 @@ class Sbatch(BatchSystem):
 
     def request(self, options: Options) -> Submission:
         submission, counts = Submission(self.name), _Counts(options)
+        submission.excluded = hostlist.expand(options.value("x", "exclude") or "")
         named = (
             one for one in options if one.name in ("gres", "tres-per-task") and re.search("gpu|shard|mps", one.value)
         )

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from gpucheck import hostlist
 from gpucheck.errors import NotRequeued
 from gpucheck.process.commands import run_all, variables_without
-from gpucheck.schedulers.slurm.records import MOST_NODES, NOTHING, SECONDS, Record, controller_records
+from gpucheck.schedulers.records import SECONDS
+from gpucheck.schedulers.slurm.records import MOST_NODES, NOTHING, Record, controller_records
 
 _LONGEST_ANSWER = 64 << 20
 # Each changes what a Slurm command prints or does. The job's own SLURM_* would shape a new step.

@@ -6,15 +6,14 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from msgspec import Struct
-
 from gpucheck.errors import UsageError
 from gpucheck.process.commands import Output, run_all, variables_without
+from gpucheck.schedulers.records import LONGEST_SCRIPT, SECONDS, JobRecord, is_uneventful, read_script
 
 JOB_ID = re.compile(r"[0-9]{1,10}(?:[_+][0-9]{1,10})?")
 JOB_FILE = "slurm-job.txt"
 MOST_NODES = 1 << 16
-SECONDS, NODE_SECONDS, _LONGEST_SCRIPT = 15.0, 3.0, 256 << 10
+NODE_SECONDS = 3.0
 # sacct refuses a list with a field that it lacks: SubmitLine came with 21.08, and the outputs with 24.05.
 _SACCT_FIELDS = (
     "JobID,JobIDRaw,State,ExitCode,NodeList,Start,End,User,Partition,WorkDir,JobName",
@@ -26,29 +25,8 @@ _SCONTROL_NAMES = {"JobId": "JobIDRaw", "JobState": "State", "StartTime": "Start
 # These run to the end of their line and may hold spaces.
 _SCONTROL_FIELD = re.compile(r"(?<!\S)(?:(JobName|Command|WorkDir|StdOut|StdErr|Comment)=(.*)|(\w+)=(\S*))")
 NOTHING = {"", "(null)", "None", "None assigned", "Unknown", "N/A"}
-_UNEVENTFUL = {"COMPLETED", "PENDING", "RUNNING"}
 
 Record = dict[str, str]
-
-
-class SlurmJob(Struct, kw_only=True):
-    id: str  # 48211, or 48211_3 for an array's task
-    state: str | None = None  # one word, such as TIMEOUT
-    exit_code: str | None = None  # status:signal
-    reason: str | None = None  # why it waits, or why it failed to start
-    output: str | None = None  # where its standard output was to go, as a pattern
-    nodes: str | None = None  # a Slurm host list
-    log_paths: list[str] = []  # existing files only
-    raw_id: str | None = None  # what the job saw as SLURM_JOB_ID
-    step_states: dict[str, str] = {}  # a step can be OUT_OF_MEMORY in a job that is only FAILED
-    name: str | None = None
-    user: str | None = None
-    partition: str | None = None
-    started: str | None = None
-    ended: str | None = None
-    work_dir: str | None = None
-    script: str | None = None
-    script_source: str | None = None
 
 
 def controller_records(text: str) -> list[Record]:
@@ -90,19 +68,6 @@ def _words_of(line: str) -> list[str]:
         return line.split()
 
 
-def _read_script(path: str) -> str | None:
-    try:
-        if not os.path.isfile(path):
-            return None
-        with open(path, "rb") as file:
-            data = file.read(_LONGEST_SCRIPT)
-    except OSError:
-        return None
-    if len(data) == _LONGEST_SCRIPT:
-        data = data.rpartition(b"\n")[0] + b"\n# [... left out ...]\n"
-    return data.decode("utf-8", "replace") if data.startswith(b"#!") else None
-
-
 def _batch_script(record: Record, seconds: float) -> tuple[str | None, str | None]:
     """The job's script and its source. Slurm's own copy comes first: the file may have been edited since."""
     job_id = record.get("JobIDRaw", record["JobID"])
@@ -110,7 +75,7 @@ def _batch_script(record: Record, seconds: float) -> tuple[str | None, str | Non
         "scontrol write batch_script": ["scontrol", "write", "batch_script", job_id, "-"],
         "sacct --batch-script": ["sacct", "--batch-script", "--jobs", record["JobID"]],
     }
-    for source, output in query(commands, seconds, _LONGEST_SCRIPT).items():
+    for source, output in query(commands, seconds, LONGEST_SCRIPT).items():
         if start := re.search(r"^#!", output.text, re.MULTILINE):
             return output.text[start.start() :], source
     submitted = _words_of(record.get("SubmitLine", ""))
@@ -118,7 +83,7 @@ def _batch_script(record: Record, seconds: float) -> tuple[str | None, str | Non
     if submitted and submitted[0].endswith("sbatch"):
         names += submitted[1:]
     for path in (os.path.join(record.get("WorkDir", ""), name) for name in names if name):
-        if text := _read_script(path):
+        if text := read_script(path):
             return text, f"{path}, as it is now"
     return None, None
 
@@ -172,9 +137,11 @@ def cpus_of_node(node: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def evidence_commands(job: SlurmJob | None, nodes: list[str]) -> dict[str, list[str]]:
+def evidence_commands(job: JobRecord | None, nodes: list[str]) -> dict[str, list[str]]:
     """The commands that describe a job and its nodes for a ticket, by the name of the file that gets each output."""
-    commands = {}
+    commands: dict[str, list[str]] = {}
+    if job and job.scheduler != "Slurm":
+        return commands
     if job and JOB_ID.fullmatch(job.id):
         fields = "JobID,State,ExitCode,NodeList,Start,End,Timelimit,ReqMem,MaxRSS,AllocTRES"
         commands[JOB_FILE] = ["scontrol", "show", "job", job.id]
@@ -184,15 +151,9 @@ def evidence_commands(job: SlurmJob | None, nodes: list[str]) -> dict[str, list[
     return commands
 
 
-def nodes_if_current(job: SlurmJob) -> str:
-    """The job's host list if this process has that job's variables, and otherwise nothing."""
-    is_current = os.environ.get("SLURM_JOB_ID") in (job.id, job.raw_id or job.id)
-    return (job.nodes or os.environ.get("SLURM_JOB_NODELIST", "")) if is_current else ""
-
-
-def _job_from(record: Record, steps: list[Record], script: str | None, script_source: str | None) -> SlurmJob:
+def _job_from(record: Record, steps: list[Record], script: str | None, script_source: str | None) -> JobRecord:
     output = record.get("StdOut") or next(_requested_outputs(record, script), None)
-    return SlurmJob(
+    return JobRecord(
         id=record["JobID"],
         state=_state_of(record),
         exit_code=record.get("ExitCode"),
@@ -216,10 +177,8 @@ def _job_from(record: Record, steps: list[Record], script: str | None, script_so
     )
 
 
-def lookup_tasks(job_id: str, seconds: float = SECONDS) -> Iterator[SlurmJob]:
+def lookup_tasks(job_id: str, seconds: float = SECONDS) -> Iterator[JobRecord]:
     """Describe a job, or each task of an array, those that went wrong first. `seconds` is for each of two rounds."""
-    if not JOB_ID.fullmatch(job_id):
-        raise UsageError(f"--job needs a Slurm job id, such as 48211 or 48211_3, not '{job_id}'")
     commands = {"scontrol": ["scontrol", "show", "job", job_id]}
     for fields in _SACCT_FIELDS:
         commands[fields] = ["sacct", "--noheader", "--parsable2", "--jobs", job_id, "--format", fields]
@@ -236,12 +195,7 @@ def lookup_tasks(job_id: str, seconds: float = SECONDS) -> Iterator[SlurmJob]:
             f"nothing is known of job {job_id}, and there is no slurm-{job_id}.out here; give its log file instead"
             f" (scontrol: {why[0]}; sacct: {why[1]})"
         )
-    jobs.sort(key=lambda record: _state_of(record) in _UNEVENTFUL)
+    jobs.sort(key=lambda record: is_uneventful(_state_of(record)))
     script, script_source = _batch_script(jobs[0], seconds) if jobs else (None, None)
     for record in jobs or [{"JobID": job_id}]:
         yield _job_from(record, steps.get(record["JobID"], []), script, script_source)
-
-
-def lookup_job(job_id: str, seconds: float = SECONDS) -> SlurmJob:
-    """Describe a job, or an array's first task that went wrong."""
-    return next(lookup_tasks(job_id, seconds))

@@ -10,9 +10,9 @@ from gpucheck.domains.cluster.facts import Answers, NoReport
 from gpucheck.domains.cluster.unreachable import answer
 from gpucheck.errors import BadInterpreter, UsageError
 from gpucheck.launch.cluster.check import refuse_bad_options
+from gpucheck.schedulers.remote import ON_THE_NODE
 from gpucheck.schedulers.slurm.allocation import current_allocation, granted_gpus, parse_srun_arguments
 from gpucheck.schedulers.slurm.srun import launch_error
-from gpucheck.schedulers.slurm.steps import ON_THE_NODE
 from tests.cli.test_commands import gpucheck
 from tests.domains.cluster.simulated import problems_in
 

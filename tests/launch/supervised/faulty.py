@@ -181,6 +181,58 @@ optimizer.step()
         MODEL + "(model(x) * 0).sqrt().sum().backward()  # began\nmodel.weight.data -= 0.1 * model.weight.grad",
         ["data.not_finite", "backward pass"],
     ),
+    "a step that makes a weight infinite": (
+        MODEL + "(model(x) * 1e30).sum().backward()\ntorch.optim.SGD(model.parameters(), 1e30).step()  # began",
+        ["data.not_finite", "A weight became", "first made by sgd"],
+    ),
+    "a gradient that loss scaling never gets over": (
+        MODEL
+        + """
+optimizer, scaler = torch.optim.SGD(model.parameters()), torch.amp.GradScaler("cpu")
+for _ in range(40):
+    loss = (model(x) * 0).sqrt().sum()  # began
+    scaler.scale(loss).backward()
+    scaler.step(optimizer)
+    scaler.update()
+""",
+        ["data.not_finite", "skips every step", "SqrtBackward0"],
+    ),
+    "NaN in the data, under loss scaling": (
+        MODEL
+        + "x = torch.tensor([[1, 2, math.nan, 4]])  # began\n"
+        + "torch.amp.GradScaler('cpu').scale(model(x).sum()).backward()",
+        ["data.not_finite", "came in with the data"],
+    ),
+    "a complex NaN": (
+        MODEL + "z = torch.fft.fft(model(x)) * 0\nz = z / z.abs()  # began\nz.real.sum().backward()",
+        ["data.not_finite", "first made by div", "complex64"],
+    ),
+    "a mask that reaches the loss": (
+        MODEL + "out = model(x).masked_fill(y[:, None] > 1, -math.inf)  # began\nout.sum().backward()",
+        ["data.not_finite", "itself wrote -inf"],
+    ),
+    "a frozen model": (
+        MODEL + "model.requires_grad_(False)\nF.cross_entropy(model(x), y).backward()  # began",
+        ["code.loss_without_gradient", "nothing that it was computed from"],
+    ),
+    "a cut that requires_grad hides": (
+        MODEL
+        + """
+best = model(x).argmax(-1)  # began
+F.mse_loss(best.float().requires_grad_(), y.float()).backward()
+torch.optim.Adam(model.parameters()).step()
+""",
+        ["code.loss_without_gradient", "backward at t.py:5", "argmax", "learns nothing"],
+    ),
+    "duplicates from joining a tensor to itself": (
+        """
+edges = torch.tensor([[0, 1], [0, 2]])
+edges = torch.cat([edges, edges.flip(0)], 1)  # began
+a = torch.sparse_coo_tensor(edges, torch.ones(4), (3, 3), is_coalesced=True, check_invariants=False)
+torch.sparse.mm(a, a)
+""",
+        ["data.sparse_duplicates", "(0, 0) is at positions 0 and 2"],
+    ),
     "NaN in the data": (
         MODEL
         + (

@@ -52,6 +52,18 @@ show(torch.jit.script(head)(torch.ones(16)), torch.jit.trace(head, torch.ones(16
 show(torch.compile(torch.sin, backend="eager", fullgraph=True)(grid))
 show(torch.empty(3, device="meta").new_ones(1, device="cpu"))
 
+convolution = nn.Conv2d(1, 2, 3)
+traced = torch.jit.trace(lambda x: F.one_hot(x.view(x.size(0) * 2, -1).argmax(-1), 9), torch.ones(1, 4))
+show(traced(torch.ones(3, 4)), torch.jit.trace(convolution, torch.ones(1, 1, 4, 4))(torch.ones(2, 1, 4, 4)))
+show(torch.func.jvp(lambda x: x * grid, (grid,), (grid,))[1], torch.func.hessian(lambda x: x.sin().sum())(grid[0]))
+bias = nn.Parameter(torch.zeros(2))
+with torch.no_grad():
+    bias.add_(torch.tensor([1.0, 0.0]).log())
+bias.softmax(0)[0].backward()
+torch.optim.Adam([bias]).step()
+(head(torch.ones(16)).half().abs().sum() * 2.0**15 * 64).backward()
+show(bias[:1])
+
 from torch.nn.attention.flex_attention import flex_attention
 q = torch.randn(1, 1, 4, 16)
 show(flex_attention(q, q, q, lambda score, b, h, i, j: torch.where(i >= j, score, -math.inf)))

@@ -42,6 +42,39 @@ def test_a_fault_that_the_program_catches_only_warns(debug):
     assert (run.status, run.stdout, run.report["verdict"]) == (0, "caught\n", "warn")
 
 
+def test_a_batch_without_labels_only_warns_and_says_so(debug):
+    run = debug(
+        MODEL + "F.cross_entropy(model(x), y * 0 - 100).backward()\ntorch.optim.Adam(model.parameters()).step()"
+    )
+    assert (run.status, run.report["verdict"]) == (0, "warn")
+    assert "is its ignore_index" in run.text
+
+
+@pytest.mark.parametrize("name", ["a complex NaN", "a label that was overwritten"])
+def test_explain_takes_debugs_answer_from_a_log(debug, project, name):
+    program, (finding_id, *_) = FAULTS[name]
+    explained = project.write({"job.log": debug(program).stderr}).shell(f"{GPUCHECK} explain job.log").stdout
+    assert explained.splitlines()[-1].startswith("FAIL"), explained
+    assert f"Root cause: {finding_id}" in explained
+    assert "gpucheck debug" not in explained
+    assert "_gpucheck" not in explained
+
+
+def test_a_sharded_weight_is_traced_to_its_gradient(debug):
+    program = """
+from torch.distributed.fsdp import fully_shard
+torch.distributed.init_process_group("gloo")
+model = fully_shard(nn.Linear(2, 2), mesh=torch.distributed.init_device_mesh("cpu", (2,)))
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for _ in range(2):
+    (model(torch.ones(1, 2)) * 0).sqrt().sum().backward()  # began
+    optimizer.step()
+"""
+    assert_found(
+        debug(program, "torchrun --nproc-per-node 2 --master-addr 127.0.0.1 t.py"), "data.not_finite", "SqrtBackward0"
+    )
+
+
 def test_another_error_after_a_caught_one_gets_explains_answer(debug):
     run = debug("try:\n    torch.ones(2)[torch.tensor([2])]\nexcept IndexError:\n    pass\n{}['lr']")
     assert [(one["id"], one["status"]) for one in run.findings] == [("code.exception", "fail"), ("data.index", "warn")]

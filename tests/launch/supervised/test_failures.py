@@ -1,11 +1,13 @@
 """A watched job that fails: its explanation, the second check of the node, and what follows under real Slurm."""
 
+import json
 import tarfile
 
 import pytest
 
 from tests import parts
 from tests.lab.cluster import until
+from tests.standin.node import GPUCHECK
 
 ECC = "RuntimeError('CUDA error: uncorrectable ECC error encountered')"
 WATCH = "gpucheck run --watch --only driver,cuda,gpu --requeue --bundle-on-fail tickets --save r.json --"
@@ -41,6 +43,20 @@ def test_a_failure_without_a_word_is_undecided(watch):
 def test_only_the_sites_fault_gets_a_ticket(project, watch, error, is_sites):
     watch("python t.py", "--bundle-on-fail", "tickets", program=f"raise {error}")
     assert len(list(project.folder.glob("tickets/*"))) == is_sites
+
+
+def test_a_later_ticket_does_not_call_a_line_of_the_output_a_check(project, watch):
+    run = watch("python t.py", program=f"raise {ECC}")
+    project.write({"r.json": json.dumps(run.report)}).shell(f"{GPUCHECK} bundle --report r.json -o t.tar.gz")
+    ticket = project.shell("tar xOf t.tar.gz --wildcards '*/ticket.md'").stdout
+    assert "My job's output had this" in ticket
+    assert "The check" not in ticket
+
+
+def test_a_temporary_folder_with_a_colon_still_gets_the_hook(project, watch):
+    (project.folder / "a:b").mkdir()
+    run = watch("python t.py", program="import time\ntime.sleep(1.5)", env={"TMPDIR": project.folder / "a:b"})
+    assert run.statuses("watch.stall") == ["pass"]
 
 
 def start(lab, options, line):

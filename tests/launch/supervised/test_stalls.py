@@ -45,6 +45,54 @@ def test_a_stall_is_reported_once_and_the_job_goes_on(project, watch):
     assert "FAIL" not in project.write({"job.log": run.stderr}).shell(f"{GPUCHECK} explain job.log").stdout
 
 
+def test_a_stall_that_was_outlived_is_not_the_cause_of_a_later_failure(project, watch):
+    program = """import threading, time
+late = threading.Event()
+threading.Timer(4, late.set).start()
+late.wait()
+time.sleep(5)
+{}['lr']"""
+    run = watch("python t.py", "--stall", "2", program=program)
+    assert run.problems == [("code.exception", "fail", "code"), ("watch.stall", "warn", "code")], run.stderr
+    log = run.stderr.partition("Traceback")[0]
+    assert "FAIL" not in project.write({"job.log": log}).shell(f"{GPUCHECK} explain job.log").stdout
+
+
+def test_a_program_under_a_shell_gets_its_signal_and_its_exit_of_0_is_no_recovery(project, watch):
+    program = """import os, signal, threading
+signal.signal(15, lambda *_: os._exit(os.write(1, b'saved') * 0))
+threading.Event().wait()"""
+    project.write({"job.sh": "trap : TERM\npython -c 'import time; time.sleep(99)' &\npython t.py"})
+    run = watch("bash job.sh", *STALL, program=program)
+    assert run.stdout == "saved"
+    assert run.problems == [("watch.stall", "fail", "code")]
+    assert "is stuck at t.py:3" in run.text("watch.stall")
+
+
+def test_a_thread_that_keeps_a_finished_program_from_ending(watch):
+    program = "import queue, threading\ndef work():\n    queue.Queue().get()\nthreading.Thread(target=work).start()"
+    assert "is stuck at t.py:3" in watch("python t.py", *STALL, program=program).text("watch.stall")
+
+
+def test_an_asynchronous_collective_is_a_wait(project, watch):
+    project.with_torch()
+    program = RANKS.format("time.sleep(999)").replace(
+        "dist.all_reduce(total)", "work = dist.all_reduce(total, async_op=True)\n    work.wait()"
+    )
+    run = watch(TORCHRUN.format(2), *STALL, program=program)
+    assert "Rank 0 waits for rank 1, which is at t.py:13." in run.text("watch.stall")
+    explained = project.write({"job.log": run.stderr}).shell(f"{GPUCHECK} explain job.log").stdout
+    assert "Root cause: watch.stall" in explained
+
+
+def test_a_rank_that_has_exited_is_named(project, watch):
+    project.with_torch()
+    # Its child keeps its sockets open, so Gloo hangs as NCCL would.
+    leaves = "time.sleep(1); os.system('true'); os.fork() and os._exit(0); os.setsid(); time.sleep(15); os._exit(0)"
+    run = watch(TORCHRUN.format(2), *STALL, program=RANKS.format(leaves))
+    assert "Rank 0 waits at t.py:14 for rank 1, which has exited." in run.text("watch.stall")
+
+
 def test_ranks_in_different_collectives(project, watch):
     project.with_torch()
     program = RANKS.format("dist.recv(total, 0)")
@@ -92,6 +140,14 @@ QUIET = {
         "import multiprocessing, time\ndef work(seconds):\n    time.sleep(seconds)\n"
         "multiprocessing.Pool(2).map(work, [6])"
     ),
+    "a command through the shell": "import os\nos.system('sleep 6')",
+    "a command's output": "from subprocess import *\nfor line in Popen(['sleep', '6'], stdout=PIPE).stdout: pass",
+    "a wait with an end": "import threading\nthreading.Event().wait(6)",
+    "threads that sleep": (
+        "import time, concurrent.futures as futures\ndef nap():\n    time.sleep(6)\n"
+        "futures.ThreadPoolExecutor().submit(nap).result()"
+    ),
+    "a sleep with no source": "exec('import time; time.sleep(6)')",
     "a server with nothing to do": "import asyncio\nasyncio.run(asyncio.sleep(6))",
 }
 

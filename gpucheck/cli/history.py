@@ -1,0 +1,30 @@
+"""The nodes that users' jobs found at fault, as `gpucheck show` displays them."""
+
+from gpucheck import hostlist
+from gpucheck.cli import output
+from gpucheck.cli.options import Format
+from gpucheck.domains.policy import Policy
+from gpucheck.node.history import recent_failures
+from gpucheck.report import files, markdown
+from gpucheck.report.digest import group_by
+from gpucheck.report.text import BOLD, DIM, Page
+from gpucheck.wording import count, duration
+
+
+def render(policy: Policy, chosen: Format) -> str:
+    failures = recent_failures(policy)
+    if chosen is Format.json:
+        return files.to_json(failures)
+    by_node = group_by(failures, lambda one: one.node)
+    page = Page(output.terminal_style())
+    page.add(
+        f"{count(len(by_node), 'node')} failed in the last {policy.history_hours:g} hours, as users' jobs say",
+        colour=BOLD,
+    )
+    for node in hostlist.in_order(by_node):
+        page.gap()
+        page.add(node, 2, page.mark("fail") + " ", BOLD)
+        for one in by_node[node]:
+            page.add(f"{', '.join(one.checks)}: {one.summary}", 2)
+            page.add(f"{duration(one.seconds_ago)} ago, from {one.user}", 4, colour=DIM)
+    return "\n".join(markdown.fenced(page.lines, "text")) if chosen is Format.markdown else page.text()
