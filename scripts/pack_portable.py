@@ -80,6 +80,9 @@ def take_licences(root, taken, packages):
         texts = [
             one for one in about.rglob("*") if re.search(r"(?i)licen[cs]e|copying|notice", str(one.relative_to(about)))
         ]
+        if not texts:  # then it heads the source, which is not shipped
+            sources = re.findall(r"(?m)^\w+\.py(?=,)", (about / "RECORD").read_text())
+            stated += [re.match(r"(?:#.*\n)*", (packages / one).read_text())[0] for one in sources]
         write_licence(root, about.stem, "\n".join(stated), texts)
         shutil.rmtree(about)
 

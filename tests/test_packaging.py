@@ -1,5 +1,6 @@
 """Installed copies work outside the checkout. These tests need the package index."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import parts
 from tests.standin.node import Run
 
 CHECKOUT = Path(__file__).parents[1]
@@ -51,3 +53,24 @@ def test_installed_copy_checks_a_node(node, source, environment, package):
     shutil.rmtree(source)
     checked = Run(node.execute(environment / "bin/gpucheck", "--json", "--skip", "cpu"))
     assert (checked.report["verdict"], checked.statuses("cublas.product")) == ("pass", ["pass"])
+
+
+@pytest.mark.parametrize("helper", ["uv", "micromamba", None])
+def test_the_readmes_command_where_the_only_python_is_old(source, tmp_path, helper):
+    shutil.copytree(CHECKOUT / "scripts", source / "scripts")
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    for name in ("bash", "sh", "dirname", "readlink", "cat", "cksum", "rm", "uname", "ls"):
+        (folder / name).symlink_to(shutil.which(name))
+    (folder / "python3").symlink_to(parts.part("python36") / "bin/python")
+    if helper:
+        (folder / helper).symlink_to(parts.part("installers") / "bin" / helper)
+    # uv would download a Python, so it is shown one that is not on PATH.
+    variables = {**os.environ, "PATH": str(folder), "UV_PYTHON_SEARCH_PATH": str(Path(sys.base_prefix, "bin"))}
+    variables = {name: value for name, value in variables.items() if name not in ("PYTHON", "MAMBA_EXE", "VIRTUAL_ENV")}
+    done = subprocess.run([source / "scripts/gpucheck", "--version"], env=variables, capture_output=True, text=True)
+    if helper:
+        assert done.stdout.startswith("gpucheck 0."), done.stderr
+    else:
+        assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+        assert "uv or micromamba" in done.stderr

@@ -36,7 +36,8 @@ class _Track:
         if process.stack:
             self.stack = stacks.telling_stack(process.stack, process.heartbeat["joined"])
             self.activity = stacks.activity_of(self.stack)
-            if self.activity == "work" and not process.ran:  # the line may not say, or have no source
+            has_no_source = self.stack[-1][0].startswith("<")
+            if self.activity == "work" and has_no_source and not process.ran:
                 self.activity = _BY_KERNEL_WAIT.get(process.kernel_wait(), "work")
         if self.activity == "launcher" or not process.has_new_heartbeat:
             return False

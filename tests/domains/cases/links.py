@@ -1,6 +1,10 @@
 from tests.domains.steps import WRONG, ok, oks
 
-RANK = {**oks("device", "join"), "reduce": ok(1.5), "speed": ok({"bytes": 8 << 20, "seconds": 1e-3, "bandwidth": 8e9})}
+RANK = {
+    **oks("device", "join"),
+    "reduce": ok(1.5),
+    "speed": ok({"bytes": 256 << 20, "seconds": 1e-3, "bandwidth": 8e9}),
+}
 WORKS = {"ranks": [RANK, RANK], "nccl": {"version": "2.21.5", "transports": ["P2P/CUMEM"]}}
 
 

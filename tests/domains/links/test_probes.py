@@ -188,3 +188,12 @@ def test_a_failure_of_nvlink_sharp_is_the_sites_and_its_workaround_works(node, r
     commands = run.one("network.allreduce")["commands"]
     assert commands == ["export NCCL_NVLS_ENABLE=0"]
     assert reduce("--gpus", 2, fault="error nvls", before=commands).problems == []
+
+
+@pytest.mark.parametrize(("options", "size"), [([], "8.0 MiB"), (["--deep"], "16.0 MiB")])
+def test_deep_sends_the_policys_large_message(node, gpu_torch, options, size):
+    (node.folder / "work/p.toml").write_text("[load]\nallreduce_mib = 16")
+    node.equip(2)
+    run = gpu_torch("--config", "p.toml", "--only", "network.allreduce", *options)
+    assert run.statuses("network.allreduce") == ["pass"]
+    assert size.replace(".0", "") in run.text("network.allreduce").replace(".0", "")

@@ -144,3 +144,25 @@ def test_a_context_of_our_own_does_not_keep_the_load_away(no_cublas):
     probe = "python -c 'import time; time.sleep(60)  # gpucheck probe' &"
     before = [probe, 'export STANDIN="$STANDIN holder=$!"', "trap 'kill $!' EXIT"]
     assert no_cublas.check("--only", "gpu.memory_test", before=before).statuses("gpu.memory_test") == ["pass"]
+
+
+def test_tensor_cores_are_timed_and_checked_where_there_are_any(node):
+    run = node.equip(3, "gpu1.tensor_product=wrong gpu2.cc=60").check("--only", "gpu.gemm")
+    assert run.statuses("gpu.gemm") == ["pass", "fail", "pass"]
+    assert run.text("gpu.gemm").count("64.0 TFLOP/s") == 1
+
+
+def test_only_errors_that_are_counted_during_the_load_warn(no_cublas):
+    no_cublas.equip(3, "nvlinks=2 gpu1.pcie_replays=5 gpu2.nvlink_recoveries=1")
+    run = no_cublas.check("--only", "gpu.link_errors")
+    assert run.statuses("gpu.link_errors") == ["pass", "warn", "warn"]
+
+
+@pytest.mark.parametrize(("rising", "status"), [(False, "pass"), (True, "warn")])
+def test_a_ports_counter_that_rises_warns(no_cublas, rising, status):
+    counter = no_cublas.add_port("mlx5_0").write("/sys/class/infiniband/mlx5_0/ports/1/counters/symbol_error", "7\n")
+    count = f"while :; do echo $((++n)) >{counter}.new; mv {counter}.new {counter}; sleep 0.01; done &"
+    run = no_cublas.check(
+        "--only", "network.errors", before=[count, "trap 'kill $!; sleep 0.2' EXIT"] if rising else []
+    )
+    assert run.statuses("network.errors") == [status]
