@@ -57,7 +57,8 @@ def check_on_a_node(archive, project):
     run = Run(project.shell("PYTHONPATH=hostile gpucheck --json --skip cpu,torch,rpc,jit"))
     assert (run.problems, run.statuses("cublas.product")) == ([], ["pass"])
     assert run.report["python"]["path"] == f"{project.environment}/bin/python"
-    assert project.shell("PYTHONHOME=/absent gpucheck --only gpu.ecc").returncode == 0
+    run = Run(project.shell("PYTHONHOME=/absent gpucheck --json --skip cpu"))  # which breaks only the job's Python
+    assert (run.problems, run.statuses("cublas.product")) == ([("job.python", "fail", "environment")], ["pass"])
     watched = project.shell("f() { echo kept; }; export -f f; gpucheck run --watch --only gpu.ecc -- bash -c f")
     assert (watched.returncode, watched.stdout) == (0, "kept\n"), watched.stderr
     assert "exit status 0 after" in watched.stderr

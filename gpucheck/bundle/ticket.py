@@ -105,7 +105,8 @@ def _symptom(case: Case, problem: Problem) -> list[str]:
 
 def _what_happened(case: Case, problems: list[Problem]) -> list[str]:
     job = case.job
-    lines = paragraph(f"{job.scheduler} says {job.state}, exit code {job.exit_code}.") if job and job.ended else []
+    code = f", exit code {job.exit_code}" if job and job.exit_code else ""
+    lines = paragraph(f"{job.scheduler} says {job.state}{code}.") if job and job.ended else []
     lines += [line for problem in problems for line in _symptom(case, problem)]
     return lines if problems else [*lines, "(Describe here what you ran, what you expected and what you saw.)", ""]
 

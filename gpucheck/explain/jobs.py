@@ -76,7 +76,8 @@ def by_job(logs: Sequence[ScannedLog]) -> list[list[ScannedLog]]:
 
 
 def _from_record(record: JobRecord, file: int) -> list[Incident]:
-    said = {f"job {record.id} ended in state {record.state} with exit code {record.exit_code}": record.state}
+    code = f" with exit code {record.exit_code}" if record.exit_code else ""
+    said = {f"job {record.id} ended in state {record.state}{code}": record.state}
     if record.state in _NOT_ENDED:
         said = {f"job {record.id} is {record.state}, for the reason {record.reason}": f"{record.state}:{record.reason}"}
     # A job whose step ran out of memory is only FAILED itself.

@@ -36,7 +36,7 @@ def _listed_hosts(hosts: str) -> list[str]:
     """The lines of a host file, or the names in a list such as gpu[01-04]."""
     if os.path.exists(hosts) or os.sep in hosts:
         return [line for line in read_lines(hosts) if not line.startswith("#")]
-    return hostlist.expand(hosts)
+    return hostlist.expand(hosts) if ",".join(hostlist.HOST.findall(hosts)) == hosts else [hosts]
 
 
 def _jobs_hosts(scheduler: Scheduler) -> list[str]:

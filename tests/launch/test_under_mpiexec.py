@@ -86,7 +86,7 @@ def test_reach_tries_the_network_where_the_job_meets(lab, setting):
         ("--hosts /absent", "cannot be read"),
         ("--hosts=-oProxy", "names no node"),
         ("--hosts a --srun-args=-v", "takes no --srun-args"),
-        ("--hosts a --write-hosts /absent/file", "--write-hosts"),
+        ("--hosts a --write-hosts /absent/file", "cannot write"),
     ],
 )
 def test_bad_input_gets_one_line(lab, options, error):

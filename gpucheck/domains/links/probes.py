@@ -35,7 +35,7 @@ def _ranks(facts: Facts) -> list[Arguments]:
 def _message_size(facts: Facts) -> int:
     """Under --deep the policy's, if every GPU has room for it."""
     wanted = facts.policy.load.allreduce_mib << 20
-    memories = (facts.gpus[index].cuda.context.value for index in facts.links.allreduce.gpus)
+    memories = (gpu.cuda.context.value for gpu in facts.gpus if gpu.index in facts.links.allreduce.gpus)
     has_room = all(one is None or one.free > _MESSAGES_HELD * wanted + _ROOM_FOR_NCCL for one in memories)
     return wanted if facts.job.deep and has_room else SMALL_MESSAGE
 

@@ -4,6 +4,7 @@ from gpucheck.domains.cuda import checks as cuda
 from gpucheck.domains.driver.remedies import each_gpu_check, nvidia_check
 from gpucheck.domains.facts import Gpu, LoadFacts
 from gpucheck.domains.gpu.inventory import HARDWARE
+from gpucheck.domains.gpu.probes import NVML_GPUS
 from gpucheck.domains.load.facts import CounterPair
 from gpucheck.domains.load.probes import COPIES, GPU_ERRORS, PORT_ERRORS
 from gpucheck.engine.results import Result, ask_staff, no_answer, passed, skip, warn
@@ -19,7 +20,7 @@ def _unanswered(pair: CounterPair) -> Result | None:
 @each_gpu_check(
     "gpu.link_errors",
     "PCIe and NVLink count no errors under load",
-    needs=[GPU_ERRORS, COPIES],
+    needs=[NVML_GPUS, GPU_ERRORS, COPIES],
     after=[cuda.memory],
     deep=True,
 )

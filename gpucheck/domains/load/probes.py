@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 
 from gpucheck.domains.cublas.probes import cublas_search
-from gpucheck.domains.cuda.probes import listed_gpus
+from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.facts import Facts, Gpu
 from gpucheck.domains.gpu.inventory import nvml_number_of
 from gpucheck.domains.gpu.probes import NVML_GPUS
@@ -66,7 +66,8 @@ async def _read_gpu_errors(session: Session, gpu: Gpu) -> Counters:
 async def _read_errors_before(session: Session) -> None:
     load = session.facts.load
     load.port_errors.before = await session.run_if(session.wants(PORT_ERRORS), PORT_ERRORS)
-    gpus = await listed_gpus(session)
+    await session.after(CUDA_WORK)  # which tells each GPU's UUID
+    gpus = session.facts.gpus
     counted = await asyncio.gather(*(_read_gpu_errors(session, gpu) for gpu in gpus))
     load.gpu_errors = {gpu.id: CounterPair(before) for gpu, before in zip(gpus, counted, strict=True)}
 

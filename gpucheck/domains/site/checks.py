@@ -94,7 +94,9 @@ def ports(facts: NetworkFacts) -> Result:
         return passed(f"{summary}.", brief="ports")
     others = [str(port) for port in found if port not in good]
     summary += f", and the site's standard is {max(1, wanted.ports)}."
-    return fail(summary, ask_staff("check this node's links"), *others, brief="too few fast ports")
+    return fail(summary, ask_staff("check this node's links"), *others, brief="too few fast ports").following(
+        "network.fabric"
+    )
 
 
 @check("site.mounts", "The site's file systems are mounted, and answer", needs=[MOUNTS])

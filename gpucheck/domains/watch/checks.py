@@ -41,7 +41,7 @@ def _is_contended(facts: WatchFacts) -> bool:
 
 def _unused(facts: WatchFacts, unused: Sequence[GpuUse], used: Sequence[GpuUse]) -> Result:
     if used:
-        fix = "Start one rank for each GPU, with torchrun or srun, or request only as many GPUs as the program uses."
+        fix = "Start one rank for each GPU, as torchrun does, or request only as many GPUs as the program uses."
     else:
         fix = (
             "Move the model and its data to the GPU, and look in the log for a fall back to the CPU. "

@@ -41,7 +41,7 @@ class FanOut:
         """How long a node may take to start, going by the others: an image or a prolog can take minutes."""
         firsts = (tries[0] for tries in self.tries.values())
         delays = [task.started - task.step.began for task in firsts if task.started]
-        return max(_LEAST_PATIENCE, 3 * max(delays)) if delays else float("inf")
+        return max(_LEAST_PATIENCE, 3 * max(delays)) if delays else self.runner.start_limit
 
     def _advance(self) -> None:
         """Collect the reports that have come, and try again on the nodes whose task is lost or overdue."""

@@ -191,9 +191,9 @@ def test_a_failure_of_nvlink_sharp_is_the_sites_and_its_workaround_works(node, r
 
 
 @pytest.mark.parametrize(("options", "size"), [([], "8.0 MiB"), (["--deep"], "16.0 MiB")])
-def test_deep_sends_the_policys_large_message(node, gpu_torch, options, size):
+def test_deep_sends_the_policys_large_message(node, reduce, options, size):
     (node.folder / "work/p.toml").write_text("[load]\nallreduce_mib = 16")
     node.equip(2)
-    run = gpu_torch("--config", "p.toml", "--only", "network.allreduce", *options)
+    run = reduce("--config", "p.toml", *options)
     assert run.statuses("network.allreduce") == ["pass"]
     assert size.replace(".0", "") in run.text("network.allreduce").replace(".0", "")

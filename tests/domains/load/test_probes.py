@@ -155,14 +155,14 @@ def test_tensor_cores_are_timed_and_checked_where_there_are_any(node):
 def test_only_errors_that_are_counted_during_the_load_warn(no_cublas):
     no_cublas.equip(3, "nvlinks=2 gpu1.pcie_replays=5 gpu2.nvlink_recoveries=1")
     run = no_cublas.check("--only", "gpu.link_errors")
-    assert run.statuses("gpu.link_errors") == ["pass", "warn", "warn"]
+    assert run.statuses("gpu.link_errors") == ["pass", "warn", "warn"], run.facts["load"]
 
 
 @pytest.mark.parametrize(("rising", "status"), [(False, "pass"), (True, "warn")])
 def test_a_ports_counter_that_rises_warns(no_cublas, rising, status):
     counter = no_cublas.add_port("mlx5_0").write("/sys/class/infiniband/mlx5_0/ports/1/counters/symbol_error", "7\n")
-    count = f"while :; do echo $((++n)) >{counter}.new; mv {counter}.new {counter}; sleep 0.01; done &"
+    count = f"n=7; while :; do echo $((++n)) >{counter}.new; mv {counter}.new {counter}; sleep 0.01; done &"
     run = no_cublas.check(
         "--only", "network.errors", before=[count, "trap 'kill $!; sleep 0.2' EXIT"] if rising else []
     )
-    assert run.statuses("network.errors") == [status]
+    assert run.statuses("network.errors") == [status], run.facts["load"]

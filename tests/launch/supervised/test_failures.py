@@ -47,7 +47,7 @@ def test_only_the_sites_fault_gets_a_ticket(project, watch, error, is_sites):
 
 def test_a_later_ticket_does_not_call_a_line_of_the_output_a_check(project, watch):
     run = watch("python t.py", program=f"raise {ECC}")
-    project.write({"r.json": json.dumps(run.report)}).shell(f"{GPUCHECK} bundle --report r.json -o t.tar.gz")
+    project.write({"r.json": json.dumps(run.report)}).shell(f"{GPUCHECK} bundle --from r.json -o t.tar.gz")
     ticket = project.shell("tar xOf t.tar.gz --wildcards '*/ticket.md'").stdout
     assert "My job's output had this" in ticket
     assert "The check" not in ticket

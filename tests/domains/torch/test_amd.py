@@ -1,0 +1,31 @@
+"""An AMD node, whose GPUs only torch can try."""
+
+from tests.domains.steps import ok
+from tests.domains.synthetic import finding_of
+
+AMD = {
+    "system.node.value": {"pci": [{"address": "0000:3b:00.0", "vendor": "amd", "gpu": True, "driver": "amdgpu"}]},
+    "cuda": {},
+    "nvml": {},
+    "gpus": [],
+    "torch.imported.build": ok({"version": "2.5.1", "rocm": "6.2"}),
+    "torch.rocm.count": ok(0),
+}
+
+
+def test_a_second_mask_that_counts_past_the_first():
+    masks = {"ROCR_VISIBLE_DEVICES": "4", "HIP_VISIBLE_DEVICES": "4"}
+    finding = finding_of("torch.build", {**AMD, "job.variables": masks})
+    assert (finding.status, finding.commands) == ("fail", ["unset HIP_VISIBLE_DEVICES"])
+
+
+def test_the_verdict_says_that_health_was_not_checked(node):
+    node.equip(1, vendor="0x1002", module=False).write("/dev/kfd")
+    run = node.check()
+    assert "AMD GPUs: their health was not checked" in run.report["notes"]
+
+
+def test_miopens_cache_that_cannot_be_written(node, gpu_torch):
+    node.equip(1, vendor="0x1002", module=False).write("/dev/kfd")
+    run = gpu_torch("--only", "jit.cache", env={"MIOPEN_USER_DB_PATH": "/proc/miopen"}, hip="6.2")
+    assert "export MIOPEN_USER_DB_PATH=" in run.text("jit.cache")
