@@ -13,7 +13,7 @@ from tests.standin.node import UNSHARE, Run
 
 CHECKOUT = Path(__file__).parents[1]
 OLD_SYSTEM = """
-cp -a {part}/*/sysroot root; mkdir -p root/bin root/proc root/dev root/tmp root/opt root/old; cp -a {folder} root/opt/g
+cp -a {part}/*-conda-linux-gnu/sysroot root; mkdir -p root/bin root/proc root/dev root/tmp root/opt root/old; cp -a {folder} root/opt/g
 cp -a {part}/bin/bash root/bin; cp -a {part}/lib/lib{{tinfo,ncurses,readline,history,gcc_s}}*.so* root/lib64
 mount --rbind /proc root/proc; mount --rbind /dev root/dev
 echo 'RuntimeError: CUDA error: uncorrectable ECC error encountered' >root/job.log

@@ -73,10 +73,10 @@ def job_event(task: str, event: str, status: int = 0) -> None:
     from gpucheck.launch.supervised.events import Task
 
     try:
-        own = Task(task, _deliver)
+        if event == "event":
+            Task(task, _deliver).report_events()
+        else:
+            Task(task, _deliver).report_end(status, was_told_to_stop=event == "stopped")
     except FileNotFoundError:
-        raise UsageError(f"nothing can be reported, since {task} has been removed") from None
-    if event == "event":
-        own.report_events()
-    else:
-        own.report_end(status, was_told_to_stop=event == "stopped")
+        if event != "event":  # for which it means that the job has ended meanwhile
+            raise UsageError(f"nothing can be reported, since {task} has been removed") from None

@@ -11,6 +11,7 @@ from gpucheck.report.digest import DEBUG_NOTICE, OWNERS
 from gpucheck.report.model import Owner
 
 _STALL = "watch.stall"
+_AFTER_A_STALL = ["job.signal", "job.killed", "job.task_failed"]  # as from --end-stalled
 _SEPARATOR = r" [|·] "
 _OWNER_OF_LABEL = {OWNERS[owner]: owner for owner in get_args(Owner)}
 HEADING_ANCHORS = [f" {separator} {label}" for separator in "|·" for label in (*_OWNER_OF_LABEL, "undecided")]
@@ -74,6 +75,7 @@ def read_finding(heading: Placed, following: Iterable[Placed], was_debugged: boo
         ending="failed",
         owner=_OWNER_OF_LABEL.get(found["owner"]),
         inconclusive=is_open_stall,
+        explains=_AFTER_A_STALL if found["id"] == _STALL else [],
         summary=f"{summary} gpucheck found this{on}.".strip(),
         fix=fix or None,
         staff_action=known.staff_action if (known := signature_named(found["id"])) else None,

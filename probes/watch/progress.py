@@ -54,7 +54,7 @@ class Progress:
         self.patience, self.rank_variables = patience, rank_variables
         self.tracks: Dict[str, _Track] = {}
         self.since_progress = 0.0
-        self.since_life = 0.0  # which a process also shows by working on in one place
+        self.since_life = 0.0  # which a process also shows by working on in one place, or by resting
         self.has_moved = False  # in the latest sample, some process got somewhere new
         self.ranks_seen: Set[int] = set()
 
@@ -73,7 +73,8 @@ class Progress:
         has_traffic = any(one.transferred >= _REAL_TRAFFIC * seconds for one in processes)
         is_suspended = all(one.reading.state in "Tt" for one in processes)
         self.since_progress = 0.0 if has_printed or has_traffic or any(moved) else self.since_progress + seconds
-        self.since_life = 0.0 if is_suspended or any(map(self._is_working, processes)) else self.since_life + seconds
+        is_alive = is_suspended or any(map(self._is_working, processes)) or not self._stuck(processes)
+        self.since_life = 0.0 if is_alive else self.since_life + seconds
         if is_suspended:
             self.since_progress = 0.0
 
@@ -112,13 +113,14 @@ class Progress:
     def _entry(self, process: Process) -> Dict[str, Any]:
         track = self.tracks[process.key]
         is_locked = track.silent > self.patience / 2 and process.reading.state not in "TtD"
-        stack = (is_locked and process.dumped_stack()) or track.stack
+        dumped = process.dumped_stack() if is_locked else []
+        stack = dumped or track.stack
         return {
             "pid": process.pid,
             "parent": process.reading.parent,
             "rank": process.rank(self.rank_variables),
             "state": process.reading.state,
-            "activity": stacks.activity_of(stack) if stack else "unknown",
+            "activity": stacks.activity_of(dumped) if dumped else track.activity,
             "is_loader_worker": stacks.is_loader_worker(stack),
             "waits_for_ranks": self._waits_for_ranks(process),
             "collectives": process.heartbeat.get("collectives"),

@@ -1,6 +1,7 @@
 """Errors that the links counted while the node was under load. Older ones say nothing."""
 
 from gpucheck.domains.cuda import checks as cuda
+from gpucheck.domains.cuda.probes import CUDA_WORK
 from gpucheck.domains.driver.remedies import each_gpu_check, nvidia_check
 from gpucheck.domains.facts import Gpu, LoadFacts
 from gpucheck.domains.gpu.inventory import HARDWARE
@@ -43,7 +44,9 @@ def link_errors(facts: LoadFacts, gpu: Gpu) -> Result:
     return warn("The GPU's links counted errors under load.", remedy, *evidence, brief="link errors")
 
 
-@nvidia_check("network.errors", "The fast ports count no errors meanwhile", needs=[PORT_ERRORS, COPIES], deep=True)
+@nvidia_check(
+    "network.errors", "The fast ports count no errors meanwhile", needs=[PORT_ERRORS, CUDA_WORK, COPIES], deep=True
+)
 def port_errors(facts: LoadFacts) -> Result:
     """Reads each InfiniBand port's counters of bad symbols, bad packets, recoveries and lost links, before and after
     --deep's load. A bad cable counts them even while it is idle."""

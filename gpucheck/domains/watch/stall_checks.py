@@ -128,7 +128,8 @@ def _judge(stall: Stall) -> Result:
             return _blame(_alike(late)[0], waiters, stall)
         return _after_an_exit(waiters, stall.exited_ranks) if stall.exited_ranks else _among_waiters(waiters)
     active = [one for one in others if one.activity not in ("idle", "sleep", "wait")]
-    return _blame(_alike(active or [one for one in others if one.activity != "idle"] or stall.processes)[0], [], stall)
+    waiting = [one for one in others if one.activity == "wait"]
+    return _blame(_alike(active or waiting or stall.processes)[0], [], stall)
 
 
 @check("watch.stall", "The job keeps making progress")

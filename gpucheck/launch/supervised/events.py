@@ -132,7 +132,8 @@ class Task:
     def _report_watched(self, status: int, was_told_to_stop: bool) -> None:
         watching, request = self.plan.watching, self._request()
         assert watching
-        self.folder.wait_for("stall.1")
+        if not self.folder.claim("stall.1"):  # otherwise it is now too late to call the job stalled
+            self.folder.wait_for("stall.1")
         usage = next(self.folder.records("usage.json", Usage), None)
         update = Update(watching.report, [], time.time() - self.plan.started, status=status)
         has_failed = status != 0 and not was_told_to_stop

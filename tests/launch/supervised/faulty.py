@@ -222,7 +222,7 @@ best = model(x).argmax(-1)  # began
 F.mse_loss(best.float().requires_grad_(), y.float()).backward()
 torch.optim.Adam(model.parameters()).step()
 """,
-        ["code.loss_without_gradient", "backward at t.py:5", "argmax", "learns nothing"],
+        ["code.loss_without_gradient", "backward at t.py:6", "argmax", "learns nothing"],
     ),
     "duplicates from joining a tensor to itself": (
         """

@@ -11,10 +11,10 @@ rank, total = dist.get_rank(), torch.ones(1)
 def crunch(seconds):
     until = time.monotonic() + seconds
     while time.monotonic() < until:
-        a = torch.rand(200, 200)
-        a = a @ a
-        a = a.sort()[0]
-        a = a.exp().cumsum(0)
+        (a := torch.rand(200, 200)).sort()
+        a.sort(0)
+        a.sort(1)
+        a.exp().sort(), a.neg().sort()
 for step in range(3):
     if rank == 1 and step == 1:
         {}
@@ -41,7 +41,7 @@ def test_a_stall_is_reported_once_and_the_job_goes_on(project, watch):
     project.with_torch()
     run = watch(TORCHRUN.format(2), "--stall", "2", program=RANKS.format("time.sleep(7)"))
     assert (run.status, run.problems) == (0, [("watch.stall", "warn", "code")])
-    assert run.stderr.count("the job is still running") == 1
+    assert run.stderr.count("x watch.stall") == 1
     assert "FAIL" not in project.write({"job.log": run.stderr}).shell(f"{GPUCHECK} explain job.log").stdout
 
 
@@ -88,7 +88,8 @@ def test_an_asynchronous_collective_is_a_wait(project, watch):
 def test_a_rank_that_has_exited_is_named(project, watch):
     project.with_torch()
     # Its child keeps its sockets open, so Gloo hangs as NCCL would.
-    leaves = "time.sleep(1); os.system('true'); os.fork() and os._exit(0); os.setsid(); time.sleep(15); os._exit(0)"
+    outlives = "[time.sleep(0.1) for _ in iter(lambda: os.path.exists(launcher), False)]"
+    leaves = f"launcher = f'/proc/{{os.getppid()}}'; time.sleep(1); os.fork() or {outlives}; os._exit(0)"
     run = watch(TORCHRUN.format(2), *STALL, program=RANKS.format(leaves))
     assert "Rank 0 waits at t.py:14 for rank 1, which has exited." in run.text("watch.stall")
 

@@ -52,6 +52,8 @@ SCENES = {
     "program": Scene("program,libs.overlap", options=program("import json", "--output_dir", "out")),
     "lock": Scene("jit.lock", "torch_cpu"),
     "load": Scene("gpu.memory_test,gpu.gemm,gpu.copies,gpu.pcie"),
+    "counters": Scene("gpu.link_errors,network.errors"),
+    "site": Scene("site,job.gres", options=f"--config {STANDIN / 'sick/site.toml'}"),
     "jit": Scene("jit.compiler,jit.triton,jit.cache,jit.nvcc", "torch_cuda"),
     "packages": Scene("libs.requirements", "torch_cpu"),
     "libdevice": Scene("libdevice.file,libdevice.ptxas", "jax", XLA),
