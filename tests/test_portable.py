@@ -13,15 +13,16 @@ from tests.standin.node import UNSHARE, Run
 
 CHECKOUT = Path(__file__).parents[1]
 OLD_SYSTEM = """
-cp -a {part}/*-conda-linux-gnu/sysroot root; mkdir -p root/bin root/proc root/dev root/tmp root/opt root/old; cp -a {folder} root/opt/g
-cp -a {part}/bin/bash root/bin; cp -a {part}/lib/lib{{tinfo,ncurses,readline,history,gcc_s}}*.so* root/lib64
-mount --rbind /proc root/proc; mount --rbind /dev root/dev
-echo 'RuntimeError: CUDA error: uncorrectable ECC error encountered' >root/job.log
-chroot root /opt/g/libexec/python -c 'import os; print(os.confstr("CS_GNU_LIBC_VERSION"))'
-chroot root /opt/g/bin/gpucheck explain /job.log | tail -1
-printf '#!/bin/bash\\n#SBATCH -n 1\\necho (\\n' >root/job.sh
-chroot root /opt/g/bin/gpucheck script /job.sh | tail -1
-chroot root /opt/g/bin/gpucheck --gpus 0 --only host.memory,host.shm,cpu.cores | tail -1
+cp -a {part}/*-conda-linux-gnu/sysroot system
+mkdir -p system/{{bin,proc,dev,tmp,opt}}; cp -a {folder} system/opt/g
+cp -a {part}/bin/bash system/bin; cp -a {part}/lib/lib{{tinfo,ncurses,readline,history,gcc_s}}*.so* system/lib64
+mount --rbind /proc system/proc; mount --rbind /dev system/dev
+echo 'RuntimeError: CUDA error: uncorrectable ECC error encountered' >system/job.log
+chroot system /opt/g/libexec/python -c 'import os; print(os.confstr("CS_GNU_LIBC_VERSION"))'
+chroot system /opt/g/bin/gpucheck explain /job.log | tail -1
+printf '#!/bin/bash\\n#SBATCH -n 1\\necho (\\n' >system/job.sh
+chroot system /opt/g/bin/gpucheck script /job.sh | tail -1
+chroot system /opt/g/bin/gpucheck --gpus 0 --only host.memory,host.shm,cpu.cores | tail -1
 """
 
 
