@@ -137,6 +137,16 @@ def main(folder, rounds, other_commit):
     row("`script` for that program, on one core, against `import torch`", "", script, on_one_core)
     row("node only", "0.8 s", (gpucheck, [on_gpus(1)]))
     row("the same with any option, which loads the parser", "", (f"{gpucheck} --gpus 1", [on_gpus(1)]))
+    archive = subprocess.check_output(
+        [Path(__file__).resolve().parents[1] / "scripts/build-portable", folder], text=True
+    )
+    subprocess.run(["tar", "xf", archive.split()[-1], "-C", folder], check=True)
+    (portable,) = folder.glob("gpucheck-*/bin/gpucheck")
+    row(
+        "node only, from the portable archive, against the venv",
+        "1x",
+        *((str(one), [on_gpus(1)]) for one in (portable, gpucheck)),
+    )
     if other_commit:
         other = install(folder / "other", other_commit)
         pair = [(f"{one} --gpus 1", [on_gpus(1)]) for one in (gpucheck, other)]
