@@ -19,7 +19,8 @@ def _numbers_in(ranges: str) -> Iterator[str]:
         yield from (str(number).zfill(len(first)) for number in range(int(first), int(last or first) + 1))
 
 
-def _names_for(pattern: str, most: int) -> Iterator[str]:
+def names_for(pattern: str, most: int = MOST_HOSTS) -> Iterator[str]:
+    """The pattern with each choice of its bracketed numbers. All else in it stays."""
     parts = re.split(r"\[([0-9,-]+)\]", pattern)
     choices = (islice(_numbers_in(part), most) if place % 2 else [part] for place, part in enumerate(parts))
     return map("".join, product(*choices))
@@ -27,7 +28,7 @@ def _names_for(pattern: str, most: int) -> Iterator[str]:
 
 def expand(hosts: str, most: int = MOST_HOSTS) -> list[str]:
     """The names in a host list, in its order. ClusterShell would sort them, and refuses the valid range 08-100."""
-    return list(islice((name for pattern in HOST.findall(hosts) for name in _names_for(pattern, most)), most))
+    return list(islice((name for pattern in HOST.findall(hosts) for name in names_for(pattern, most)), most))
 
 
 def fold(names: Iterable[str]) -> str:

@@ -53,7 +53,7 @@ def bundle(
     public: Public = False,
     destination: Destination = None,
 ) -> None:
-    """Write a support ticket and its evidence into one .tar.gz, without secrets.
+    """Write a support ticket and its evidence, without secrets.
 
     Best run inside a job on the broken node. Later, on a login node, use --job or --from. Exits 0 once it is written.
     """

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from gpucheck.cli import options
+from gpucheck.errors import UsageError
 
 
 def checks(
@@ -19,12 +20,15 @@ def checks(
     ] = None,
     output_format: options.OutputFormat = options.Format.text,
     as_json: options.Json = False,
+    config: options.Config = None,
 ) -> None:
     """List the checks, or describe one."""
     from gpucheck.cli import output, reference
     from gpucheck.domains.catalogue import known_name
 
     chosen = [check for check in reference.entries() if not name or name in (check.id, check.group)]
+    if not name or name.partition(".")[0] == "site":
+        chosen += [check for check in reference.sites_own(config) if name in (None, check.id, check.group)]
     if name and not chosen:
         from gpucheck.cli.signature_reference import signature_entries
 
@@ -32,6 +36,8 @@ def checks(
     if name and not chosen:
         wanted = known_name(name)
         chosen = [check for check in reference.entries() if wanted in (check.id, check.group)]
+    if not chosen:
+        raise UsageError(f"the policy has no check '{name}'; `gpucheck policy` prints it")
     match options.chosen_format(context, output_format, as_json):
         case options.Format.json:
             output.write(reference.as_json(chosen))

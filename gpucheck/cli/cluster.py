@@ -40,7 +40,7 @@ def cluster(
     hosts: Hosts = None,
     write_hosts: WriteHosts = None,
 ) -> None:
-    """Check every node of this job, compare them, and try an all-reduce across them.
+    """Check and compare the job's nodes, and try an all-reduce.
 
     Start it once, in the batch script or after salloc: it calls srun or mpiexec itself. The exit status is
     as for one node.
@@ -64,7 +64,7 @@ def cluster(
 
     from gpucheck.cli import output
     from gpucheck.launch.cluster.check import check_cluster
-    from gpucheck.launch.on_failure import respond_to_failure
+    from gpucheck.launch.on_failure import print_notice, respond_to_failure
     from gpucheck.report import files
     from gpucheck.schedulers.launching import find_allocation, step_runner
 
@@ -78,7 +78,10 @@ def cluster(
         output.deliver(report, chosen, verbosity, showing.save)
         if write_hosts is not None:
             unchecked = [name for name, node in report.nodes.items() if not node.findings]
-            files.write(write_hosts, allocation.host_file(without=[*report.exclude, *unchecked]).encode())
+            good = allocation.host_file(without=[*report.exclude, *unchecked])
+            files.write(write_hosts, good.encode())
+            if not good:
+                print_notice(f"no node is left, so {write_hosts} is empty")
     finally:
         respond_to_failure(report, request, on_failure.requeue, on_failure.bundle_on_fail, allocation)
     raise typer.Exit(output.exit_status(report.verdict, chosen))

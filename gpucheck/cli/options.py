@@ -55,7 +55,7 @@ Skip = Annotated[list[str] | None, _names_option("skip", "Leave these out.")]
 Require = Annotated[list[str] | None, _names_option("require", "Fail if these cannot run or have a problem.")]
 Strict = Annotated[bool, option("strict", WHAT, "Fail on a warning or an undecided check.")]
 Deep = Annotated[bool, option("deep", WHAT, "Add the slower checks.")]
-Passive = Annotated[bool, option("passive", WHAT, "Only read telemetry, which is safe beside running jobs.")]
+Passive = Annotated[bool, option("passive", WHAT, "Only read telemetry; safe beside running jobs.")]
 Via = Annotated[
     str | None,
     option("via", WHAT, "Start Python through this, as in 'apptainer exec --nv image.sif'.", metavar="COMMAND"),
@@ -68,7 +68,7 @@ OutputFormat = Annotated[
     option(
         "format",
         _OUTPUT,
-        "text, json, markdown or, for a check, nagios or prometheus.",
+        "text, json, markdown, nagios or prometheus.",
         metavar="FORMAT",
         case_sensitive=False,
     ),
@@ -78,9 +78,7 @@ Save = Annotated[str | None, option("save", _OUTPUT, "Also write the JSON report
 Quiet = Annotated[bool, option("quiet", _OUTPUT, "Show only the problems and the verdict.", "-q")]
 Verbose = Annotated[bool, option("verbose", _OUTPUT, "Show every check and all its evidence.", "-v")]
 
-Requeue = Annotated[
-    bool, option("requeue", _ON_FAILURE, "If the node is at fault, requeue the Slurm job without the bad nodes.")
-]
+Requeue = Annotated[bool, option("requeue", _ON_FAILURE, "Move the Slurm job off nodes that are at fault.")]
 BundleOnFail = Annotated[
     str | None, option("bundle-on-fail", _ON_FAILURE, "Write a support ticket into this folder.", metavar="DIR")
 ]

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from itertools import groupby
 
 from gpucheck.domains.catalogue import CHECKS, CLUSTER, GROUPS, WATCH, cluster_checks, watch_checks
+from gpucheck.domains.site.own_checks import check_of
 from gpucheck.engine.check import Check
 from gpucheck.report.markdown import escape
 from gpucheck.report.text import BOLD, Page, Style
@@ -48,6 +49,13 @@ def entries() -> list[Entry]:
         Entry(one.id, one.group, one.title, f"{one.description} {_traits(one)}".strip(), bool(one.scope), one.deep)
         for one in (*checks, *cluster_checks().values(), *watch_checks().values())
     ]
+
+
+def sites_own(config: str | None) -> list[Entry]:
+    from gpucheck.node.policy_files import load_policy
+
+    own = map(check_of, load_policy(config).check)
+    return [Entry(one.id, one.group, one.title, "The site's own check, from its policy.") for one in own]
 
 
 def as_json(checks: list[Entry]) -> str:

@@ -62,8 +62,9 @@ def run(
     running: WhileRunning,
     words: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", help="The job's command line.")] = None,
 ) -> None:
-    """Check, then become COMMAND. Only a failure stops it, with exit status 125.
+    """Check, then become COMMAND.
 
+    Only a failure stops it, with exit status 125.
     The check is of the node and of the Python programs that COMMAND starts. If COMMAND submits a batch script, it is
     that of `gpucheck script`. With --watch, gpucheck stays as COMMAND's parent.
     All of our output goes to standard error.

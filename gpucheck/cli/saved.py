@@ -69,7 +69,10 @@ def diff(
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Compare two reports or bundles: findings, driver, GPU, libraries, packages and variables."""
+    """Compare two reports or bundles.
+
+    Covers their findings, driver, GPU, libraries, packages and variables.
+    """
     from gpucheck.bundle import archive
     from gpucheck.cli import output
     from gpucheck.diff import render

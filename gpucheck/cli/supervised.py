@@ -21,7 +21,7 @@ def debug(
     showing: Showing,
     words: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", help="The job's command line.")] = None,
 ) -> None:
-    """Run COMMAND again, and name the line and the tensor where its fault began.
+    """Run COMMAND again, and name the line where its fault began.
 
     The program runs for real, with every torch op checked, and stops at the first fault. It needs no edit. The exit
     status is COMMAND's, and all of our output goes to standard error.

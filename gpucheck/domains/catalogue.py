@@ -66,6 +66,8 @@ def checks_under(policy: Policy, named: Collection[str]) -> dict[str, Check]:
     """The checks of a node, with the site's own. One whose standard is not stated is left out, unless it is named."""
     checks = {name: one for name, one in CHECKS.items() if site.is_stated(name, policy) or name in named}
     checks |= {own.id: check_of(own) for own in policy.check}
+    if "site" in named and not any(one.group == "site" for one in checks.values()):  # other nodes' may be stated
+        checks = dict(CHECKS)
     for name in sorted(name for name in named if name.partition(".")[0] == "site"):
         if not any(covered(one, [name]) for one in checks):
             raise UsageError(f"the policy has no check or standard for '{name}'; `gpucheck policy` prints it")

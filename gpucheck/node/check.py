@@ -45,6 +45,9 @@ def _notes_on(facts: Facts, findings: list[Finding], selection: Selection, stric
         notes.append("no framework was checked")
     if facts.amd_node and facts.job.gpus:
         notes.append("AMD GPUs: their health was not checked")
+    skipped = (one for one in findings if one.group == "site" and one.status == "skip" and not one.caused_by)
+    if facts.job.gpus and not facts.job.submission and (unjudged := sorted({one.id for one in skipped})):
+        notes.append(f"the site's standard was not judged: {', '.join(unjudged)}")
     loads = facts.load.gpus
     if spared := [gpu.index for gpu in facts.gpus if gpu.id in loads and loads[gpu.id].spared == "shared"]:
         notes.append(f"no load was put on GPU {ranges(spared)}: other work may be using it")

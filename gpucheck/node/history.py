@@ -33,6 +33,7 @@ class _Entry(Struct):
         list[Annotated[str, Meta(pattern=r"^[a-z]{1,20}\.[a-z0-9_]{1,40}\Z")]], Meta(min_length=1, max_length=50)
     ]
     summary: Annotated[str, Meta(max_length=_LONGEST_SUMMARY)]
+    gpus: list[str] = []  # that failed; a job that has only others shows nothing
 
 
 def _entries(folder: str, prefix: str = "") -> Iterator[tuple[str, os.stat_result, _Entry]]:
@@ -76,14 +77,17 @@ def recent_failures(policy: Policy) -> list[RememberedFailure]:
 def _remember_node(folder: str, node: str, findings: Sequence[Finding], hours: float) -> None:
     failures = [one for one in findings if one.status == "fail" and one.owner == "site"]
     cured = {one.id for one in findings if one.status == "pass"} - {one.id for one in findings if one.is_problem}
+    tried = {one.subject for one in findings if one.status != "skip"}
     for path, found, entry in _entries(folder, prefix=f"{node}."):
-        is_over = cured.issuperset(entry.checks) or found.st_mtime < time.time() - hours * 3600
-        is_replaced = failures and found.st_uid == os.geteuid()
+        was_tried = tried.issuperset(entry.gpus)
+        is_over = (was_tried and cured.issuperset(entry.checks)) or found.st_mtime < time.time() - hours * 3600
+        is_replaced = failures and was_tried and found.st_uid == os.geteuid()
         if entry.node == node and (is_over or is_replaced):
             with contextlib.suppress(OSError):  # the folder lets only its writer and root do so
                 os.remove(path)
     if failures:
         entry = _Entry(node, list(dict.fromkeys(one.id for one in failures)), failures[0].summary[:_LONGEST_SUMMARY])
+        entry.gpus = sorted({one.subject for one in failures if one.subject and one.subject != node})
         descriptor, _ = tempfile.mkstemp(".json", f"{node}.", folder)  # a name that nobody can have taken first
         with open(descriptor, "wb") as file:
             os.fchmod(descriptor, 0o644)

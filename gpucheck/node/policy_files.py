@@ -9,16 +9,19 @@ import stat
 import threading
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from typing import Any
+from itertools import islice
+from typing import Any, get_args
 
 import msgspec
 
 from gpucheck import hostlist
 from gpucheck.domains.policy import Policy
+from gpucheck.domains.site.settings import OwnCheck, OwnSignature
 from gpucheck.engine.results import Advice
 from gpucheck.engine.selection import covered
 from gpucheck.errors import UsageError
 from gpucheck.process.installation import installation_folder
+from gpucheck.report.model import Owner
 
 _NAME = "gpucheck.toml"
 _LARGEST_FILE = 256 << 10
@@ -139,6 +142,19 @@ def _convert(table: Table, kind: type[msgspec.Struct], prefix: str = "") -> Any:
         raise UsageError(f"{key}: {problem.replace(' | null', '').replace('`', '')}") from None
 
 
+def _refuse_bad_entries(layer: Table, name: str, kind: type[msgspec.Struct]) -> None:
+    entries = layer.get(name, [])
+    if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
+        raise UsageError(f"write each {name} under [[{name}]], with two brackets")
+    ids = [entry.get("id") for entry in entries]
+    for entry in entries:
+        _refuse_unknown_keys(entry, kind, name + ".")
+        if ids.count(entry.get("id")) > 1 and "id" in entry:
+            raise UsageError(f"two of its [[{name}]] have the id {entry['id']}")
+        if entry.get("owner", "site") not in get_args(Owner):
+            raise UsageError(f"{name}.owner must be one of {', '.join(get_args(Owner))}")
+
+
 def _validated(layer: Table) -> Table:
     _refuse_unknown_keys(layer, Policy)
     for name, kind in tables().items():
@@ -146,6 +162,8 @@ def _validated(layer: Table) -> Table:
             _refuse_unknown_keys(layer[name], kind, name + ".")
     if isinstance(layer.get("advice"), dict):
         layer["advice"] = _advice_by_check(layer["advice"])
+    _refuse_bad_entries(layer, "check", OwnCheck)
+    _refuse_bad_entries(layer, "signature", OwnSignature)
     policy: Policy = _convert(layer, Policy)
     for name in (*policy.skip, *policy.require, *policy.warn):
         if _known_name(name) in policy.skip and name in policy.require:
@@ -160,13 +178,11 @@ def _validated(layer: Table) -> Table:
 
 def _is_this_host(patterns: str) -> bool:
     """`patterns` is a list such as "gpu[01-16],a100-*"."""
-    host = socket.gethostname()
-    for pattern in re.findall(r"(?:\[[^]]*\]|[^,\s])+", patterns):
-        is_list = not re.search(r"[*?]", pattern)
-        for name in (host, hostlist.short(host)):
-            if name in hostlist.expand(pattern) if is_list else fnmatchcase(name, pattern):
-                return True
-    return False
+    if re.search(r"[][]", re.sub(r"\[[^][]+\]", "", patterns)):
+        raise UsageError("its brackets do not match")
+    host, listed = socket.gethostname(), re.findall(r"(?:\[[^]]*\]|[^,\s])+", patterns)
+    globs = (glob for pattern in listed for glob in islice(hostlist.names_for(pattern), hostlist.MOST_HOSTS))
+    return any(fnmatchcase(host, glob) or fnmatchcase(hostlist.short(host), glob) for glob in globs)
 
 
 def _refuse_others_commands(path: str) -> None:
@@ -188,9 +204,9 @@ def _read_layers(path: str) -> list[Table]:
     for patterns, table in by_host.items():
         try:
             _validated(table)  # on every node, so that a mistake shows wherever the file is tried
+            layers += [table] if _is_this_host(patterns) else []
         except UsageError as error:
-            raise UsageError(f'in [hosts."{patterns}"]: {error}') from None
-        layers += [table] if _is_this_host(patterns) else []
+            raise UsageError(f'in [hosts."{patterns}"] and its tables: {error}') from None
     if any("check" in one for one in layers):
         _refuse_others_commands(path)
     return layers

@@ -109,7 +109,8 @@ def _add_list(page: Page, title: str, findings: list[LogFinding]) -> None:
 def as_text(report: LogReport, style: Style) -> str:
     page = Page(style)
     if style.verbosity >= 0:
-        read = f"{count(len(report.files), 'file')}, {sum(file.lines for file in report.files):,} lines"
+        lines = sum(file.lines for file in report.files)
+        read = f"{count(len(report.files), 'file')}, {lines:,} {'line' if lines == 1 else 'lines'}"
         title = map(
             str,
             filter(None, (f"gpucheck {report.gpucheck}", report.job and f"job {report.job}", report.files and read)),

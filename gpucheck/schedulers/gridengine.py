@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from gpucheck.schedulers.interface import Hint, Scheduler, Surroundings, Variables
+from gpucheck.schedulers.interface import Hint, Scheduler, Surroundings, Variables, once_per_slot
 
 
 class GridEngine(Scheduler):
@@ -19,7 +19,8 @@ class GridEngine(Scheduler):
 
     def hosts(self, environment: Surroundings) -> list[str]:
         """A job with no parallel environment has no such file, and one node."""
-        return [line.split()[0] for line in environment.read_lines(environment.variables.get("PE_HOSTFILE", ""))]
+        rows = map(str.split, environment.read_lines(environment.variables.get("PE_HOSTFILE", "")))
+        return once_per_slot((row[0], "".join(row[1:2])) for row in rows)
 
     def exclusion(self, nodes: Sequence[str]) -> list[str]:
         return [f"#$ -l h=!({'|'.join(nodes)})"]

@@ -121,5 +121,11 @@ def first_number(variables: Variables, *names: str) -> int | None:
     return next((int(match.group()) for match in matches if match), None)
 
 
+def once_per_slot(slots_by_host: Iterable[tuple[str, str]]) -> list[str]:
+    return [
+        host for host, slots in slots_by_host for _ in range(int(slots) if re.fullmatch("[0-9]{1,4}", slots) else 1)
+    ]
+
+
 def split_list(text: str) -> list[str]:
     return re.findall(r"[^,\s]+", text)

@@ -33,7 +33,8 @@ class Submission(Struct, omit_defaults=True):
     gpus_place: str | None = None
     megabytes: int | None = None  # of memory on a node
     memory_place: str | None = None
-    excluded: list[str] = []  # nodes
+    excluded: list[str] = []  # nodes, as is the next
+    required: list[str] = []
 
 
 class Trial(Struct, omit_defaults=True):

@@ -39,13 +39,15 @@ def lookup_tasks(job_id: str, seconds: float = SECONDS) -> list[JobRecord]:
         except UsageError:
             if not (others or _left_here(job_id, "")):
                 raise
-    found = next(filter(None, (ask(job_id, seconds) for _, ask in others)), None)
-    found = found or _left_here(job_id, others[0][0] if others else "The scheduler")
-    if not found:
-        raise UsageError(
-            f"nothing is known of job {job_id}, and no output file here is named after it; give its log file instead"
-        )
-    return sorted(found, key=lambda record: is_uneventful(record.state))
+    why = f"nothing is known of job {job_id}"
+    for title, ask in others:
+        try:
+            return sorted(ask(job_id, seconds), key=lambda record: is_uneventful(record.state))
+        except UsageError as error:
+            why = f"{title} gave no record of job {job_id} ({error})"
+    if left := _left_here(job_id, others[0][0] if others else "The scheduler"):
+        return left
+    raise UsageError(f"{why}, and no output file here is named after it; give its log file instead")
 
 
 def lookup_job(job_id: str, seconds: float = SECONDS) -> JobRecord:

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from gpucheck.schedulers.interface import Hint, Scheduler, Surroundings
+from gpucheck.schedulers.interface import Hint, Scheduler, Surroundings, once_per_slot
 from gpucheck.schedulers.job import Job
 
 
@@ -18,7 +18,8 @@ class Lsf(Scheduler):
     first_node = '"${LSB_MCPU_HOSTS%% *}"'
 
     def hosts(self, environment: Surroundings) -> list[str]:
-        return environment.variables.get("LSB_MCPU_HOSTS", "").split()[::2]  # each host, then its slots
+        words = environment.variables.get("LSB_MCPU_HOSTS", "").split()
+        return once_per_slot(zip(words[::2], words[1::2], strict=False))
 
     def exclusion(self, nodes: Sequence[str]) -> list[str]:
         others = " && ".join(f"hname!='{node}'" for node in nodes)

@@ -1,10 +1,12 @@
 """Asks LSF about a job. It remembers a finished one for an hour, by default."""
 
+import contextlib
 import os
 import re
 
 import msgspec
 
+from gpucheck.errors import UsageError
 from gpucheck.process.commands import run_all
 from gpucheck.schedulers.records import JobRecord
 
@@ -58,10 +60,10 @@ def _record(fields: dict[str, str]) -> JobRecord:
 
 
 def lookup(job_id: str, seconds: float) -> list[JobRecord]:
-    """The job, or an array's tasks."""
-    text = run_all({"": ["bjobs", "-a", "-json", "-o", _FIELDS, job_id]}, seconds, 8 << 20)[""].text
-    try:
-        records = msgspec.json.decode(text, type=_Answer).records
-    except msgspec.DecodeError:
-        return []
-    return [_record(fields) for fields in records if "STAT" in fields]  # an unknown job has only an ERROR
+    """The job, or an array's tasks. Raises UsageError with bjobs's words if there is none."""
+    output = run_all({"": ["bjobs", "-a", "-json", "-o", _FIELDS, job_id]}, seconds, 8 << 20)[""]
+    with contextlib.suppress(msgspec.DecodeError):
+        records = msgspec.json.decode(output.text, type=_Answer).records
+        if found := [_record(fields) for fields in records if "STAT" in fields]:  # an unknown job has only an ERROR
+            return found
+    raise UsageError(" ".join(output.errors.split())[:200] or "no such job")

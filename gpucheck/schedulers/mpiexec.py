@@ -34,7 +34,7 @@ class MpiAllocation(Allocation):
 
 def _listed_hosts(hosts: str) -> list[str]:
     """The lines of a host file, or the names in a list such as gpu[01-04]."""
-    if os.path.exists(hosts) or os.sep in hosts:
+    if os.path.exists(hosts) or not re.search(r"[,[]", hosts):
         return [line for line in read_lines(hosts) if not line.startswith("#")]
     return hostlist.expand(hosts) if ",".join(hostlist.HOST.findall(hosts)) == hosts else [hosts]
 

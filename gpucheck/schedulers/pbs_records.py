@@ -3,6 +3,7 @@
 import os
 import re
 
+from gpucheck.errors import UsageError
 from gpucheck.process.commands import run_all
 from gpucheck.schedulers.records import JobRecord, read_script
 
@@ -56,10 +57,13 @@ def _record(job_id: str, fields: dict[str, str]) -> JobRecord:
 
 
 def lookup(job_id: str, seconds: float) -> list[JobRecord]:
-    """The job, or an array's tasks. -x adds finished jobs, but is an error where there is no history."""
+    """The job, or an array's tasks. Raises UsageError with qstat's words if there is none."""
     options = ["-f", *(["-t"] if "[]" in job_id else [])]
+    # -x adds finished jobs, but is an error where there is no history.
     outputs = run_all(
         {"all": ["qstat", "-x", *options, job_id], "current": ["qstat", *options, job_id]}, seconds, 8 << 20
     )
     jobs = _jobs_in(outputs["all"].text) or _jobs_in(outputs["current"].text)
+    if not jobs:
+        raise UsageError(" ".join(outputs["all"].errors.split())[:200] or "no such job")
     return [_record(name, fields) for name, fields in jobs.items() if "[]" not in name or len(jobs) == 1]

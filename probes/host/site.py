@@ -1,5 +1,6 @@
 """What a site's policy asks to have looked at: its file systems, and its own commands."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -67,7 +68,12 @@ def run_command(words: List[str], seconds: float) -> None:
         if os.geteuid() == 0:  # an argument may be a script, as for `python3 check.py`
             for file in (program, *filter(os.path.isfile, words[1:])):
                 _refuse_what_others_can_change(file)
-        status, printed = run_program([program, *words[1:]], seconds=seconds)
+        errors, inlet = os.pipe()
+        for end in (errors, inlet):  # a flood is cut off, and holds nothing up
+            os.set_blocking(end, False)
+        status, printed = run_program([program, *words[1:]], seconds=seconds, errors_to=inlet)
+        with contextlib.suppress(BlockingIOError):
+            printed = printed.rstrip() + "\n" + os.read(errors, 1 << 16).decode("utf-8", "replace")
         return {
             "status": status,
             "lines": [line[:_LONGEST_LINE] for line in printed.strip().splitlines()[:_MOST_LINES]],

@@ -11,11 +11,15 @@ _LONGEST_OUTPUT = 256 << 10
 
 
 def run_program(
-    command: List[str], source: str = "", variables: Optional[Dict[str, str]] = None, seconds: float = float("inf")
+    command: List[str],
+    source: str = "",
+    variables: Optional[Dict[str, str]] = None,
+    seconds: float = float("inf"),
+    errors_to: int = subprocess.STDOUT,
 ) -> Tuple[int, str]:
     """Return the exit status and output as soon as it exits: a daemon that it started (sccache) may keep the pipe."""
     pipe, give_up, printed = subprocess.PIPE, time.monotonic() + seconds, b""
-    process = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, env=variables)
+    process = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=errors_to, env=variables)
     assert process.stdin and process.stdout
     with contextlib.suppress(BrokenPipeError), process.stdin:
         process.stdin.write(source.encode())

@@ -64,6 +64,7 @@ def test_a_launcher_that_reaches_no_other_node_blames_none(pbs_job):
     done = pbs_job(CLUSTER + " --timeout 12", HYDRA_LAUNCHER_EXEC="/bin/false")
     report = json.loads(done.stdout)
     assert (done.returncode, report["exclude"]) == (3, [])
+    assert "mpiexec can start a process" in report["findings"][0]["fix"]
 
 
 @pytest.mark.parametrize("setting", ["GLOO_SOCKET_IFNAME=fast0", "MASTER_ADDR=10.88.0.1"])
@@ -83,8 +84,8 @@ def test_reach_tries_the_network_where_the_job_meets(lab, setting):
 @pytest.mark.parametrize(
     ("options", "error"),
     [
-        ("--hosts /absent", "cannot be read"),
-        ("--hosts=-oProxy", "names no node"),
+        ("--hosts hosts.txt", "cannot be read"),
+        ("--hosts=a,-oProxy", "names no node"),
         ("--hosts a --srun-args=-v", "takes no --srun-args"),
         ("--hosts a --write-hosts /absent/file", "cannot write"),
     ],

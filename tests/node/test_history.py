@@ -14,10 +14,13 @@ def test_a_bad_node_is_excluded_and_shown_until_it_passes(lab):
     history = lab.write("history/.keep", "").parent
     env = {"GPUCHECK_CONFIG": lab.write("p.toml", f'history = "{history}"')}
     lab.write("job.sh", "#!/bin/bash\n#SBATCH --gres=gpu:1\n#SBATCH --exclude=gpu04\nhostname\n")
-    lab.equip("gpu02", "uncorrected=1")
-    assert lab.srun("-w gpu02 --gres=gpu:1", CHECK).returncode == 1
+    lab.equip("gpu02", "gpu3.uncorrected=1")
+    assert lab.srun("-w gpu02 --gres=gpu:4", CHECK).returncode == 1
     assert list(history.glob("*.json")) == []
-    assert lab.srun("-w gpu02 --gres=gpu:1", CHECK, env=env).returncode == 1
+    assert lab.srun("-w gpu02 --gres=gpu:4", CHECK, env=env).returncode == 1
+    assert lab.srun("-w gpu02 --gres=gpu:1", CHECK, env=env).returncode == 0  # on another of its GPUs
+    lab.write("there.sh", "#!/bin/bash\n#SBATCH -w gpu02\nhostname\n")
+    assert "--exclude" not in lab.ask("gpucheck script there.sh", env=env)
     assert "#SBATCH --exclude=gpu04,gpu02" in lab.ask("gpucheck script job.sh", env=env)
     shown = lab.ask("gpucheck show", env=env)
     assert [word for word in ("gpu02", "gpu.ecc", "from alice") if word not in shown] == []

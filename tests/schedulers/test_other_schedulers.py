@@ -76,14 +76,17 @@ def test_a_ticket_names_the_nodes_and_holds_none_of_the_jobs_variables(project, 
 def test_a_forgotten_job_is_found_by_its_output_file(project):
     answer(project, "qstat", "qstat: Unknown Job Id 812.pbs01")
     assert "no sign that it finished" in project.shell(f"{GPUCHECK} explain --job 812.pbs01").stdout
-    assert project.shell(f"{GPUCHECK} explain --job 813.pbs01").returncode == 2
+    project.write({"bin/qstat": "#!/bin/sh\necho 'cannot connect to server' >&2; exit 1"}, project.environment)
+    done = project.shell(f"{GPUCHECK} explain --job 813.pbs01")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "cannot connect to server" in done.stderr
 
 
 @pytest.mark.parametrize(
     ("variables", "hosts_file"),
     [
-        ({"PBS_JOBID": "7.head", "PBS_NODEFILE": "FILE"}, "a\r\na\r\nb\r\n"),
-        ({"LSB_JOBID": "7", "LSB_MCPU_HOSTS": "a 4 b 4 "}, ""),
+        ({"PBS_JOBID": "7.head", "PBS_NODEFILE": "FILE"}, "a\r\na\r\nb\r\nb\r\n"),
+        ({"LSB_JOBID": "7", "LSB_MCPU_HOSTS": "a 2 b 2 "}, ""),
         ({"JOB_ID": "7", "SGE_ROOT": "/sge", "PE_HOSTFILE": "FILE"}, "a 2 all.q@a UNDEFINED\nb 2 all.q@b UNDEFINED\n"),
     ],
 )
@@ -91,7 +94,7 @@ def test_the_jobs_nodes(tmp_path, variables, hosts_file):
     (tmp_path / "hosts").write_text(hosts_file)
     variables = {name: value.replace("FILE", str(tmp_path / "hosts")) for name, value in variables.items()}
     job = read_job(variables, None, [])
-    assert list(dict.fromkeys(scheduler_of(job).hosts(surroundings_of(variables)))) == ["a", "b"]
+    assert scheduler_of(job).hosts(surroundings_of(variables)) == ["a", "a", "b", "b"]
     assert job.nodes == 2
 
 

@@ -72,6 +72,9 @@ def _why_no_report(seen: NoReport, answers: Answers) -> Result:
     if not seen.started:
         if is_long and can_launch and seen.seconds >= answers.patience and not answers.in_container:
             return fail(f"The node is frozen or unreachable: {scheduler} starts nothing on it.", _LOOK_AT_IT, evidence)
+        if not (can_launch or answers.by_scheduler):
+            fix = f"Check that {launcher} can start a process there at all, as with `hostname`. {_WAIT_LONGER}"
+            return undecided(f"{launcher} started nothing there, nor on any other remote node.", fix, evidence)
         summary = "The node started nothing within --timeout: it is frozen, unreachable or slow."
         return undecided(summary, _WAIT_LONGER, evidence)
     summary = "The node gave no report within --timeout." if seen.ran else "gpucheck was still starting at --timeout."

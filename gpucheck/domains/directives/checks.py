@@ -144,12 +144,16 @@ def history(facts: DirectiveFacts) -> Result:
     """Where the policy names a history folder, suggests excluding the nodes that users' jobs found at fault."""
     request = facts.job.submission or Submission()
     latest = {one.node: one for one in reversed(facts.directives.bad_nodes) if one.node not in request.excluded}
+    if request.required:
+        latest = {node: one for node, one in latest.items() if node in request.required}
     if not latest:
         return passed("No node that the job may get is known to be bad.")
     nodes = hostlist.in_order(latest)[:_MOST_EXCLUDED]
     scheduler = scheduler_named(request.scheduler) if request.scheduler else DEFAULT_SCHEDULER
-    lines = scheduler.exclusion([*request.excluded, *nodes])
-    fix = "Keep the job off them, in place of any such line that it has:" if lines else "Keep the job off them."
+    lines = [] if request.required else scheduler.exclusion([*request.excluded, *nodes])
+    fix = "If enough other nodes remain, keep the job off them, in place of any such line that it has:"
+    if not lines:
+        fix = "Name other nodes in the request. Or ask for a spare one, and use `gpucheck cluster --write-hosts`."
     # Not their sentences: those are other users' text, and this report may go into a ticket.
     evidence = (
         f"{one.node}: {', '.join(one.checks)}, {duration(one.seconds_ago)} ago"

@@ -81,6 +81,9 @@ def gpu(facts: DriverFacts) -> Result:
     if facts.job.granted_gpus:
         summary = f"The scheduler granted {count(facts.job.granted_gpus, 'GPU')}, but this node has no NVIDIA GPU."
         return fail(summary, ask_staff("find the missing GPUs"), *evidence, brief="no NVIDIA GPU")
+    if facts.job.passive and facts.policy.gpu.model:  # a user's run may be on a login node, under the same policy
+        summary = f"This node has no NVIDIA GPU, and the site's standard is {facts.policy.gpu.model}."
+        return fail(summary, ask_staff("find the missing GPUs"), *evidence, brief="no NVIDIA GPU")
     remedy = Remedy(ENVIRONMENT, f"{scheduler_of(facts.job).find_gpu_node} For a CPU job:", ["gpucheck --gpus 0"])
     return fail("This machine has no NVIDIA GPU.", remedy, *evidence, brief="no NVIDIA GPU")
 

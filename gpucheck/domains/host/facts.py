@@ -33,7 +33,9 @@ DEBUG_VARIABLES = {
 
 
 class HostLimits(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    mounts: Annotated[list[str], Meta(description="Paths that must be mounted, and answer.")] = []
+    mounts: Annotated[
+        list[Annotated[str, Meta(pattern="^/")]], Meta(description="Absolute paths that must be mounted, and answer.")
+    ] = []
     min_memory_gib: Annotated[_Amount, Meta(description="Least memory limit for a job that uses a GPU.")] = 10.0
     memory_per_gpu_gib: Annotated[_Amount, Meta(description="Least memory limit for each GPU.")] = 4.0
     min_available_gib: Annotated[_Amount, Meta(description="Least memory that the node must have left.")] = 1.0

@@ -10,7 +10,7 @@ from gpucheck.domains.cuda.probes import DEVICES
 from gpucheck.domains.driver import checks as driver
 from gpucheck.domains.driver.remedies import each_gpu_check, no_gpu_needed, nvidia_check
 from gpucheck.domains.facts import DriverFacts, Gpu, LinkFacts, LoadFacts, NetworkFacts
-from gpucheck.domains.gpu.inventory import EACH_JOB_GPU, HARDWARE, JobGpu, gpu_label, no_reading
+from gpucheck.domains.gpu.inventory import EACH_JOB_GPU, HARDWARE, JobGpu, no_reading
 from gpucheck.domains.gpu.probes import DRIVER, NVML_GPUS
 from gpucheck.domains.links import checks as links
 from gpucheck.domains.load.facts import MEASURES, rate_text
@@ -29,7 +29,12 @@ class Mounts(Task):
 
 
 MOUNTS = ProbeSpec(
-    "host.site:examine_mounts", Mounts, lambda facts: {"paths": facts.policy.host.mounts}, python="own", passive=True
+    "host.site:examine_mounts",
+    Mounts,
+    lambda facts: {"paths": facts.policy.host.mounts},
+    python="own",
+    passive=True,
+    expects=("set(values['states'].values()) == set(['mounted'])", "A file system is not mounted, or does not answer"),
 )
 _MOUNT_FAULTS = {"absent": "is not mounted", "broken": "gives an error", "hung": "does not answer"}
 _NOT_STATED = skip("The policy states no standard for this.")
@@ -49,12 +54,12 @@ def gpu_model(policy: Policy, gpu: JobGpu) -> Result:
     remedy = ask_staff("check which GPU is fitted")
     # A100 is part of "A100-SXM4", but A10 is not.
     if wanted.model and not re.search(rf"{re.escape(wanted.model)}(?![0-9])", identity.name, re.IGNORECASE):
-        return fail(f"The GPU is a {identity.name}, and the site's standard is {wanted.model}.", remedy, gpu_label(gpu))
+        return fail(f"The GPU is a {identity.name}, and the site's standard is {wanted.model}.", remedy)
     if wanted.min_memory_gib and memory is None:
         return no_reading("its memory", gpu.nvml.memory)
     if memory and memory.total < wanted.min_memory_gib * (1 << 30):
         summary = f"The GPU has {size(memory.total)}, and the site's standard is {wanted.min_memory_gib:g} GiB."
-        return fail(summary, remedy, gpu_label(gpu))
+        return fail(summary, remedy)
     return passed(f"The GPU is a {identity.name}, as the site's standard says.")
 
 

@@ -42,6 +42,7 @@ def _judge(own: OwnCheck, run: CommandRun) -> Result:
         return undecided(f"{command} gave no answer.", mend, run.ended.message)
     first, *rest = ended.lines or [""]
     summary = first.partition("|")[0].strip() or f"{command} exited with status {ended.status}."  # then come figures
+    summary += "" if summary.endswith((".", "!", "?")) else "."
     evidence, remedy = rest[:_EVIDENCE_LINES], Remedy(own.owner, own.fix)
     if ended.status == 0:
         return passed(summary, *evidence, brief=own.id.partition(".")[2])

@@ -8,7 +8,10 @@ from msgspec import Meta, Struct
 from gpucheck.domains.cpu.facts import Count
 from gpucheck.report.model import Owner
 
-_SiteId = Annotated[str, Meta(pattern=r"^site\.[a-z0-9_]+\Z")]
+
+def _refuse_bad_id(name: str) -> None:
+    if not re.fullmatch(r"site\.[a-z0-9_]+", name):
+        raise ValueError("its id must be like site.my_check: after site. only small letters, digits and _")
 
 
 class NetworkStandard(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -19,18 +22,21 @@ class NetworkStandard(Struct, omit_defaults=True, forbid_unknown_fields=True):
 class OwnCheck(Struct, omit_defaults=True, forbid_unknown_fields=True):
     """A Nagios plug-in."""
 
-    id: _SiteId
+    id: str
     command: Annotated[list[str], Meta(min_length=1)]
     fix: str = "Use another node, and tell cluster staff."
     owner: Owner = "site"
     seconds: Annotated[float, Meta(gt=0, le=3600)] = 30
     passive: bool = False  # it is safe beside running jobs
 
+    def __post_init__(self) -> None:
+        _refuse_bad_id(self.id)
+
 
 class OwnSignature(Struct, omit_defaults=True, forbid_unknown_fields=True):
     """An error in a log that only this site knows."""
 
-    id: _SiteId
+    id: str
     anchors: Annotated[list[Annotated[str, Meta(min_length=6)]], Meta(min_length=1)]
     summary: str
     fix: str = "Tell cluster staff."
@@ -39,6 +45,7 @@ class OwnSignature(Struct, omit_defaults=True, forbid_unknown_fields=True):
     commands: list[str] = []
 
     def __post_init__(self) -> None:
+        _refuse_bad_id(self.id)
         try:
             re.compile(self.pattern or "")
         except re.error as error:

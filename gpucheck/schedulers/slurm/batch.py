@@ -90,6 +90,7 @@ class Sbatch(BatchSystem):
     def request(self, options: Options) -> Submission:
         submission, counts = Submission(self.name), _Counts(options)
         submission.excluded = hostlist.expand(options.value("x", "exclude") or "")
+        submission.required = hostlist.expand(options.value("w", "nodelist") or "")
         named = (
             one for one in options if one.name in ("gres", "tres-per-task") and re.search("gpu|shard|mps", one.value)
         )

@@ -56,6 +56,27 @@ def test_standards_by_host_pattern(node):
     assert verdicts == {"big03": "fail", "big05": "pass", "dgx1.site": "fail"}
 
 
+@pytest.mark.parametrize("pattern", ["g*[05-08]", "gpu0[!4]", "other,gpu[01-16]"])
+def test_a_pattern_may_mix_numbers_and_a_shells_signs(node, pattern):
+    assert under(node, f'[hosts."{pattern}".gpu]\nmodel = "H100"', *SITE).status == 1
+
+
+def test_a_floor_that_could_not_be_measured_is_named_in_the_verdict(node):
+    run = under(node, '[gpu]\nmodel = "T4"\n[load]\nmin_allreduce_gbs = 9', "--deep", *SITE)
+    assert "the site's standard was not judged: site.allreduce" in run.report["notes"]
+
+
+@pytest.mark.parametrize(("options", "owner"), [(["--passive"], "site"), ([], "environment")])
+def test_a_node_that_has_lost_every_gpu_is_the_sites_only_in_its_own_check(node, options, owner):
+    assert under(node.equip(0), '[gpu]\nmodel = "T4"', *options).one("driver.gpu")["owner"] == owner
+
+
+def test_checks_describes_a_sites_own(node):
+    (node.folder / "work/p.toml").write_text(own_check("true"))
+    assert "sh -c true" in node.execute(GPUCHECK, "checks", "--config", "p.toml", "site.own").stdout
+    assert node.execute(GPUCHECK, "checks", "site.own").returncode == 2
+
+
 def test_a_failure_can_be_made_a_warning_unless_it_is_required(node):
     node.equip(1, "uncorrected=2")
     assert under(node, 'warn = ["gpu.ecc"]', "--only", "gpu.ecc").problems == [("gpu.ecc", "warn", "site")]
@@ -91,10 +112,10 @@ def test_the_policy_in_force_is_a_policy(node):
 
 @pytest.mark.parametrize(("code", "status"), [(0, "pass"), (1, "warn"), (2, "fail"), (3, "unknown"), (9, "unknown")])
 def test_a_sites_own_check_is_a_nagios_plugin(node, code, status):
-    finding = under(node, own_check(f"echo 'Scratch is 97% full | used=97'; echo more; exit {code}"), *SITE).one(
-        "site.own"
-    )
-    assert (finding["status"], finding["summary"]) == (status, "Scratch is 97% full")
+    finding = under(
+        node, own_check(f"echo noise >&2; echo 'Scratch is 97% full | used=97'; echo more; exit {code}"), *SITE
+    ).one("site.own")
+    assert (finding["status"], finding["summary"]) == (status, "Scratch is 97% full.")
     assert finding["owner"] == ("site" if code in (1, 2) else None)
     assert "more" in finding["evidence"]
 
@@ -141,6 +162,10 @@ def test_a_sites_own_signature(node):
         '[[signature]]\nid = "site.own"\nanchors = ["anchored"]\nsummary = "S."\npattern = "("',
         '[hosts."elsewhere".gpu]\nmodle = "T4"',
         "hosts = 3",
+        '[hosts."gpu[01-".gpu]\nmodel = "T4"',
+        '[host]\nmounts = ["$SCRATCH"]',
+        own_check("false") + own_check("true"),
+        own_check("true", "timeout = 3"),
         '[gpu]\nmin_driver = "new"',
     ],
 )
