@@ -59,7 +59,7 @@ def test_a_forgotten_job_is_known_by_its_log_alone(slurm, tmp_path):
 
 @pytest.mark.parametrize("job_id", ["", "-a", "1;ls", "1,2", "../1", "1\n"])
 def test_what_is_no_job_id_is_refused(slurm, job_id):
-    with pytest.raises(UsageError, match="needs a Slurm job id"):
+    with pytest.raises(UsageError, match="needs a job's id"):
         lookup_job(job_id)
 
 

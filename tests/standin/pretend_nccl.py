@@ -39,7 +39,7 @@ def init_process_group(backend, *, rank, **options):
 
 def all_reduce(tensor):
     if "hang" in active:  # NCCL only queues its kernel, so the hang comes when the sum is read
-        tensor.cpu = signal.pause
+        tensor.split = lambda size: signal.pause()
     if "segv" in active:
         signal.raise_signal(signal.SIGSEGV)
     if "error" in active:

@@ -20,6 +20,7 @@ def board(number):
         "fabric": ok({"state": 3}),
         "repairs": ok({"unrepairable": False}),
         "inforom": ok(),
+        "vbios": ok("90.04.38.00.03"),
         "licensed": ok(),
     }
 

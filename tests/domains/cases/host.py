@@ -67,5 +67,5 @@ FIRES = {
     "network.master": {**TWO_NODES, **SLURM, "job.variables.MASTER_ADDR": "gone", "rpc.network.master": error()},
     "network.port": {**TWO_NODES, "job.variables.MASTER_PORT": "29500", "fabric.tcp_ports": ok({"29500": "taken"})},
     "network.interfaces": {"job.variables.NCCL_SOCKET_IFNAME": "eth"},
-    "network.fabric": {**TWO_NODES, "fabric.ports": ok([port("mlx5_0", up=False)])},
+    "network.fabric": {**TWO_NODES, "policy.network.ports": 0, "fabric.ports": ok([port("mlx5_0", up=False)])},
 }

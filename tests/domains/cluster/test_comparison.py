@@ -29,6 +29,7 @@ from tests.domains.steps import ok
 SLOW = {"load.gpus.GPU-0.gemm.rate": ok(3e12), "load.gpus.GPU-1.gemm.rate": ok(3e12)}
 OTHER_MODEL = {"gpus.0.cuda.device.value.name": "Tesla P4"}
 ODD = [
+    ("cluster.vbios", {"nvml_gpus.0.vbios": ok("90.04.01.00.00")}, "warn", "site"),
     ("cluster.driver", driver("560.35.03"), "warn", "site"),
     ("cluster.gpu_model", OTHER_MODEL | SLOW, "warn", "environment"),
     ("cluster.gpu_count", with_gpus(2) | {"job.granted_gpus": 2}, "warn", "environment"),

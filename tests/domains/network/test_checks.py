@@ -7,6 +7,7 @@ from tests.domains.synthetic import facts_with, finding_of, problems_of
 
 GONE = {"job.variables.MASTER_ADDR": "gone", "rpc.network.master": error()}
 TAKEN = {"job.variables.MASTER_PORT": "29500", "fabric.tcp_ports": ok({"29500": "taken"})}
+NO_STANDARD = {"policy.network.ports": 0}
 LOOPBACK_NAME = {"rpc.own_name.addresses": ok(["127.0.1.1", "fe80::1"])}
 
 
@@ -16,7 +17,7 @@ def master(name, address, local):
 
 
 def ports(*found, **variables):
-    return {**TWO_NODES, "fabric.ports": ok(list(found)), "job.variables": variables}
+    return {**TWO_NODES, **NO_STANDARD, "fabric.ports": ok(list(found)), "job.variables": variables}
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_nccls_ports():
         {"job.variables.NCCL_SOCKET_IFNAME": "lo"},
         {**TWO_NODES, "job.variables.NCCL_SOCKET_IFNAME": "bond0,ib"},
         {**TWO_NODES, "job.variables.NCCL_SOCKET_IFNAME": ""},
-        {"fabric.ports": ok([port("mlx5_0", up=False)])},
+        {**NO_STANDARD, "fabric.ports": ok([port("mlx5_0", up=False)])},
         ports(),
         ports(NCCL_IB_HCA="mlx5"),
         ports(port("mlx5_0", up=False, kind="RoCE")),
