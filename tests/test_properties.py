@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import msgspec
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -210,3 +211,8 @@ def test_any_policy_is_refused_or_survives_a_report(tmp_path, settings_given):
         assert str(error).startswith("policy file ")
         return
     assert msgspec.json.decode(msgspec.json.encode(policy), type=type(policy)) == policy
+
+
+@pytest.mark.parametrize("key", policy_keys)
+def test_no_setting_keeps_an_infinity(tmp_path, key):
+    test_any_policy_is_refused_or_survives_a_report.hypothesis.inner_test(tmp_path, {key: "inf"})

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from gpucheck.domains.cpu.facts import CpuLimits
+from gpucheck.domains.cpu.facts import LARGEST_AMOUNT, CpuLimits
 from gpucheck.domains.gpu.facts import GpuLimits, XidClasses
 from gpucheck.domains.host.facts import HostLimits
 from gpucheck.domains.load.facts import LoadLimits
@@ -19,7 +19,7 @@ class Policy(Struct, omit_defaults=True, forbid_unknown_fields=True):
     require: Annotated[list[str], Meta(description="Groups or checks that must run, and whose problems fail.")] = []
     warn: Annotated[list[str], Meta(description="Groups or checks whose failures only warn, unless required.")] = []
     history: Annotated[str, Meta(description="A shared folder in which bad nodes are remembered.")] = ""
-    history_hours: Annotated[float, Meta(gt=0, description="For how long.")] = 24.0
+    history_hours: Annotated[float, Meta(gt=0, le=LARGEST_AMOUNT, description="For how long.")] = 24.0
     max_requeues: Annotated[int, Meta(ge=0, description="How often --requeue may move one job.")] = 3
     gpu: GpuLimits = field(default_factory=GpuLimits)
     xid: XidClasses = field(default_factory=XidClasses)

@@ -13,10 +13,12 @@ def _add_grid(page: Page, groups: list[str], rows: list[cluster_digest.GridRow])
     names = [page.clean(_SHORT_NAMES.get(group, group)) for group in groups]
     page.lines.append("  " + page.paint(" ".join([*names, "nodes"]), DIM))
     hidden = max(0, len(rows) - _USUAL_ROWS) if page.style.verbosity < 1 else 0
+    room = page.style.width - len("  " + " ".join([*names, ""]))
     for statuses, nodes in rows[:1] + rows[1 + hidden :]:
         marks = (page.mark(status) if status else " " for status in statuses)
         cells = (mark + " " * len(name) for mark, name in zip(marks, names, strict=True))
-        page.lines.append("  " + "".join(cells) + page.clean(hostlist.fold(nodes)))
+        row, hosts = "  " + "".join(cells), page.clean(hostlist.fold(nodes))
+        page.lines += [row + hosts] if len(hosts) <= room else [row.rstrip(), hosts.rjust(page.style.width)]
     if hidden:
         page.add(f"({hidden} more rows with -v)", 2, colour=DIM)
 

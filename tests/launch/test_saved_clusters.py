@@ -28,7 +28,8 @@ def gathered(tmp_path):
 def test_gathered_reports_show_as_one_cluster(gathered):
     done = gpucheck("show", *gathered)
     lines = done.stdout.splitlines()
-    assert [line.split()[-1] for line in lines[3:6]] == ["gpu[01-02,04,07-08]", "gpu05", "gpu[03,06]"]
+    # A list that is too long for its row stands below it.
+    assert [line.split()[-1] for line in lines[3:7]] == ["+", "gpu[01-02,04,07-08]", "gpu05", "gpu[03,06]"]
     assert [line for line in lines if line.startswith(("x ", "! "))] == [
         "! cluster.driver | gpu05 | cluster staff",
         "x cuda.kernel | gpu[03,06] GPU 0 | cluster staff",

@@ -8,6 +8,8 @@ from gpucheck.engine.steps import NOT_RUN, Step, Task
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0)]
+LARGEST_AMOUNT = 1e6  # JSON has no infinity
+Amount = Annotated[float, Meta(ge=0, le=LARGEST_AMOUNT)]
 
 
 class CpuLimits(Struct, omit_defaults=True, forbid_unknown_fields=True):

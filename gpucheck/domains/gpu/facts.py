@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from gpucheck.domains.cpu.facts import Count, Share
+from gpucheck.domains.cpu.facts import LARGEST_AMOUNT, Amount, Count, Share
 from gpucheck.domains.cuda.facts import Memory
 from gpucheck.engine.steps import NOT_RUN, NativeTask, Step, Task
 from gpucheck.wording import ranges
@@ -29,7 +29,7 @@ NOT_SUPPORTED, GPU_IS_LOST, RESET_REQUIRED = 3, 15, 16  # NVML's error codes
 class GpuLimits(Struct, omit_defaults=True, forbid_unknown_fields=True):
     expected: Annotated[Count, Meta(description="GPUs that the whole node should have; 0 leaves this unchecked.")] = 0
     model: Annotated[str, Meta(description="Part of the name that each GPU must have.")] = ""
-    min_memory_gib: Annotated[float, Meta(ge=0, description="Least memory of each GPU.")] = 0
+    min_memory_gib: Annotated[Amount, Meta(description="Least memory of each GPU.")] = 0
     min_driver: Annotated[str, Meta(pattern=r"^([0-9]+(\.[0-9]+)*)?\Z", description="Oldest driver allowed.")] = ""
     shared: Annotated[bool, Meta(description="Jobs share GPUs on purpose, so only a full one is a problem.")] = False
     max_taken: Annotated[Share, Meta(description="Share of a GPU's memory that others may hold with no warning.")] = 0.1
@@ -43,6 +43,9 @@ class GpuLimits(Struct, omit_defaults=True, forbid_unknown_fields=True):
     max_temperature: Annotated[Count, Meta(description="In degrees Celsius; 0 uses each GPU's own limit.")] = 0
     slowdown_bits: Annotated[Count, Meta(description="NVML's clock event bits that count as a slowdown.")] = 0xE8
     xid_hours: Annotated[float, Meta(gt=0, description="Hours for which an Xid counts as recent.")] = 2.0
+
+    def __post_init__(self) -> None:
+        self.xid_hours = min(self.xid_hours, LARGEST_AMOUNT)  # a policy may say inf
 
 
 class XidClasses(Struct, omit_defaults=True, forbid_unknown_fields=True):

@@ -4,10 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from gpucheck.domains.cpu.facts import Count
+from gpucheck.domains.cpu.facts import Amount, Count
 from gpucheck.engine.steps import NOT_RUN, Step, Task
 
-_Amount = Annotated[float, Meta(ge=0, le=1e6)]
 Role = Literal["temporary", "cache", "working", "HF_HOME", "TORCH_HOME"]
 OPTIONAL_ROLES = ("HF_HOME", "TORCH_HOME")  # tried only where these variables are set
 _ON = r"(?i)0*[1-9].*|true|yes|on"
@@ -36,14 +35,14 @@ class HostLimits(Struct, omit_defaults=True, forbid_unknown_fields=True):
     mounts: Annotated[
         list[Annotated[str, Meta(pattern="^/")]], Meta(description="Absolute paths that must be mounted, and answer.")
     ] = []
-    min_memory_gib: Annotated[_Amount, Meta(description="Least memory limit for a job that uses a GPU.")] = 10.0
-    memory_per_gpu_gib: Annotated[_Amount, Meta(description="Least memory limit for each GPU.")] = 4.0
-    min_available_gib: Annotated[_Amount, Meta(description="Least memory that the node must have left.")] = 1.0
+    min_memory_gib: Annotated[Amount, Meta(description="Least memory limit for a job that uses a GPU.")] = 10.0
+    memory_per_gpu_gib: Annotated[Amount, Meta(description="Least memory limit for each GPU.")] = 4.0
+    min_available_gib: Annotated[Amount, Meta(description="Least memory that the node must have left.")] = 1.0
     min_shm_mib: Annotated[Count, Meta(description="Least free space in /dev/shm.")] = 512
     min_open_files: Annotated[Count, Meta(description="Least limit on open files.")] = 1024
     processes_per_gpu: Annotated[Count, Meta(description="Processes and threads to allow for each GPU.")] = 200
     min_locked_mib: Annotated[Count, Meta(description="Least locked-memory limit where RDMA is used.")] = 1024
-    min_free_gib: Annotated[_Amount, Meta(description="Least free space in each folder that the job writes to.")] = 1.0
+    min_free_gib: Annotated[Amount, Meta(description="Least free space in each folder that the job writes to.")] = 1.0
     min_free_inodes: Annotated[Count, Meta(description="Least number of files that each must have room for.")] = 1000
     storage_seconds: Annotated[
         float, Meta(gt=0, le=3600, description="Time after which a silent file system counts as hung.")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from gpucheck.domains.cpu.facts import Share
+from gpucheck.domains.cpu.facts import Amount, Share
 from gpucheck.domains.cuda.facts import Memory
 from gpucheck.engine.steps import NOT_RUN, NativeTask, Step
 
@@ -25,7 +25,6 @@ FLOORS: dict[Measure, tuple[str, float]] = {
     "to_gpu": ("min_copy_gbs", 1e9),
     "to_host": ("min_copy_gbs", 1e9),
 }
-_Floor = Annotated[float, Meta(ge=0)]
 
 
 def rate_text(measure: Measure, rate: float) -> str:
@@ -45,12 +44,12 @@ class LoadLimits(Struct, omit_defaults=True, forbid_unknown_fields=True):
     ] = 0.4
     allreduce_mib: Annotated[int, Meta(ge=1, le=8192, description="Message size of the all-reduce.")] = 256
     max_replays: Annotated[int, Meta(ge=0, description="PCIe or NVLink replays allowed during the load.")] = 80
-    min_tflops: Annotated[_Floor, Meta(description="Least rate of FP32 products; 0 is no floor, here and below.")] = 0
-    min_tensor_tflops: Annotated[_Floor, Meta(description="Least rate of FP16 products on tensor cores.")] = 0
-    min_memory_gbs: Annotated[_Floor, Meta(description="Least rate of a GPU's memory reads, in GB/s.")] = 0
-    min_copy_gbs: Annotated[_Floor, Meta(description="Least rate of copies to and from the host.")] = 0
-    min_allreduce_gbs: Annotated[_Floor, Meta(description="Least bus bandwidth of the all-reduce in a node.")] = 0
-    min_cluster_gbs: Annotated[_Floor, Meta(description="The same across nodes.")] = 0
+    min_tflops: Annotated[Amount, Meta(description="Least rate of FP32 products; 0 is no floor, here and below.")] = 0
+    min_tensor_tflops: Annotated[Amount, Meta(description="Least rate of FP16 products on tensor cores.")] = 0
+    min_memory_gbs: Annotated[Amount, Meta(description="Least rate of a GPU's memory reads, in GB/s.")] = 0
+    min_copy_gbs: Annotated[Amount, Meta(description="Least rate of copies to and from the host.")] = 0
+    min_allreduce_gbs: Annotated[Amount, Meta(description="Least bus bandwidth of the all-reduce in a node.")] = 0
+    min_cluster_gbs: Annotated[Amount, Meta(description="The same across nodes.")] = 0
 
     @property
     def floors(self) -> dict[Measure, float]:

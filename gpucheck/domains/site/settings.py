@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gpucheck.domains.cpu.facts import Count
+from gpucheck.domains.cpu.facts import Amount, Count
 from gpucheck.report.model import Owner
 
 
@@ -16,7 +16,7 @@ def _refuse_bad_id(name: str) -> None:
 
 class NetworkStandard(Struct, omit_defaults=True, forbid_unknown_fields=True):
     ports: Annotated[Count, Meta(description="Fast ports that must be up; 0 leaves this unchecked.")] = 0
-    min_rate: Annotated[float, Meta(ge=0, description="Least rate in Gb/s at which such a port counts.")] = 0
+    min_rate: Annotated[Amount, Meta(description="Least rate in Gb/s at which such a port counts.")] = 0
 
 
 class OwnCheck(Struct, omit_defaults=True, forbid_unknown_fields=True):

@@ -5,8 +5,9 @@ import pytest
 from tests.standin.node import GPUCHECK
 
 RANKS = """
-import ctypes, os, signal, threading, time, torch, torch.distributed as dist
+import atexit, ctypes, os, signal, threading, time, torch, torch.distributed as dist
 dist.init_process_group("gloo")
+atexit.register(dist.destroy_process_group)  # or else Gloo's thread now and then aborts the exit
 rank, total = dist.get_rank(), torch.ones(1)
 def crunch(seconds):
     until = time.monotonic() + seconds
@@ -32,8 +33,8 @@ def test_the_rank_and_line_that_the_others_wait_for(project, watch, hang):
     project.with_torch()
     run = watch(TORCHRUN.format(3), *STALL, program=RANKS.format(hang))
     assert run.problems == [("watch.stall", "fail", "code")], run.stderr
-    assert "Ranks 0, 2 wait for rank 1, which is at t.py:13." in run.one("watch.stall")["summary"]
-    assert "ranks 0, 2: t.py:14 in <module>: dist.all_reduce(total)" in run.text("watch.stall")
+    assert "Ranks 0, 2 wait for rank 1, which is at t.py:14." in run.one("watch.stall")["summary"]
+    assert "ranks 0, 2: t.py:15 in <module>: dist.all_reduce(total)" in run.text("watch.stall")
     assert run.status != 0
 
 
@@ -80,7 +81,7 @@ def test_an_asynchronous_collective_is_a_wait(project, watch):
         "dist.all_reduce(total)", "work = dist.all_reduce(total, async_op=True)\n    work.wait()"
     )
     run = watch(TORCHRUN.format(2), *STALL, program=program)
-    assert "Rank 0 waits for rank 1, which is at t.py:13." in run.text("watch.stall")
+    assert "Rank 0 waits for rank 1, which is at t.py:14." in run.text("watch.stall")
     explained = project.write({"job.log": run.stderr}).shell(f"{GPUCHECK} explain job.log").stdout
     assert "Root cause: watch.stall" in explained
 
@@ -91,7 +92,7 @@ def test_a_rank_that_has_exited_is_named(project, watch):
     outlives = "[time.sleep(0.1) for _ in iter(lambda: os.path.exists(launcher), False)]"
     leaves = f"launcher = f'/proc/{{os.getppid()}}'; time.sleep(1); os.fork() or {outlives}; os._exit(0)"
     run = watch(TORCHRUN.format(2), *STALL, program=RANKS.format(leaves))
-    assert "Rank 0 waits at t.py:14 for rank 1, which has exited." in run.text("watch.stall")
+    assert "Rank 0 waits at t.py:15 for rank 1, which has exited." in run.text("watch.stall")
 
 
 def test_ranks_in_different_collectives(project, watch):
@@ -99,7 +100,7 @@ def test_ranks_in_different_collectives(project, watch):
     program = RANKS.format("dist.recv(total, 0)")
     run = watch(TORCHRUN.format(2), *STALL, program=program)
     assert "wait in different calls" in run.text("watch.stall"), run.stderr
-    assert "rank 1: t.py:13" in run.text("watch.stall")
+    assert "rank 1: t.py:14" in run.text("watch.stall")
 
 
 def test_a_loaders_worker_that_hangs(project, watch):
