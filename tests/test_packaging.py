@@ -63,8 +63,8 @@ def test_the_readmes_command_where_the_only_python_is_old(source, tmp_path, help
     for name in ("bash", "sh", "dirname", "readlink", "cat", "cksum", "rm", "uname", "ls"):
         (folder / name).symlink_to(shutil.which(name))
     (folder / "python3").symlink_to(parts.part("python36") / "bin/python")
-    if helper:
-        (folder / helper).symlink_to(parts.part("installers") / "bin" / helper)
+    if helper:  # this machine's own comes first, as that one can reach its mirrors
+        (folder / helper).symlink_to(shutil.which(helper) or parts.part("installers") / "bin" / helper)
     # uv would download a Python, so it is shown one that is not on PATH.
     variables = {**os.environ, "PATH": str(folder), "UV_PYTHON_SEARCH_PATH": str(Path(sys.base_prefix, "bin"))}
     variables = {name: value for name, value in variables.items() if name not in ("PYTHON", "MAMBA_EXE", "VIRTUAL_ENV")}
