@@ -70,8 +70,9 @@ def debug(folder):
     print("debug, MB after each 2,000 steps:", train(folder, True, 10_000, *size)["memory"], flush=True)
 
 
-def watchers():
-    return [one for one in psutil.Process().children(recursive=True) if "probes.watch" in " ".join(one.cmdline())]
+def running(word):
+    alive = (one for one in psutil.Process().children(recursive=True) if one.status() != psutil.STATUS_ZOMBIE)
+    return [one for one in alive if word in " ".join(one.cmdline())]
 
 
 def cpu_seconds(threads):
@@ -80,8 +81,8 @@ def cpu_seconds(threads):
 
 def measure_watchers(folder, tasks):
     """The hook's threads count too. They are the only ones in the ranks but the first."""
-    started, own = time.monotonic(), watchers()
-    hooked = [one for one in psutil.Process().children(recursive=True) if "rank.py" in one.cmdline() and one not in own]
+    started, own = time.monotonic(), running("probes.watch")
+    hooked = [one for one in running("rank.py") if one not in own]
     hooked = [one for one in hooked if one.name().startswith("python") and one.num_threads() == 2]
     threads = [thread.id for one in own for thread in one.threads()] + [one.threads()[1].id for one in hooked]
     before = cpu_seconds(threads)

@@ -65,6 +65,12 @@ def test_ordinary_exception_outranks_its_aftermath(explain):
     assert [finding.caused_by for finding in rest] == ["code.exception"] * 2
 
 
+def test_a_thread_that_aborts_the_exit_is_the_cause_only_where_there_is_no_other(explain):
+    aborted = ("terminate called without an active exception", "job.sh: line 3:  44 Aborted     python train.py")
+    assert explain(TRAINING, *aborted).findings[0].id == "dist.thread_at_exit"
+    assert explain(traceback("KeyError: 'label'"), *aborted).findings[0].id == "code.exception"
+
+
 def test_workers_own_exception_is_shown_rather_than_the_relay(explain):
     relay = traceback("KeyError: Caught KeyError in DataLoader worker process 1.")
     assert explain(relay, "Original " + traceback("KeyError: 'stop'")).findings[0].quote == ["KeyError: 'stop'"]
