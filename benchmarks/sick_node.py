@@ -47,14 +47,14 @@ def objections(outcome, timeout):
         yield "a traceback"
 
 
-def about_report(outcome, may_pass, usual=()):
+def about_report(outcome, may_pass, usual=(), most_findings=1):
     if not outcome.report:
         yield from [] if outcome.is_one_line and outcome.status else ["neither a report nor one line"]
         return
     new = {check_id for check_id, status in outcome.problems if (check_id, status) not in usual}
     if outcome.report["verdict"] == "pass" and not may_pass:
         yield "a false pass"
-    if len(new) > 1:
+    if len(new) > most_findings:
         yield "several findings"
 
 
@@ -109,7 +109,8 @@ class Bench:
         outcome, timeout, wrong = self.until_reached(name, fault, sound.seconds, run)
         # One only chooses the wording of fixes. The other has no answer for garbage to spoil.
         may_pass = name == "environment.installers:describe" or (name, fault) == ("nvidia.nvml:prepare", "garbage")
-        return outcome, timeout, [*wrong, *about_report(outcome, may_pass, sound.problems)]
+        users = 2 if name == "host.site:run_command" else 1  # two checks each run a command with it
+        return outcome, timeout, [*wrong, *about_report(outcome, may_pass, sound.problems, users)]
 
     def probes(self):
         cases, left = {}, set(probe_functions())

@@ -99,7 +99,7 @@ def watch(folder):
     node = Node(folder, folder / "libraries", Path(sys.prefix)).equip(8, "busy=90")
     node.trace = "/dev/null"
     (folder / "work/rank.py").write_text(RANK)
-    start = f"{GPUCHECK} run --watch --only cuda.init --save r.json --"
+    start = f"{GPUCHECK} run --watch --only cuda.init,gpu.ecc --save r.json --"
     with ThreadPoolExecutor() as pool:
         job = pool.submit(node.execute, "bash", "-c", f"mpiexec.hydra -n 8 {start} python rank.py")
         time.sleep(SETTLING)

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import json
+import resource
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -28,6 +29,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 Progress = Callable[[list[str]], None]
 
 _CPU_HEAD_START, _PYTHON_HEAD_START = 10.0, 60.0  # the most seconds for which the other probes wait
+_FEWEST_FILES = 8  # with fewer, not even the event loop may start
 # Start-up time beyond the one second allowed for it, as on a slow file system. It comes off the probes' time.
 _STARTUP_OVERRUN = max(0.0, time.monotonic() - clock.STARTED - 1.0)
 
@@ -145,6 +147,8 @@ def collect(
         usable = {spec for spec in wanted | frameworks_to_try(facts, wanted) if facts.job.gpus or not spec.needs_gpu}
         await _Schedule(Session(facts, usable, deadline)).run(progress, cpu_measured)
 
+    if 0 <= (files := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < _FEWEST_FILES:
+        raise UsageError(f"only {files} files may be open at once, which is too few to check anything; see ulimit -n")
     asyncio.run(main())
     facts.target.path = printable(facts.target.path)  # only now: the real bytes were needed to start it
     # These may hold secrets.

@@ -6,7 +6,6 @@ whole gpucheck report each event, and exits as the command did.
 
 import errno
 import os
-import signal
 import sys
 import time
 
@@ -76,8 +75,7 @@ class _Parent:
                 if is_silent:  # and no signal that is meant for the job ends it
                     os.setsid()
                 else:
-                    for number in (signal.SIGUSR1, signal.SIGUSR2):  # a job's cue to save a checkpoint
-                        signal.signal(number, signal.SIG_IGN)
+                    signals.ignore_checkpoint_cues()
                     self.mailbox.restore()
                 os.execve(words[0], words, self.variables)
             finally:
@@ -122,7 +120,7 @@ class _Parent:
         event = b"stopped" if self.mailbox.was_told_to_stop() else b"ended"
         reporter = self.start_helper([*self.reporter, event, b"--status=%d" % os.waitstatus_to_exitcode(status)])
         if self.wait_for(reporter, seconds) is None:
-            os.kill(reporter, signal.SIGKILL)
+            signals.kill(reporter)
 
 
 def main() -> None:

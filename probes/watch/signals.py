@@ -7,8 +7,13 @@ checkpoints. A plain `kill` reaches only the parent. A witness, which is an idle
 import os
 import resource
 import select
-import signal
 import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:  # the same without its enums, whose imports would cost a megabyte for each task
+    import _signal as signal
 
 EVENT = signal.SIGRTMAX - 1  # from the sampler: there is something to report
 _JOB_CONTROL = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}  # these stop the parent along with the job
@@ -23,6 +28,16 @@ def close_all_but(*kept: int) -> None:
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         if descriptor not in kept:
             os.closerange(descriptor, descriptor + 1)
+
+
+def ignore_checkpoint_cues() -> None:
+    """A job may be sent these as its cue to save a checkpoint."""
+    for number in (signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def kill(pid: int) -> None:
+    os.kill(pid, signal.SIGKILL)
 
 
 def _testify(questions: int, answers: int) -> None:

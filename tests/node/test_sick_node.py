@@ -106,6 +106,13 @@ def test_too_few_open_files_fail_nothing(node, files):
     assert "ulimit -" in json.dumps(outcome.report["findings"])
 
 
+@pytest.mark.parametrize("action", ["--json", "run -- python -c pass"])
+def test_next_to_no_open_files_get_one_line(node, action):
+    outcome = run_sick(node.equip(2), f"ulimit -n 6; {GPUCHECK} {action}")
+    assert (outcome.status, outcome.is_one_line) == (2, True)
+    assert "ulimit -n" in outcome.stderr
+
+
 def test_a_python_that_cannot_fork_is_not_called_broken(node, environment):
     hook = "import os\ndef fork(): raise OSError(11, os.strerror(11))\nos.fork = fork\n"
     (next(environment.glob("lib/*/site-packages")) / "sitecustomize.py").write_text(hook)

@@ -67,7 +67,7 @@ SCENES = {
     "cure": Scene("torch.import", "torch_cpu", {**TORCH, "PRETEND_TORCH": json.dumps({"python": "import absent"})}),
     "broken program": Scene(
         "program",
-        env={"PYTHONPATH": STANDIN / "hollow/site-packages"},
+        env={"PYTHONPATH": STANDIN / "hollow/site-packages", "LD_PRELOAD": "libm.so.6"},  # a suspect to retry without
         options=program("import cupy, onnxruntime, numba; from json import nothing; 'cuda.jit'"),
     ),
     "jax": Scene("jax,libdevice.compile,libs.shadowing", "jax", {**XLA, "PYTHONPATH": STANDIN / "pretend_gpu_jax"}),
